@@ -1,0 +1,1 @@
+//! Run-time SIMD detection, dispatch and vector maths.
