@@ -1,0 +1,3 @@
+//! The pool through its public interface.
+
+mod loops;
