@@ -40,7 +40,7 @@ macro_rules! token {
         impl $crate::vector::Sealed for $name {}
 
         impl $name {
-            pub(super) fn detected() -> bool {
+            pub(in crate::arch) fn detected() -> bool {
                 true $($(&& std::arch::$detect!($feature))+)?
             }
 
@@ -48,7 +48,7 @@ macro_rules! token {
             /// `detected` must be true.
             #[inline(never)]
             $($(#[target_feature(enable = $feature)])+)?
-            pub(super) unsafe fn enter<Op: $crate::SimdOp>(op: Op) -> Op::Output {
+            pub(in crate::arch) unsafe fn enter<Op: $crate::SimdOp>(op: Op) -> Op::Output {
                 op.run(Self(()))
             }
         }
