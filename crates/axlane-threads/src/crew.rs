@@ -8,7 +8,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crate::os;
@@ -40,8 +40,7 @@ pub(crate) struct Crew {
     /// Apart from the shares, so that checking for sleepers does not take back a line that a worker is using.
     parked: Box<[AtomicBool]>,
     /// Indexed by thread. The caller has no handle, nor has a worker that the system refused to start.
-    workers: OnceLock<Vec<Option<thread::Thread>>>,
-    handles: Mutex<Vec<JoinHandle<()>>>,
+    workers: OnceLock<Vec<Option<Thread>>>,
     turn: Padded<Turn>,
     /// Tasks that workers have finished in all calls so far, wrapping.
     finished: Padded<AtomicUsize>,
@@ -63,7 +62,6 @@ impl Crew {
             shares: (0..threads).map(|_| Share::new()).collect(),
             parked: (0..threads).map(|_| AtomicBool::new(false)).collect(),
             workers: OnceLock::new(),
-            handles: Mutex::default(),
             turn: Padded::default(),
             finished: Padded::default(),
             caller_parked: AtomicBool::new(false),
@@ -108,7 +106,7 @@ impl Crew {
         fence(SeqCst);
         for (thread, parked) in self.parked.iter().enumerate() {
             if parked.load(Relaxed) && !share_of(thread).is_empty() && parked.swap(false, Relaxed) {
-                workers[thread].iter().for_each(thread::Thread::unpark);
+                workers[thread].iter().for_each(Thread::unpark);
             }
         }
 
@@ -128,27 +126,19 @@ impl Crew {
         }
     }
 
-    /// Stops the workers and waits for them to end. No call may be running.
+    /// Tells the workers to end. Like a call, it does not wait for them to wake.
     pub(crate) fn dismiss(&self) {
         self.dismissed.store(true, Release);
-        let handles = std::mem::take(&mut *lock(&self.handles));
-        handles.iter().for_each(|handle| handle.thread().unpark());
-        for handle in handles {
-            // Workers catch their tasks' panics, so there is no error to pass on.
-            let _ = handle.join();
-        }
+        self.workers.get().into_iter().flatten().flatten().for_each(Thread::unpark);
     }
 
     #[cold]
-    fn start_workers(self: &Arc<Self>) -> Vec<Option<thread::Thread>> {
+    fn start_workers(self: &Arc<Self>) -> Vec<Option<Thread>> {
         let start = |thread: usize| {
             let crew = Arc::clone(self);
+            let worker = thread::Builder::new().name(format!("axlane-{thread}")).spawn(move || crew.work(thread));
             // If the system refuses a thread, the others steal its share.
-            let handle =
-                thread::Builder::new().name(format!("axlane-{thread}")).spawn(move || crew.work(thread)).ok()?;
-            let worker = handle.thread().clone();
-            lock(&self.handles).push(handle);
-            Some(worker)
+            worker.ok().map(|handle| handle.thread().clone())
         };
         std::iter::once(None).chain((1..self.shares.len()).map(start)).collect()
     }

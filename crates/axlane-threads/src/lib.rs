@@ -27,6 +27,8 @@
 
 mod cgroup;
 mod crew;
+#[cfg(test)]
+mod machines;
 mod os;
 mod placement;
 mod pool;

@@ -211,3 +211,17 @@ impl fmt::Debug for Pool {
         f.debug_struct("Pool").field("threads", &self.threads).finish_non_exhaustive()
     }
 }
+
+#[cfg(all(test, target_pointer_width = "64"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn more_tasks_than_a_share_can_count_are_covered_once() {
+        let (tasks, runs) = (2 * MAX_TASKS + 5, std::sync::Mutex::new(Vec::new()));
+        Pool::new(2).unwrap().run(tasks, &|_, run| runs.lock().unwrap().push(run));
+        let mut runs = runs.into_inner().unwrap();
+        runs.sort_by_key(|run| run.start);
+        assert_eq!(runs.iter().try_fold(0, |next, run| (run.start == next).then_some(run.end)), Some(tasks));
+    }
+}
