@@ -1,0 +1,132 @@
+//! One request to the hub, with its redirects.
+
+use std::sync::{Arc, OnceLock};
+
+use ureq::http::{HeaderMap, Method, Response, Uri};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::{Agent, Body, Proxy};
+
+use super::{Hub, HubError};
+
+const MAX_REDIRECTS: usize = 10;
+
+/// Connects on first use, so that a cached model never pays for reading the certificate store.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Client(OnceLock<Agent>);
+
+/// The last response, and the headers of those that led to it.
+pub(super) struct Answer {
+    pub(super) response: Response<Body>,
+    redirects: Vec<HeaderMap>,
+}
+
+impl Answer {
+    /// The earliest value: the hub describes a file in the response that redirects to its storage.
+    pub(super) fn header(&self, name: &str) -> Option<&str> {
+        self.redirects.iter().chain([self.response.headers()]).find_map(|headers| headers.get(name)?.to_str().ok())
+    }
+
+    pub(super) fn last_header(&self, name: &str) -> Option<&str> {
+        self.response.headers().get(name)?.to_str().ok()
+    }
+}
+
+impl Client {
+    /// Sends a GET or a HEAD. A HEAD stops at a redirect that describes the file, as storage has nothing to add.
+    pub(super) fn send(&self, hub: &Hub, method: Method, url: &str) -> Result<Answer, HubError> {
+        let agent = self.0.get_or_init(|| new_agent(hub));
+        let refuse = |problem: &str| HubError::Server { url: url.to_owned(), problem: problem.to_owned() };
+        let first = absolute(url).ok_or_else(|| refuse("the endpoint must be an http:// or https:// address"))?;
+        let mut current = first.clone();
+        let mut redirects = Vec::new();
+        while redirects.len() <= MAX_REDIRECTS {
+            let mut request = if method == Method::HEAD { agent.head(&current) } else { agent.get(&current) };
+            if let Some(token) = hub.token.as_ref().filter(|_| origin(&current) == origin(&first)) {
+                request = request.header("authorization", format!("Bearer {token}"));
+            }
+            let response = request.call().map_err(|error| match error {
+                ureq::Error::Http(_) => refuse("the token holds characters that a request cannot carry"),
+                error => HubError::Network { url: url.to_owned(), reason: error.to_string() },
+            })?;
+            let described = method == Method::HEAD && response.headers().contains_key("x-linked-etag");
+            if described || !response.status().is_redirection() {
+                return Ok(Answer { response, redirects });
+            }
+            let location = response.headers().get("location").and_then(|value| value.to_str().ok());
+            current = location
+                .and_then(|location| follow(&current, location))
+                .ok_or_else(|| refuse("the server redirected to an invalid or insecure address"))?;
+            redirects.push(response.headers().clone());
+        }
+        Err(refuse("too many redirects"))
+    }
+}
+
+fn new_agent(hub: &Hub) -> Agent {
+    // This reads SSL_CERT_FILE and SSL_CERT_DIR if they are set, else the system's store.
+    let system = rustls_native_certs::load_native_certs().certs;
+    let roots: Vec<_> = system.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
+    #[allow(deprecated, reason = "the alternative, aws-lc, is a large C library")]
+    let crypto = rustls::crypto::ring::default_provider();
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::Specific(Arc::new(roots)))
+        .unversioned_rustls_crypto_provider(Arc::new(crypto))
+        .build();
+    Agent::config_builder()
+        .tls_config(tls)
+        .proxy(if hub.use_proxy { Proxy::try_from_env() } else { None })
+        .user_agent(concat!("axlane/", env!("CARGO_PKG_VERSION")))
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .timeout_resolve(Some(hub.timeout))
+        .timeout_connect(Some(hub.timeout))
+        .timeout_per_read(Some(hub.timeout))
+        .timeout_per_write(Some(hub.timeout))
+        .build()
+        .new_agent()
+}
+
+fn absolute(url: &str) -> Option<Uri> {
+    url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
+}
+
+fn origin(uri: &Uri) -> Option<String> {
+    Some(format!("{}://{}", uri.scheme()?, uri.authority()?))
+}
+
+/// Where a `Location` header leads, unless that is from HTTPS to plain HTTP.
+fn follow(from: &Uri, location: &str) -> Option<Uri> {
+    let next = if location.starts_with("//") {
+        absolute(&format!("{}:{location}", from.scheme()?))
+    } else if location.starts_with('/') {
+        absolute(&format!("{}{location}", origin(from)?))
+    } else {
+        absolute(location)
+            .or_else(|| absolute(&format!("{}{}/{location}", origin(from)?, from.path().rsplit_once('/')?.0)))
+    };
+    next.filter(|next| next.scheme_str() == Some("https") || from.scheme_str() == Some("http"))
+}
+
+/// Percent-encodes a path, keeping its slashes.
+pub(super) fn encode_path(path: &str) -> String {
+    let encode = |byte: u8| match byte.is_ascii_alphanumeric() || b"/-_.~".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    path.bytes().map(encode).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn redirects_resolve_and_never_drop_tls() {
+        let from = absolute("https://hub.test/a/b").unwrap();
+        let to = |location| follow(&from, location).map(|uri| uri.to_string());
+        assert_eq!(to("/c?d=e").unwrap(), "https://hub.test/c?d=e");
+        assert_eq!(to("c").unwrap(), "https://hub.test/a/c");
+        assert_eq!(to("//cdn.test/c").unwrap(), "https://cdn.test/c");
+        assert_eq!(to("http://cdn.test/c"), None);
+    }
+}

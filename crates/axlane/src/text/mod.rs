@@ -1,0 +1,81 @@
+//! Texts to a model's inputs, and its outputs to one vector a text.
+//!
+//! ```no_run
+//! use axlane::hub::{Hub, ModelSource};
+//! use axlane::text::{DEFAULT_MODEL, Pooler, TextOptions, Tokenizer, cosine_similarity};
+//!
+//! # fn run_model(_: &axlane::text::Batch) -> Vec<f32> { Vec::new() }
+//! let source = ModelSource::open(&DEFAULT_MODEL.parse()?, &Hub::from_env())?;
+//! let tokenizer = Tokenizer::load(&source, &TextOptions::default())?;
+//! let pooler = Pooler::load(&source, &TextOptions::default())?;
+//! eprintln!("{tokenizer}; {pooler}");
+//!
+//! let mut vectors = vec![Vec::new(); 2];
+//! for batch in tokenizer.batches(&["A cat sleeps.", "A kitten naps."], 1024)? {
+//!     for (&index, vector) in batch.indices.iter().zip(pooler.pool(&batch, &run_model(&batch))?) {
+//!         vectors[index] = vector;
+//!     }
+//! }
+//! println!("{}", cosine_similarity(&vectors[0], &vectors[1])?);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod batch;
+mod pooling;
+mod tokenizer;
+mod vector;
+
+pub use batch::Batch;
+pub use pooling::{Pooler, Pooling};
+pub use tokenizer::Tokenizer;
+pub use vector::{cosine_similarity, normalize};
+
+use crate::ConfigError;
+
+/// The embedding model to use when none is named.
+pub const DEFAULT_MODEL: &str = "hf:Xenova/all-MiniLM-L6-v2";
+
+/// Overrides of what the model's own files say. `None` leaves a setting to them.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct TextOptions {
+    /// The `tokenizer.json` to use.
+    pub tokenizer: Option<std::path::PathBuf>,
+    /// The most tokens kept of one text, special tokens included.
+    pub max_length: Option<usize>,
+    /// How token vectors become one vector.
+    pub pooling: Option<Pooling>,
+    /// Whether to scale each vector to length 1.
+    pub normalize: Option<bool>,
+}
+
+/// Text could not be prepared, or a model's output could not be pooled.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TextError {
+    /// One of the model's files could not be used.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// A setting is out of range or unknown.
+    #[error("{0}")]
+    Setting(String),
+    /// The tokenizer failed on a text.
+    #[error("cannot tokenize text {}: {reason}", index + 1)]
+    Tokenize {
+        /// The text's position among those given, from 0.
+        index: usize,
+        /// What the tokenizer said.
+        reason: String,
+    },
+    /// The model's output does not hold one vector for each token.
+    #[error("cannot pool {values} values: expected one vector for each of {tokens} tokens")]
+    OutputShape {
+        /// The output's size.
+        values: usize,
+        /// The batch's size, padding included.
+        tokens: usize,
+    },
+    /// Two vectors differ in length.
+    #[error("cannot compare vectors of {0} and {1} values")]
+    LengthMismatch(usize, usize),
+}
