@@ -1,0 +1,28 @@
+//! What can go wrong with a tensor.
+
+use std::{io, path::PathBuf};
+
+use crate::DType;
+
+/// A failure to make, view or read a tensor.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the messages explain the variants")]
+pub enum Error {
+    #[error("shape {0:?} has too many elements to address")]
+    TooLarge(Vec<usize>),
+    #[error("cannot allocate {0} bytes")]
+    OutOfMemory(usize),
+    #[error("a {dtype} tensor of shape {shape:?} takes {expected} bytes, but the data has {found}")]
+    Length { dtype: DType, shape: Vec<usize>, expected: usize, found: usize },
+    #[error("{0} data must be aligned to {size} bytes", size = .0.size())]
+    Misaligned(DType),
+    #[error("expected {expected} elements, found {found}")]
+    ElementType { expected: DType, found: DType },
+    #[error("a bool tensor holds a byte other than 0 or 1")]
+    InvalidBool,
+    #[error("cannot read {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("{} was changed in place after it was loaded; load it again", .0.display())]
+    FileChanged(PathBuf),
+}

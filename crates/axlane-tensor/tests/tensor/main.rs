@@ -1,0 +1,4 @@
+//! Tensors, constants and arenas through the public interface.
+
+mod arenas;
+mod values;
