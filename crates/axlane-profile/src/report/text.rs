@@ -1,0 +1,83 @@
+//! Making users' names safe to show, and fitting text to a width.
+
+use std::fmt::Write;
+
+use serde::Serialize;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use crate::Step;
+
+/// Control characters, line separators, and the marks that reorder the text around them.
+fn acts_on_display(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells out the characters that a terminal or a browser would act on, as `\n` or `\u{1b}`.
+pub(super) fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if acts_on_display(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown
+}
+
+/// JSON that can be printed on a terminal or put in a `<script>` element, and still parses to the same strings.
+pub(super) fn inert_json(value: &impl Serialize, pretty: bool) -> String {
+    let json = if pretty { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) };
+    let mut inert = String::new();
+    // serde_json escapes newlines within strings, and the other characters occur nowhere else.
+    for c in json.expect("reports have only string keys").chars() {
+        if c == '<' || (c != '\n' && acts_on_display(c)) {
+            let _ = write!(inert, "\\u{:04x}", u32::from(c));
+        } else {
+            inert.push(c);
+        }
+    }
+    inert + "\n"
+}
+
+/// Such as `1x3x8x8, 4x3x1x1 -> 1x4x8x8`.
+pub(super) fn shapes(step: &Step) -> String {
+    let shape = |sizes: &Vec<usize>| match sizes.as_slice() {
+        [] => "scalar".to_owned(),
+        sizes => Vec::from_iter(sizes.iter().map(usize::to_string)).join("x"),
+    };
+    let [inputs, outputs] = [&step.inputs, &step.outputs].map(|list| Vec::from_iter(list.iter().map(shape)).join(", "));
+    if outputs.is_empty() { inputs } else { format!("{inputs} -> {outputs}").trim_start().to_owned() }
+}
+
+/// The length in bytes of as many of `chars` as fit in `width` columns.
+fn fitting(chars: impl Iterator<Item = char>, width: usize) -> usize {
+    let mut used = 0;
+    let fits = |c: &char| {
+        // A variation selector can widen the character before it.
+        used += if matches!(c, '\u{fe0f}' | '\u{fe01}') { 1 } else { c.width().unwrap_or(0) };
+        used <= width
+    };
+    chars.take_while(fits).map(char::len_utf8).sum()
+}
+
+/// Cuts out the middle of a text that is too wide, since paths differ at both ends.
+pub(super) fn shorten(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    let Some(room) = width.checked_sub(1) else { return String::new() };
+    let (head, rest) = text.split_at(fitting(text.chars(), room / 2));
+    format!("{head}…{}", &rest[rest.len() - fitting(rest.chars().rev(), room - room / 2)..])
+}
+
+/// Appends `text`, made printable, in lines of at most `width` columns. The first starts with `lead`, which is ASCII,
+/// and the others are indented to match.
+pub(super) fn push_wrapped(out: &mut String, lead: &str, text: &str, width: usize) {
+    let (text, indent) = (printable(text), " ".repeat(lead.len()));
+    let (mut lead, mut rest) = (lead, text.trim());
+    while let Some(first) = rest.chars().next() {
+        let fit = fitting(rest.chars(), width.saturating_sub(lead.len())).max(first.len_utf8());
+        let ends_word = fit == rest.len() || rest[fit..].starts_with(' ');
+        let end = if ends_word { fit } else { rest[..fit].rfind(' ').unwrap_or(fit) };
+        out.extend([&shorten(&format!("{lead}{}", &rest[..end]), width), "\n"]);
+        (lead, rest) = (&indent, rest[end..].trim_start());
+    }
+}
