@@ -1,0 +1,147 @@
+//! Building a program by axis position, one checked instruction at a time.
+
+mod shorthand;
+
+use std::{collections::HashSet, ops::Deref, sync::Arc};
+
+use crate::{
+    Binding, BindingKind, Constant, Instruction, Metadata, Op, Origin, Output, Program, Source, Symbol, Type, Value,
+    error::Result,
+};
+
+/// A program under construction. It dereferences to the program so far.
+#[derive(Clone, Debug, Default)]
+pub struct Assembler {
+    program: Program,
+    origin: Option<Arc<Origin>>,
+    defined_symbols: HashSet<Symbol>,
+}
+
+impl Assembler {
+    /// An empty program.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Declares a tensor that the caller supplies on every run.
+    pub fn input(&mut self, name: &str, ty: Type) -> Result<Value> {
+        self.binding(name, ty, BindingKind::Input, Metadata::new())
+    }
+
+    /// Declares a stored weight.
+    pub fn bank(&mut self, name: &str, stored: Constant) -> Result<Value> {
+        let ty = Type::fixed(stored.dtype(), stored.shape());
+        self.binding(name, ty, BindingKind::Bank(Some(stored)), Metadata::new())
+    }
+
+    /// Declares any binding.
+    pub fn binding(&mut self, name: &str, ty: Type, kind: BindingKind, metadata: Metadata) -> Result<Value> {
+        ty.validate().map_err(|error| error.at(format_args!("{name:?}")))?;
+        if let BindingKind::Bank(Some(stored)) = &kind {
+            let found = Type::fixed(stored.dtype(), stored.shape());
+            ensure!(
+                found.dtype == ty.dtype && found.same_sizes(&ty),
+                "bank {name:?} is {ty}, but its tensor is {found}"
+            );
+        }
+        ensure!(!self.program.names.contains_key(name), "the name {name:?} is defined twice");
+        let value = self.define(ty, Source::Binding(self.program.bindings.len()));
+        self.program.names.insert(name.to_owned(), value);
+        self.program.bindings.push(Binding { name: name.to_owned(), value, kind, metadata });
+        Ok(value)
+    }
+
+    /// Says where the instructions that follow come from.
+    pub fn set_origin(&mut self, origin: Option<Arc<Origin>>) {
+        self.origin = origin;
+    }
+
+    /// Adds an instruction and gives its results. On an error the program is unchanged.
+    pub fn push(&mut self, op: Op, operands: &[Value]) -> Result<Vec<Value>> {
+        operands.iter().try_for_each(|&operand| self.check(operand))?;
+        let types = op.infer(&operands.iter().map(|&operand| self.type_of(operand)).collect::<Vec<_>>())?;
+        if let Some(symbol) = op.defined_symbols().iter().find(|symbol| self.defined_symbols.contains(symbol)) {
+            bail!("the size {symbol} is defined twice");
+        }
+        self.defined_symbols.extend(op.defined_symbols().iter().cloned());
+        let source = Source::Instruction(self.program.instructions.len());
+        let results: Vec<_> = types.into_iter().map(|ty| self.define(ty, source)).collect();
+        let (operands, origin) = (operands.to_vec(), self.origin.clone());
+        self.program.instructions.push(Instruction { op, operands, results: results.clone(), origin });
+        Ok(results)
+    }
+
+    /// Adds an instruction that has one result.
+    pub fn apply(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
+        match self.push(op, operands)?[..] {
+            [result] => Ok(result),
+            ref results => bail!("expected one result, found {}", results.len()),
+        }
+    }
+
+    /// Copies the instructions of `body`, with `arguments` for its inputs, and gives its outputs.
+    pub fn inline(&mut self, body: &Program, arguments: &[Value]) -> Result<Vec<Value>> {
+        let expected = body.inputs().count();
+        ensure!(arguments.len() == expected, "the body takes {expected} values, found {}", arguments.len());
+        let mut copies = vec![Value(u32::MAX); body.value_count()];
+        for (input, &argument) in body.inputs().zip(arguments) {
+            copies[input.value.index()] = argument;
+        }
+        for binding in body.bindings() {
+            if let Some(stored) = binding.stored() {
+                copies[binding.value.index()] = self.literal(stored.clone())?;
+            }
+        }
+        for instruction in body.instructions() {
+            let operands: Vec<_> = instruction.operands.iter().map(|operand| copies[operand.index()]).collect();
+            for (result, copy) in instruction.results.iter().zip(self.push(instruction.op.clone(), &operands)?) {
+                copies[result.index()] = copy;
+            }
+        }
+        Ok(body.outputs().iter().map(|output| copies[output.value.index()]).collect())
+    }
+
+    /// Gives `value` a name, or a further one, by which it can be found and asked for.
+    pub fn name(&mut self, value: Value, name: &str) -> Result<()> {
+        self.check(value)?;
+        let named = *self.program.names.entry(name.to_owned()).or_insert(value);
+        ensure!(named == value, "the name {name:?} is defined twice");
+        Ok(())
+    }
+
+    /// Adds an output.
+    pub fn output(&mut self, name: &str, value: Value) -> Result<()> {
+        self.check(value)?;
+        ensure!(self.outputs().iter().all(|output| output.name != name), "there are two outputs named {name:?}");
+        self.program.outputs.push(Output { name: name.to_owned(), value });
+        Ok(())
+    }
+
+    /// The notes on the program as a whole.
+    pub fn metadata_mut(&mut self) -> &mut Metadata {
+        &mut self.program.metadata
+    }
+
+    /// The finished program.
+    pub fn finish(self) -> Program {
+        self.program
+    }
+
+    fn define(&mut self, ty: Type, source: Source) -> Value {
+        self.program.values.push((ty, source));
+        Value(self.program.values.len() as u32 - 1)
+    }
+
+    fn check(&self, value: Value) -> Result<()> {
+        ensure!(value.index() < self.value_count(), "a value belongs to another program");
+        Ok(())
+    }
+}
+
+impl Deref for Assembler {
+    type Target = Program;
+
+    fn deref(&self) -> &Program {
+        &self.program
+    }
+}

@@ -1,0 +1,113 @@
+//! Softmax, norms, attention and rotary embedding.
+
+use crate::{
+    Assembler,
+    BinaryFn::{Add, Div, Equal, LessEqual, Mul, Sub},
+    Contraction, EmptyRows, NormKind, Op, Reduction,
+    UnaryFn::{Exp, Log, Neg, Sqrt},
+    Value,
+    error::Result,
+};
+
+pub(super) fn decompose(asm: &mut Assembler, op: &Op, operands: &[Value]) -> Result<Value> {
+    match *op {
+        Op::Softmax { axis, empty_rows } => softmax(asm, operands[0], axis, empty_rows),
+        Op::LogSoftmax(axis) => {
+            let Exponentials { shifted, sum, .. } = exponentials(asm, operands[0], axis)?;
+            let log_sum = asm.unary(Log, sum)?;
+            asm.binary(Sub, shifted, log_sum)
+        }
+        Op::Norm { kind, axis, epsilon } => norm(asm, operands, kind, axis, epsilon.0),
+        Op::Attention { scale, causal, empty_rows } => attention(asm, operands, scale.0, causal, empty_rows),
+        _ => rotary(asm, operands),
+    }
+}
+
+struct Exponentials {
+    peak: Value,
+    shifted: Value,
+    powers: Value,
+    sum: Value,
+}
+
+fn exponentials(asm: &mut Assembler, x: Value, axis: usize) -> Result<Exponentials> {
+    let peak = asm.reduce_keeping(Reduction::Max, x, &[axis])?;
+    let shifted = asm.binary(Sub, x, peak)?;
+    let powers = asm.unary(Exp, shifted)?;
+    Ok(Exponentials { peak, shifted, powers, sum: asm.reduce_keeping(Reduction::Sum, powers, &[axis])? })
+}
+
+fn softmax(asm: &mut Assembler, x: Value, axis: usize, empty_rows: EmptyRows) -> Result<Value> {
+    let Exponentials { peak, powers, sum, .. } = exponentials(asm, x, axis)?;
+    let weights = asm.binary(Div, powers, sum)?;
+    if empty_rows == EmptyRows::Nan {
+        return Ok(weights);
+    }
+    let empty = asm.with_scalar(Equal, peak, f64::NEG_INFINITY)?;
+    let zero = asm.scalar(asm.type_of(x).dtype, 0.0)?;
+    asm.select(empty, zero, weights)
+}
+
+fn norm(asm: &mut Assembler, operands: &[Value], kind: NormKind, axis: usize, epsilon: f64) -> Result<Value> {
+    let mut x = operands[0];
+    let axes: Vec<_> = (axis..asm.type_of(x).rank()).collect();
+    if kind == NormKind::Layer {
+        let mean = asm.reduce_keeping(Reduction::Mean, x, &axes)?;
+        x = asm.binary(Sub, x, mean)?;
+    }
+    let squares = asm.binary(Mul, x, x)?;
+    let variance = asm.reduce_keeping(Reduction::Mean, squares, &axes)?;
+    let padded = asm.with_scalar(Add, variance, epsilon)?;
+    let spread = asm.unary(Sqrt, padded)?;
+    let normal = asm.binary(Div, x, spread)?;
+    [Mul, Add].into_iter().zip(&operands[1..]).try_fold(normal, |y, (function, &term)| asm.binary(function, y, term))
+}
+
+fn attention(
+    asm: &mut Assembler,
+    operands: &[Value],
+    scale: f64,
+    causal: bool,
+    empty_rows: EmptyRows,
+) -> Result<Value> {
+    let queries = asm.type_of(operands[0]).clone();
+    let mut per_query_head = |x: Value| {
+        let mut axes = asm.type_of(x).axes.clone();
+        if axes[1].size == *queries.size(1) {
+            return Ok(x);
+        }
+        let mut grouped = axes.clone();
+        grouped.insert(2, 1.into());
+        let x = asm.reshape(x, grouped.clone())?;
+        grouped[2] = queries.size(1).floor_div(&axes[1].size).into();
+        let repeated = asm.broadcast(x, grouped)?;
+        axes[1] = queries.axes[1].clone();
+        asm.reshape(repeated, axes)
+    };
+    let (keys, values) = (per_query_head(operands[1])?, per_query_head(operands[2])?);
+    let products = asm.apply(Op::Contract(Contraction::new("bhqd", "bhkd", "bhqk")), &[operands[0], keys])?;
+    let mut scores = asm.with_scalar(Mul, products, scale)?;
+    if let Some(&bias) = operands.get(3) {
+        scores = asm.binary(Add, scores, bias)?;
+    }
+    if causal {
+        let key_count = asm.type_of(keys).size(2).clone();
+        let (query, key) = (asm.positions(queries.size(2).clone(), 2, 4)?, asm.positions(key_count.clone(), 3, 4)?);
+        let past = asm.size_scalar(key_count - queries.size(2))?;
+        let last_seen = asm.binary(Add, query, past)?;
+        let (seen, hidden) = (asm.binary(LessEqual, key, last_seen)?, asm.scalar(queries.dtype, f64::NEG_INFINITY)?);
+        scores = asm.select(seen, scores, hidden)?;
+    }
+    let weights = asm.apply(Op::Softmax { axis: 3, empty_rows }, &[scores])?;
+    asm.apply(Op::Contract(Contraction::new("bhqk", "bhke", "bhqe")), &[weights, values])
+}
+
+fn rotary(asm: &mut Assembler, operands: &[Value]) -> Result<Value> {
+    let (x, last) = (operands[0], asm.type_of(operands[0]).rank() - 1);
+    let half = asm.type_of(x).size(last).floor_div(2);
+    let (front, back) = (asm.slice(x, last, 0, &half)?, asm.slice(x, last, &half, &half)?);
+    let negated = asm.unary(Neg, back)?;
+    let turned = asm.apply(Op::Concat(last), &[negated, front])?;
+    let (along, across) = (asm.binary(Mul, x, operands[1])?, asm.binary(Mul, turned, operands[2])?);
+    asm.binary(Add, along, across)
+}

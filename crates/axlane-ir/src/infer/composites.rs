@@ -1,0 +1,97 @@
+//! Typing rules of the operations that have a decomposition or a body.
+
+use std::sync::Arc;
+
+use super::{broadcast, broadcasts_to, check_axis, common_dtype, products, unify};
+use crate::{Contraction, DType, Dim, Program, Type, error::Result, op::Domain};
+
+fn may_match(a: &Type, b: &Type) -> bool {
+    a.dtype == b.dtype && a.rank() == b.rank() && !a.sizes().zip(b.sizes()).any(|(a, b)| a.known_to_differ(b))
+}
+
+pub(super) fn norm(operands: &[&Type], axis: usize) -> Result<Type> {
+    ensure!((1..=3).contains(&operands.len()), "expected data, and optionally a scale and a bias");
+    let x = operands[0];
+    check_axis(x, axis)?;
+    let row = Type::new(common_dtype(operands, Domain::Float)?, x.axes[axis..].to_vec());
+    ensure!(operands[1..].iter().all(|other| may_match(other, &row)), "expected a scale and a bias of type {row}");
+    Ok(x.clone())
+}
+
+pub(super) fn attention(operands: &[&Type]) -> Result<Type> {
+    let ([q, k, v] | [q, k, v, _]) = operands else { bail!("expected queries, keys, values and optionally a bias") };
+    let dtype = common_dtype(operands, Domain::Float)?;
+    ensure!([q, k, v].iter().all(|x| x.rank() == 4), "expected the axes batch, heads, length and width");
+    let batch = unify(&unify(&q.axes[0], &k.axes[0], 0)?, &v.axes[0], 0)?;
+    let (groups, keys) = (unify(&k.axes[1], &v.axes[1], 1)?, unify(&k.axes[2], &v.axes[2], 2)?);
+    unify(&q.axes[3], &k.axes[3], 3)?;
+    if let Some((heads, groups)) = q.size(1).as_size().zip(groups.size.as_size()) {
+        ensure!(groups > 0 && heads % groups == 0, "{heads} query heads cannot share {groups} key heads");
+    }
+    let [heads, queries] = [1, 2].map(|axis| q.axes[axis].clone());
+    if let Some(bias) = operands.get(3) {
+        broadcasts_to(bias, &[batch.clone(), heads.clone(), queries.clone(), keys])?;
+    }
+    Ok(Type::new(dtype, [batch, heads, queries, v.axes[3].clone()]))
+}
+
+pub(super) fn rotary(operands @ [x, cos, sin]: [&Type; 3]) -> Result<Type> {
+    common_dtype(&operands, Domain::Float)?;
+    let last = x.rank().saturating_sub(1);
+    check_axis(x, last)?;
+    ensure!(x.size(last).as_size().is_none_or(|width| width % 2 == 0), "the last axis must have an even size");
+    for table in [cos, sin] {
+        ensure!(table.rank() == x.rank(), "expected tables of rank {}", x.rank());
+        broadcasts_to(table, &x.axes)?;
+        unify(&x.axes[last], &table.axes[last], last)?;
+    }
+    Ok(x.clone())
+}
+
+pub(super) fn dynamic_quantize(x: &Type) -> Result<Vec<Type>> {
+    ensure!(x.dtype == DType::F32, "expected f32");
+    Ok(vec![x.with_dtype(DType::U8), Type::fixed(DType::F32, &[]), Type::fixed(DType::U8, &[])])
+}
+
+pub(super) fn quantize(operands @ [x, scale, zero_point]: [&Type; 3]) -> Result<Type> {
+    common_dtype(&[x, scale], Domain::Float)?;
+    Domain::Integer.check(zero_point.dtype)?;
+    Ok(Type::new(zero_point.dtype, broadcast(&operands)?))
+}
+
+pub(super) fn dequantize(operands @ [x, scale, zero_point]: [&Type; 3]) -> Result<Type> {
+    common_dtype(&[x, zero_point], Domain::Integer)?;
+    Domain::Float.check(scale.dtype)?;
+    Ok(Type::new(scale.dtype, broadcast(&operands)?))
+}
+
+pub(super) fn integer_contract([lhs, rhs, lhs_zero, rhs_zero]: [&Type; 4], labels: &Contraction) -> Result<Type> {
+    for (x, zero_point) in [(lhs, lhs_zero), (rhs, rhs_zero)] {
+        ensure!(common_dtype(&[x, zero_point], Domain::Integer)?.size() == 1, "expected 8-bit integers");
+        broadcasts_to(zero_point, &x.axes)?;
+    }
+    Ok(Type::new(DType::I32, products::contract(labels, lhs, rhs)?))
+}
+
+/// Checks the arguments of a body, and gives the types of its outputs.
+pub(super) fn call(body: &Program, arguments: &[&Type]) -> Result<Vec<Type>> {
+    let expected = body.inputs().count();
+    ensure!(arguments.len() == expected, "the body takes {expected} values, found {}", arguments.len());
+    for (input, argument) in body.inputs().zip(arguments) {
+        let declared = body.type_of(input.value);
+        ensure!(may_match(declared, argument), "the body takes {:?} as {declared}, found {argument}", input.name);
+    }
+    Ok(body.outputs().iter().map(|output| body.type_of(output.value).clone()).collect())
+}
+
+pub(super) fn branch(operands: &[&Type], branches: &[Arc<Program>; 2], results: &[Type]) -> Result<Vec<Type>> {
+    let [condition, captured @ ..] = operands else { bail!("expected a condition") };
+    let is_one_bool = condition.dtype == DType::Bool && !condition.element_count().known_to_differ(&Dim::fixed(1));
+    ensure!(is_one_bool, "the condition must be one bool");
+    for branch in branches {
+        let given = call(branch, captured)?;
+        let fits = given.len() == results.len() && given.iter().zip(results).all(|(a, b)| may_match(a, b));
+        ensure!(fits, "a branch gives {given:?}, expected {results:?}");
+    }
+    Ok(results.to_vec())
+}

@@ -1,0 +1,47 @@
+//! The axlane program: one form for imported, hand-written and differentiated models.
+//!
+//! A [`Program`] is a list of [`Instruction`]s in single-assignment form. Every value has a [`Type`]: an element type
+//! and axes, each with an optional name and a symbolic size ([`Dim`]). Programs are immutable and always well typed,
+//! because the [`Assembler`] checks each instruction as it is added.
+//!
+//! ```
+//! use axlane_ir::{Assembler, Axis, BinaryFn, DType, Dim, Type, UnaryFn};
+//!
+//! let mut asm = Assembler::new();
+//! let x = asm.input("x", Type::new(DType::F32, [Axis::named("batch", Dim::symbol("B")), Axis::named("width", 4)]))?;
+//! let magnitude = asm.unary(UnaryFn::Abs, x)?;
+//! let doubled = asm.with_scalar(BinaryFn::Mul, magnitude, 2.0)?;
+//! asm.output("y", doubled)?;
+//!
+//! let program = asm.finish();
+//! assert_eq!(program.type_of(doubled).to_string(), "f32[batch=B, width=4]");
+//! # Ok::<(), axlane_ir::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod error;
+
+mod assembler;
+mod decompose;
+mod dim;
+mod infer;
+mod op;
+mod print;
+mod program;
+mod sizes;
+mod types;
+
+pub use assembler::Assembler;
+pub use axlane_tensor::{Constant, DType};
+pub use dim::{Dim, Symbol};
+pub use error::Error;
+pub use op::{
+    Attribute, BinaryFn, Combine, Composite, Contraction, Custom, EmptyRows, NormKind, Op, PoolKind, Real, Reduction,
+    UnaryFn, Window,
+};
+pub use print::printable;
+pub use program::{Binding, BindingKind, Instruction, Metadata, Origin, Output, Program, Source, Value};
+pub use sizes::Sizes;
+pub use types::{Axis, MAX_RANK, Type};

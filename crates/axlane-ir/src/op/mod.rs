@@ -1,0 +1,278 @@
+//! The closed set of operations.
+
+mod attributes;
+mod scalar;
+
+use std::sync::Arc;
+
+pub use attributes::{Attribute, Combine, Composite, Contraction, Custom, EmptyRows, NormKind, PoolKind, Real, Window};
+pub(crate) use scalar::Domain;
+pub use scalar::{BinaryFn, Reduction, UnaryFn};
+
+use crate::{Axis, Constant, DType, Dim, Program, Symbol, Type};
+
+/// What an instruction computes.
+///
+/// Operands that *broadcast* are scalars or have one common rank, and along each axis have one size or size 1.
+/// Operations from [`Softmax`](Self::Softmax) to [`Composite`](Self::Composite) mean what their
+/// [decomposition](crate::Assembler::decompose) computes. The last three are [dynamic](Self::is_dynamic).
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Op {
+    /// A literal.
+    Constant(Constant),
+    /// These numbers as an `i64` vector.
+    Sizes(Vec<Dim>),
+    /// The `i64` vector 0, 1, ... along this axis.
+    Iota(Axis),
+    /// `(x)`, elementwise.
+    Unary(UnaryFn),
+    /// `(a, b)`, elementwise; they broadcast.
+    Binary(BinaryFn),
+    /// `(condition, if_true, if_false)`, elementwise; they broadcast.
+    Select,
+    /// `(x)` in another element type. Floats round to nearest, and become integers by truncating and saturating;
+    /// integers wrap; `bool` is `x != 0`.
+    Cast(DType),
+    /// `(x)`, combined along some axes.
+    Reduce {
+        /// How elements combine.
+        reduction: Reduction,
+        /// In increasing order.
+        axes: Vec<usize>,
+        /// Whether those axes stay, with size 1.
+        keep: bool,
+    },
+    /// `(x)`: each element is the sum of itself and those before it along this axis.
+    CumulativeSum(usize),
+    /// `(lhs, rhs)`: a sum of products. 16-bit floats accumulate in at least `f32`.
+    Contract(Contraction),
+    /// `(x[batch, channels, ...], filters[out channels, channels / groups, ...])`: cross-correlation.
+    Conv {
+        /// One for each spatial axis. Padding is zeros.
+        windows: Vec<Window>,
+        /// The number of independent groups of channels.
+        groups: usize,
+    },
+    /// `(x[batch, channels, ...])`.
+    Pool {
+        /// What is computed from each window.
+        kind: PoolKind,
+        /// One for each spatial axis.
+        windows: Vec<Window>,
+    },
+    /// `(x)`: the same row-major elements under these axes.
+    Reshape(Vec<Axis>),
+    /// `(x)`: axis `i` of the result is axis `order[i]` of `x`.
+    Permute(Vec<usize>),
+    /// `(x)` repeated to these axes. It is a scalar, or has their rank and along each axis their size or size 1.
+    Broadcast(Vec<Axis>),
+    /// `(x)`: the elements at `start + i * step` for `i` below `length`, all of which must exist.
+    Slice {
+        /// The axis that is cut.
+        axis: usize,
+        /// The first position.
+        start: Dim,
+        /// The number of positions.
+        length: Dim,
+        /// Not zero; negative to go backwards.
+        step: i64,
+    },
+    /// One or more operands, joined along this axis.
+    Concat(usize),
+    /// `(x, fill)`: `x` with this many copies of a scalar before and after it on each axis.
+    Pad(Vec<[Dim; 2]>),
+    /// `(x, indices...)`: the `n` integer index tensors, which broadcast, pick from the `n` axes of `x` that start at
+    /// this one, and their axes take the place of those. Negative indices count from the end; any other outside its
+    /// axis fails the run.
+    Gather(usize),
+    /// `(x, updates, indices...)`: a copy of `x` with `updates` put where [`Gather`](Self::Gather) would read them.
+    Scatter {
+        /// The first indexed axis.
+        axis: usize,
+        /// How an update meets the element in its place.
+        combine: Combine,
+    },
+    /// `(x)`: the `i64` positions that sort each line of `x`, stably. NaN is the largest value.
+    ArgSort {
+        /// The axis of the lines.
+        axis: usize,
+        /// Whether the largest comes first.
+        descending: bool,
+    },
+
+    /// `(x)`: `e^x` over its sum along an axis.
+    Softmax {
+        /// The axis of the rows.
+        axis: usize,
+        /// The result where a whole row is negative infinity.
+        empty_rows: EmptyRows,
+    },
+    /// `(x)`: the logarithm of the softmax along this axis.
+    LogSoftmax(usize),
+    /// `(x)`, `(x, scale)` or `(x, scale, bias)`. Scale and bias have exactly the normalised axes.
+    Norm {
+        /// What is divided by.
+        kind: NormKind,
+        /// This axis and all after it are normalised together.
+        axis: usize,
+        /// Added under the root.
+        epsilon: Real,
+    },
+    /// `(q[B, H, Q, D], k[B, G, K, D], v[B, G, K, E])` and an optional bias that broadcasts to `[B, H, Q, K]`:
+    /// `softmax(scale q k + bias) v`. Each of the `G` key heads serves `H / G` consecutive query heads.
+    Attention {
+        /// Multiplies the scores.
+        scale: Real,
+        /// Whether query `i` sees only the keys up to `i + K - Q`.
+        causal: bool,
+        /// The weights of a query that sees no key.
+        empty_rows: EmptyRows,
+    },
+    /// `(x, cos, sin)`: `x cos + concat(-x[half..], x[..half]) sin` along the last axis. The tables have that whole
+    /// axis, and broadcast to `x` along the others.
+    Rotary,
+    /// `(x: f32)`: gives `x` as `u8`, then the scalar scale and zero point that map its range, with 0, onto `0..=255`.
+    DynamicQuantize,
+    /// `(x, scale, zero_point)`, which broadcast: `round(x / scale) + zero_point`, saturated to the zero point's type.
+    Quantize,
+    /// `(x, scale, zero_point)`, which broadcast: `(x - zero_point) * scale`, in the scale's type.
+    Dequantize,
+    /// `(lhs, rhs, lhs_zero_point, rhs_zero_point)`, all 8-bit: the `i32` product of the differences. Each zero point
+    /// broadcasts to its operand.
+    IntegerContract(Contraction),
+    /// Any operands.
+    Composite(Arc<Composite>),
+    /// Any operands.
+    Custom(Arc<Custom>),
+
+    /// `(x)`, of integers or `bool`: gives each symbol the value of one element. It has no results.
+    ReadSizes(Vec<Symbol>),
+    /// `(x)`: the `i64` coordinates `[rank, count]` of the non-zero elements. Gives this symbol the count.
+    NonZero(Symbol),
+    /// `(condition, captured...)`: runs one branch, which takes the captured values as its inputs.
+    If {
+        /// For true and for false.
+        branches: [Arc<Program>; 2],
+        /// The types of the results. Where the branches' sizes differ, a size is one of `defines`.
+        results: Vec<Type>,
+        /// The symbols that get their values from the results' shapes.
+        defines: Vec<Symbol>,
+    },
+}
+
+impl Op {
+    /// The name in printed programs, and the key of its kernels in a registry.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Constant(_) => "constant",
+            Self::Sizes(_) => "sizes",
+            Self::Iota(_) => "iota",
+            Self::Unary(function) => function.name(),
+            Self::Binary(function) => function.name(),
+            Self::Select => "select",
+            Self::Cast(_) => "cast",
+            Self::Reduce { reduction, .. } => reduction.name(),
+            Self::CumulativeSum(_) => "cumulative_sum",
+            Self::Contract(_) => "contract",
+            Self::Conv { .. } => "conv",
+            Self::Pool { kind: PoolKind::Max, .. } => "max_pool",
+            Self::Pool { .. } => "average_pool",
+            Self::Reshape(_) => "reshape",
+            Self::Permute(_) => "permute",
+            Self::Broadcast(_) => "broadcast",
+            Self::Slice { .. } => "slice",
+            Self::Concat(_) => "concat",
+            Self::Pad(_) => "pad",
+            Self::Gather(_) => "gather",
+            Self::Scatter { .. } => "scatter",
+            Self::ArgSort { .. } => "arg_sort",
+            Self::Softmax { .. } => "softmax",
+            Self::LogSoftmax(_) => "log_softmax",
+            Self::Norm { kind: NormKind::Layer, .. } => "layer_norm",
+            Self::Norm { kind: NormKind::Rms, .. } => "rms_norm",
+            Self::Attention { .. } => "attention",
+            Self::Rotary => "rotary",
+            Self::DynamicQuantize => "dynamic_quantize",
+            Self::Quantize => "quantize",
+            Self::Dequantize => "dequantize",
+            Self::IntegerContract(_) => "integer_contract",
+            Self::Composite(composite) => &composite.name,
+            Self::Custom(custom) => &custom.name,
+            Self::ReadSizes(_) => "read_sizes",
+            Self::NonZero(_) => "non_zero",
+            Self::If { .. } => "if",
+        }
+    }
+
+    /// Whether each element of the result depends only on the operands' elements in the same place.
+    pub fn is_elementwise(&self) -> bool {
+        matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select | Self::Cast(_))
+    }
+
+    /// Whether the result is the operand's own elements, rearranged by strides alone.
+    pub fn is_view(&self) -> bool {
+        matches!(self, Self::Reshape(_) | Self::Permute(_) | Self::Broadcast(_) | Self::Slice { .. })
+    }
+
+    /// Whether sizes or control flow depend on the operands' values, so that planning must wait for them.
+    pub fn is_dynamic(&self) -> bool {
+        matches!(self, Self::ReadSizes(_) | Self::NonZero(_) | Self::If { .. })
+    }
+
+    /// The symbols that get their values when this operation runs.
+    pub fn defined_symbols(&self) -> &[Symbol] {
+        match self {
+            Self::ReadSizes(symbols) | Self::If { defines: symbols, .. } => symbols,
+            Self::NonZero(count) => std::slice::from_ref(count),
+            _ => &[],
+        }
+    }
+
+    /// The programs nested in this operation.
+    pub fn bodies(&self) -> &[Arc<Program>] {
+        match self {
+            Self::Composite(composite) => std::slice::from_ref(&composite.body),
+            Self::If { branches, .. } => branches,
+            _ => &[],
+        }
+    }
+
+    /// Calls `visit` for every symbol that the operation's settings and bodies mention.
+    pub fn for_each_symbol(&self, visit: &mut dyn FnMut(&Symbol)) {
+        let _ = self.map_dims(&mut |dim| {
+            dim.for_each_symbol(visit);
+            dim.clone()
+        });
+        for instruction in self.bodies().iter().flat_map(|body| body.instructions()) {
+            instruction.op.for_each_symbol(visit);
+        }
+    }
+
+    /// The same operation with every size in its settings passed through `map`. Bodies stay as they are.
+    #[must_use]
+    pub fn map_dims(&self, map: &mut dyn FnMut(&Dim) -> Dim) -> Self {
+        let mut op = self.clone();
+        let dims: Vec<&mut Dim> = match &mut op {
+            Self::Sizes(dims) => dims.iter_mut().collect(),
+            Self::Iota(axis) => vec![&mut axis.size],
+            Self::Reshape(axes) | Self::Broadcast(axes) => axes.iter_mut().map(|axis| &mut axis.size).collect(),
+            Self::Slice { start, length, .. } => vec![start, length],
+            Self::Pad(padding) => padding.iter_mut().flatten().collect(),
+            Self::Conv { windows, .. } | Self::Pool { windows, .. } => {
+                windows.iter_mut().flat_map(|window| window.padding.iter_mut().chain([&mut window.size])).collect()
+            }
+            Self::Custom(custom) => sizes_in(&mut Arc::make_mut(custom).results),
+            Self::If { results, .. } => sizes_in(results),
+            _ => Vec::new(),
+        };
+        for dim in dims {
+            *dim = map(dim);
+        }
+        op
+    }
+}
+
+fn sizes_in(types: &mut [Type]) -> Vec<&mut Dim> {
+    types.iter_mut().flat_map(|ty| &mut ty.axes).map(|axis| &mut axis.size).collect()
+}

@@ -1,0 +1,4 @@
+//! Sizes, typing and printing through the public interface.
+
+mod dims;
+mod programs;
