@@ -1,0 +1,49 @@
+use axlane_simd::Isa;
+use axlane_tensor::DType;
+use half::{bf16, f16};
+use proptest::prelude::*;
+
+use super::{Noise, THREADS, close, run_on_pools};
+use crate::HalfConversion;
+
+fn widened(dtype: DType, bits: u16) -> f32 {
+    if dtype == DType::F16 { f16::from_bits(bits).to_f32() } else { bf16::from_bits(bits).to_f32() }
+}
+
+fn check_narrowing(dtype: DType, input: &[f32]) {
+    let narrowed = |&x| if dtype == DType::F16 { f16::from_f32(x).to_bits() } else { bf16::from_f32(x).to_bits() };
+    let expected: Vec<_> = input.iter().map(narrowed).collect();
+    for isa in Isa::all() {
+        let mut output = vec![0xabcd; input.len()];
+        HalfConversion::new(dtype, input.len(), isa).unwrap().narrow(input, &mut output, &THREADS);
+        assert_eq!((0..input.len()).find(|&at| output[at] != expected[at]).map(|at| input[at]), None, "{dtype} {isa}");
+    }
+}
+
+#[test]
+fn every_value_widens_exactly() {
+    let input: Vec<u16> = (0..=u16::MAX).chain(1000..1003).collect();
+    for (dtype, isa) in Isa::all().into_iter().flat_map(|isa| [(DType::F16, isa), (DType::BF16, isa)]) {
+        let plan = HalfConversion::new(dtype, input.len(), isa).unwrap();
+        let output = run_on_pools(input.len(), |output, pool| plan.widen(&input, output, pool));
+        assert!(input.iter().zip(output).all(|(&bits, found)| close(found, widened(dtype, bits).into(), 0.0)));
+    }
+}
+
+#[test]
+fn every_tie_and_its_neighbours_round_to_nearest_even() {
+    for dtype in [DType::F16, DType::BF16] {
+        let ties = (0..u16::MAX).map(|bits| widened(dtype, bits).midpoint(widened(dtype, bits + 1))).chain([65520.0]);
+        check_narrowing(dtype, &ties.flat_map(|tie| [tie.next_down(), tie, tie.next_up()]).collect::<Vec<_>>());
+    }
+}
+
+proptest! {
+    #[test]
+    fn any_bits_narrow(len in 0..300usize, seed: u64) {
+        let mut noise = Noise(seed);
+        let input: Vec<_> = (0..len).map(|_| f32::from_bits(noise.bits())).collect();
+        check_narrowing(DType::F16, &input);
+        check_narrowing(DType::BF16, &input);
+    }
+}
