@@ -1,0 +1,163 @@
+//! What happens to a product's sums before they are stored.
+
+use std::{ops::Range, ptr};
+
+use axlane_simd::{Activation, Isa, Simd, SimdOp, Vector};
+
+use crate::{Strides, layout::check_len, micro::Tile};
+
+/// `out[m, n] = activation(alpha * sum + bias[n] + residual[m, n]) * multiplier[m, n]`, each part optional.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Epilogue<'a> {
+    alpha: f32,
+    bias: Option<&'a [f32]>,
+    residual: Option<(&'a [f32], usize)>,
+    activation: Activation,
+    multiplier: Option<(&'a [f32], usize)>,
+}
+
+impl Default for Epilogue<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'a> Epilogue<'a> {
+    /// Stores the sums as they are.
+    pub const fn new() -> Self {
+        Self { alpha: 1.0, bias: None, residual: None, activation: Activation::Identity, multiplier: None }
+    }
+
+    /// Scales the sums.
+    pub fn alpha(self, alpha: f32) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// Adds one value per column.
+    pub fn bias(self, bias: &'a [f32]) -> Self {
+        Self { bias: Some(bias), ..self }
+    }
+
+    /// Adds a matrix before the activation. Its rows are `row_stride` apart; 0 repeats one row.
+    pub fn residual(self, values: &'a [f32], row_stride: usize) -> Self {
+        Self { residual: Some((values, row_stride)), ..self }
+    }
+
+    /// Applies a function.
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation, ..self }
+    }
+
+    /// Multiplies by a matrix after the activation. Its rows are `row_stride` apart; 0 repeats one row.
+    pub fn multiplier(self, values: &'a [f32], row_stride: usize) -> Self {
+        Self { multiplier: Some((values, row_stride)), ..self }
+    }
+
+    /// Checks that every operand covers an output of this size, which is not empty.
+    #[track_caller]
+    pub(crate) fn checked(&self, rows: usize, cols: usize) -> RawEpilogue {
+        let matrix = |name, operand: Option<(&[f32], usize)>| {
+            operand.map_or(Rows::NONE, |(values, stride)| {
+                check_len(
+                    name,
+                    values.len(),
+                    Strides::row_major(stride).extent(name, rows, cols).unwrap_or(usize::MAX),
+                );
+                Rows { start: values.as_ptr(), stride }
+            })
+        };
+        let (clamp, activation) = match self.activation {
+            Activation::Clamp { low, high } => (Some([low, high]), Activation::Identity),
+            other => (None, other),
+        };
+        RawEpilogue {
+            alpha: self.alpha,
+            bias: matrix("the bias", self.bias.map(|bias| (bias, 0))),
+            residual: matrix("the residual", self.residual),
+            clamp,
+            activation,
+            multiplier: matrix("the multiplier", self.multiplier),
+        }
+    }
+}
+
+/// A matrix with contiguous rows, or none if `start` is null.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows {
+    pub start: *const f32,
+    pub stride: usize,
+}
+
+impl Rows {
+    pub(crate) const NONE: Self = Self { start: ptr::null(), stride: 0 };
+
+    #[inline(always)]
+    pub(crate) fn at(self, row: usize, col: usize) -> *const f32 {
+        if self.start.is_null() { self.start } else { self.start.wrapping_add(row * self.stride + col) }
+    }
+}
+
+/// An [`Epilogue`] whose extents have been checked, split into what happens in registers and what happens after.
+#[derive(Clone, Copy)]
+pub(crate) struct RawEpilogue {
+    pub alpha: f32,
+    pub bias: Rows,
+    pub residual: Rows,
+    pub clamp: Option<[f32; 2]>,
+    pub activation: Activation,
+    pub multiplier: Rows,
+}
+
+impl RawEpilogue {
+    /// Gives the part that happens in registers to a tile whose corner is at `row` and `col`.
+    #[inline(always)]
+    pub(crate) fn configure(&self, tile: &mut Tile, row: usize, col: usize) {
+        tile.alpha = self.alpha;
+        tile.bias = self.bias.at(row, col);
+        tile.residual = self.residual.at(row, col);
+        tile.residual_row_stride = self.residual.stride;
+        tile.clamp = self.clamp;
+    }
+
+    /// Applies the rest to a finished block of the output, which starts at `out`.
+    ///
+    /// # Safety
+    /// The block must lie in the output that was checked, and belong to the calling task.
+    #[inline]
+    pub(crate) unsafe fn finish(&self, isa: Isa, out: *mut f32, stride: usize, rows: Range<usize>, cols: Range<usize>) {
+        if self.activation != Activation::Identity || !self.multiplier.start.is_null() {
+            isa.dispatch(Finish { epilogue: self, out, stride, rows, cols });
+        }
+    }
+}
+
+struct Finish<'a> {
+    epilogue: &'a RawEpilogue,
+    out: *mut f32,
+    stride: usize,
+    rows: Range<usize>,
+    cols: Range<usize>,
+}
+
+impl SimdOp for Finish<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let (first, len) = (self.cols.start, self.cols.len());
+        for row in self.rows {
+            // SAFETY: the caller of `finish` owns this row of the block.
+            let values = unsafe { std::slice::from_raw_parts_mut(self.out.add(row * self.stride + first), len) };
+            self.epilogue.activation.apply(simd, values);
+            let factors = self.epilogue.multiplier.at(row, first);
+            if !factors.is_null() {
+                // SAFETY: `checked` found that the multiplier covers the output.
+                let factors = unsafe { std::slice::from_raw_parts(factors, len) };
+                for (values, factors) in values.chunks_mut(S::LANES).zip(factors.chunks(S::LANES)) {
+                    (simd.load_partial(values) * simd.load_partial(factors)).store_partial(values);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The product of two matrices.
+
+mod blocking;
+mod task;
+
+use axlane_simd::Isa;
+use axlane_threads::Pool;
+
+pub(crate) use self::{
+    blocking::{Product, RhsLayout},
+    task::Operands,
+};
+use crate::{
+    Epilogue, Error, PackedWeights, Strides, WeightType,
+    error::ensure,
+    layout::{Shared, check_len},
+    tasks::run_tasks,
+};
+
+/// The sizes of a product of A (`m` by `k`) and B (`k` by `n`), and the layouts of A and the output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct GemmShape {
+    pub(crate) m: usize,
+    pub(crate) n: usize,
+    pub(crate) k: usize,
+    pub(crate) a: Strides,
+    pub(crate) out_row_stride: usize,
+}
+
+impl GemmShape {
+    /// A and the output are dense and row-major.
+    pub const fn dense(m: usize, n: usize, k: usize) -> Self {
+        Self { m, n, k, a: Strides::row_major(k), out_row_stride: n }
+    }
+
+    /// Sets the strides of A: `row` along M, and `col` along K.
+    pub const fn a_strides(self, a: Strides) -> Self {
+        Self { a, ..self }
+    }
+
+    /// Sets the distance between rows of the output, at least `n`. What lies between the rows is left alone.
+    pub const fn out_row_stride(self, out_row_stride: usize) -> Self {
+        Self { out_row_stride, ..self }
+    }
+}
+
+/// The right operand of a [`Gemm`], of the kind that it was planned for.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Rhs<'a> {
+    /// For a plan made by [`Gemm::packed`].
+    Packed(&'a PackedWeights),
+    /// For a plan made by [`Gemm::strided`].
+    Strided(&'a [f32]),
+}
+
+/// A planned matrix product. The crate's front page has an example.
+#[derive(Clone, Debug)]
+pub struct Gemm {
+    product: Product,
+    a_len: usize,
+    b_len: usize,
+    out_len: usize,
+}
+
+impl Gemm {
+    /// Plans a product by packed weights, at their level, for a pool of `threads`.
+    ///
+    /// # Errors
+    /// If the weights are not `k` by `n`, the output's rows overlap, or a size overflows.
+    pub fn packed(shape: GemmShape, weights: &PackedWeights, threads: usize) -> Result<Self, Error> {
+        let (GemmShape { n, k, .. }, depth, cols) = (shape, weights.depth(), weights.cols());
+        ensure!((depth, cols) == (k, n), "the weights are {depth} x {cols}, but the product needs {k} x {n}");
+        Self::new(weights.isa(), shape, RhsLayout::of(weights), 0, threads)
+    }
+
+    /// Plans a product by a matrix with these strides (`row` along K, and `col` along N), for a pool of `threads`.
+    ///
+    /// # Errors
+    /// If the output's rows overlap, or a size overflows.
+    pub fn strided(isa: Isa, shape: GemmShape, b: Strides, threads: usize) -> Result<Self, Error> {
+        Self::new(isa, shape, RhsLayout::Strided(b), b.extent("B", shape.k, shape.n)?, threads)
+    }
+
+    fn new(isa: Isa, shape: GemmShape, rhs: RhsLayout, b_len: usize, threads: usize) -> Result<Self, Error> {
+        let (a_len, out_len) = shape.extents()?;
+        Ok(Self { product: Product::new(isa, shape, rhs, 1, threads), a_len, b_len, out_len })
+    }
+
+    /// The number of values that [`run`](Self::run) needs as scratch. Often 0.
+    pub fn scratch_len(&self) -> usize {
+        self.product.threads * self.product.scratch_len
+    }
+
+    /// The operation, the weights' type and the level, such as `gemm_f32_avx2`.
+    pub fn kernel_name(&self) -> String {
+        let element = match self.product.rhs {
+            RhsLayout::Packed { element, .. } => element,
+            RhsLayout::Strided(_) => WeightType::F32,
+        };
+        format!("gemm_{}_{}", element.name(), self.product.isa)
+    }
+
+    /// Writes the product of `a` and `b`, passed through `epilogue`, to `out`.
+    ///
+    /// # Panics
+    /// If a slice is shorter than the plan needs, `b` is not what was planned for, or the pool has more threads.
+    #[track_caller]
+    pub fn run(
+        &self,
+        pool: &Pool,
+        a: &[f32],
+        b: Rhs<'_>,
+        epilogue: &Epilogue<'_>,
+        out: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        let product = &self.product;
+        let GemmShape { m, n, k, .. } = product.shape;
+        check_len("A", a.len(), self.a_len);
+        check_len("the output", out.len(), self.out_len);
+        let (b, weights) = match (b, product.rhs) {
+            (Rhs::Strided(b), RhsLayout::Strided(_)) => (b, None),
+            (Rhs::Packed(w), rhs) if (w.isa(), w.depth(), w.cols(), RhsLayout::of(w)) == (product.isa, k, n, rhs) => {
+                (&[][..], Some(w))
+            }
+            _ => panic!("the right operand is not the one that was planned for"),
+        };
+        check_len("B", b.len(), self.b_len);
+        let epilogue = epilogue.checked(m, n);
+        // SAFETY: each task writes its own block of the output, and only reads the rest.
+        let operands =
+            unsafe { Shared::new(Operands { a: a.as_ptr(), b: b.as_ptr(), weights, out: out.as_mut_ptr(), epilogue }) };
+        run_tasks(pool, product.threads, product.tasks(), scratch, product.scratch_len, &|task, scratch| {
+            // SAFETY: every extent was checked above.
+            unsafe { product.run_task(task, operands.get(), scratch) }
+        });
+    }
+}
+
+impl GemmShape {
+    /// Checks the shape, and gives the lengths of A and the output.
+    pub(crate) fn extents(&self) -> Result<(usize, usize), Error> {
+        let Self { m, n, k, a, out_row_stride } = *self;
+        ensure!(m <= 1 || out_row_stride >= n, "the output's rows are {out_row_stride} apart, but {n} long");
+        Ok((a.extent("A", m, k)?, Strides::row_major(out_row_stride).extent("the output", m, n)?))
+    }
+}

@@ -1,0 +1,183 @@
+//! One task of a product: the loops around the microkernel.
+
+use std::{ops::Range, ptr, slice};
+
+use super::{Product, RhsLayout, blocking::A_BAND};
+use crate::{
+    PackedWeights, Strides,
+    epilogue::RawEpilogue,
+    layout::{LINE, pieces, span},
+    micro::{Panels, Tile},
+    pack::{self, Source, Target},
+};
+
+/// What a [`Product`] runs on. It reads `weights` if it was planned for them, and otherwise `b`.
+#[derive(Clone, Copy)]
+pub(crate) struct Operands<'a> {
+    pub a: *const f32,
+    pub b: *const f32,
+    pub weights: Option<&'a PackedWeights>,
+    pub out: *mut f32,
+    pub epilogue: RawEpilogue,
+}
+
+/// A cache block of B, and the rows of A that meet it.
+struct Block {
+    rows: Range<usize>,
+    cols: Range<usize>,
+    depth: Range<usize>,
+    panels: Panels,
+    /// The block that is needed next, or null.
+    next: *const u8,
+}
+
+impl Product {
+    /// # Safety
+    /// The operands must cover the plan's shape, and nothing else may use the task's part of the output meanwhile.
+    pub(crate) unsafe fn run_task(&self, task: usize, operands: &Operands<'_>, scratch: &mut [f32]) {
+        let (down, across) = if task == 0 { (0, 0) } else { (task / self.tasks_across, task % self.tasks_across) };
+        let rows = span(down * self.task_rows, self.task_rows, self.shape.m);
+        let (a_scratch, b_scratch) = scratch.split_at_mut(self.a_scratch_len);
+        for cols in pieces(span(across * self.task_cols, self.task_cols, self.shape.n), self.block_cols) {
+            // An empty sum still takes one pass, for the epilogue.
+            for depth in pieces(0..self.shape.k.max(1), self.block_depth) {
+                let depth = depth.start..depth.end.min(self.shape.k);
+                let panels = Panels::f32(ptr::null(), 0, 0);
+                let block = Block { rows: rows.clone(), cols: cols.clone(), depth, panels, next: ptr::null() };
+                // SAFETY: the block lies within the shape, and its output within the task.
+                unsafe {
+                    match (self.rhs, operands.weights) {
+                        (RhsLayout::Strided(b), _) => self.by_strided(block, b, operands, a_scratch, b_scratch),
+                        (_, Some(weights)) => self.by_packed(block, weights, operands, a_scratch, b_scratch),
+                        (_, None) => unreachable!("a plan for packed weights is run with them"),
+                    }
+                }
+            }
+        }
+    }
+
+    unsafe fn by_packed(
+        &self,
+        mut block: Block,
+        weights: &PackedWeights,
+        operands: &Operands<'_>,
+        a_scratch: &mut [f32],
+        b_scratch: &mut [f32],
+    ) {
+        block.panels = weights.panels(block.depth.start, block.cols.start);
+        if block.depth.end < self.shape.k {
+            block.next = weights.panels(block.depth.end, block.cols.start).start;
+        } else if block.cols.end < self.shape.n {
+            block.next = weights.panels(0, block.cols.end).start;
+        }
+        if self.copies_b {
+            let len = block.depth.len() * block.cols.len().next_multiple_of(self.kernels.nr());
+            // SAFETY: a block's panels are contiguous, and these hold 16-bit values.
+            let narrow = unsafe { slice::from_raw_parts(block.panels.start.cast(), len) };
+            pack::widen(self.isa, weights.element(), narrow, &mut b_scratch[..len]);
+            block.panels = Panels::f32(b_scratch.as_ptr(), block.panels.panel_stride, block.panels.depth_stride);
+        }
+        // SAFETY: the panels cover the block.
+        unsafe { self.sweep(&block, operands, a_scratch) }
+    }
+
+    unsafe fn by_strided(
+        &self,
+        mut block: Block,
+        strides: Strides,
+        operands: &Operands<'_>,
+        a_scratch: &mut [f32],
+        b_scratch: &mut [f32],
+    ) {
+        let (nr, Range { start, end }) = (self.kernels.nr(), block.cols);
+        let corner = |col| operands.b.wrapping_add(strides.offset(block.depth.start, col));
+        let packed_from = match (self.copies_b, (end - start) & (self.kernels.lanes() - 1)) {
+            (true, _) => start,
+            (false, 0) => end,
+            // The kernel would read past the end of a row that stops inside a vector.
+            (false, _) => start + ((end - start) & !(nr - 1)),
+        };
+        if packed_from > start {
+            (block.cols, block.panels) = (start..packed_from, Panels::f32(corner(start), nr, strides.row));
+            // SAFETY: these columns of B are adjacent, and make whole vectors.
+            unsafe { self.sweep(&block, operands, a_scratch) };
+        }
+        if packed_from < end {
+            let (rows, cols) = (block.depth.len(), end - packed_from);
+            let panels = &mut b_scratch[..rows * ((cols + nr - 1) & !(nr - 1))];
+            if cols & (nr - 1) != 0 {
+                // Stale subnormals in the unused lanes would slow the multiplications.
+                panels[rows * (cols & !(nr - 1))..].fill(0.0);
+            }
+            let source = Source { start: corner(packed_from), strides, rows, cols };
+            let target = Target { start: panels.as_mut_ptr(), width: nr, panel_stride: rows * nr, first_col: 0 };
+            // SAFETY: the source lies in B, and the scratch was just sliced to hold it.
+            unsafe {
+                pack::pack(self.isa, source, target);
+                (block.cols, block.panels) = (packed_from..end, Panels::f32(panels.as_ptr(), rows * nr, nr));
+                self.sweep(&block, operands, a_scratch);
+            }
+        }
+    }
+
+    /// Multiplies each tile of rows by the block's panels.
+    unsafe fn sweep(&self, block: &Block, operands: &Operands<'_>, a_scratch: &mut [f32]) {
+        let (shape, kernels) = (&self.shape, self.kernels);
+        let last = block.depth.end == shape.k;
+        let mut tile = Tile::new();
+        (tile.cols, tile.depth, tile.b) = (block.cols.len(), block.depth.len(), block.panels);
+        (tile.c_row_stride, tile.accumulate) = (shape.out_row_stride, block.depth.start > 0);
+
+        // The last tiles of rows each fetch a share of the next block, so that it arrives just before it is needed.
+        let (mut prefetch_from, mut share) = (usize::MAX, 0);
+        if let (Some(weights), false) = (operands.weights, block.next.is_null()) {
+            let row_bytes = kernels.nr() * weights.element().size();
+            let tiles = block.rows.len().div_ceil(kernels.mr());
+            tile.prefetch_step = row_bytes.div_ceil(tiles.min(8));
+            prefetch_from = tiles.saturating_sub(8);
+            share = tile.prefetch_step * tile.depth * tile.cols.div_ceil(kernels.nr());
+        }
+        let step = std::mem::take(&mut tile.prefetch_step);
+
+        let mut index = 0;
+        for band in pieces(block.rows.clone(), if a_scratch.is_empty() { block.rows.len() } else { A_BAND }) {
+            let (mut a, mut strides) =
+                (operands.a.wrapping_add(shape.a.offset(band.start, block.depth.start)), shape.a);
+            if !a_scratch.is_empty() {
+                let source = Source { start: a, strides, rows: band.len(), cols: tile.depth };
+                strides = Strides::row_major(tile.depth.next_multiple_of(LINE));
+                let copy = &mut a_scratch[..band.len() * strides.row];
+                // SAFETY: the source lies in A, and the scratch was just sliced to hold it.
+                unsafe { pack::pack(self.isa, source, Target::rows(copy.as_mut_ptr(), strides.row)) };
+                a = copy.as_ptr();
+            }
+            (tile.a_row_stride, tile.a_depth_stride) = (strides.row, strides.col);
+            for rows in kernels.row_tiles(band.clone()) {
+                tile.rows = rows.len();
+                tile.a = a.wrapping_add((rows.start - band.start) * strides.row);
+                tile.c = operands.out.wrapping_add(rows.start * shape.out_row_stride + block.cols.start);
+                if index >= prefetch_from {
+                    (tile.prefetch, tile.prefetch_step) =
+                        (block.next.wrapping_add((index - prefetch_from) * share), step);
+                }
+                index += 1;
+                if last {
+                    operands.epilogue.configure(&mut tile, rows.start, block.cols.start);
+                }
+                // SAFETY: the tile lies within the block, which the caller vouches for.
+                unsafe {
+                    kernels.run(&tile);
+                    if last {
+                        operands.epilogue.finish(
+                            self.isa,
+                            operands.out,
+                            shape.out_row_stride,
+                            rows,
+                            block.cols.clone(),
+                        );
+                    }
+                }
+            }
+        }
+    }
+}

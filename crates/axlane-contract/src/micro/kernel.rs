@@ -1,0 +1,269 @@
+//! The microkernel's body, generic over the level, the weights' type and the tile's size.
+
+// Indexing by constants is what keeps the sums in registers.
+#![expect(clippy::needless_range_loop)]
+
+use std::slice;
+
+use axlane_simd::{Simd, SimdOp, Vector, prefetch};
+
+use super::{MAX_NR, Tile, tiles};
+use crate::WeightType;
+
+const LINE_BYTES: usize = 64;
+const UNROLL: usize = 4;
+
+/// A type that panels hold.
+pub(crate) trait Weight: Sized {
+    const TYPE: WeightType;
+
+    /// # Safety
+    /// `source` must be readable for one vector's lanes.
+    unsafe fn load<S: Simd>(simd: S, source: *const Self) -> S::F32;
+}
+
+#[repr(transparent)]
+pub(crate) struct F16(u16);
+#[repr(transparent)]
+pub(crate) struct Bf16(u16);
+
+macro_rules! weights {
+    ($($type:ty => $variant:ident, $load:ident;)*) => {$(
+        impl Weight for $type {
+            const TYPE: WeightType = WeightType::$variant;
+
+            #[inline(always)]
+            unsafe fn load<S: Simd>(simd: S, source: *const Self) -> S::F32 {
+                // SAFETY: the caller vouches for the extent.
+                unsafe { simd.$load(source.cast()) }
+            }
+        }
+    )*};
+}
+
+weights! {
+    f32 => F32, load_ptr;
+    F16 => F16, load_f16_ptr;
+    Bf16 => Bf16, load_bf16_ptr;
+}
+
+type Sums<S, const ROWS: usize, const VECTORS: usize> = [[<S as Simd>::F32; VECTORS]; ROWS];
+
+/// Computes columns `first..end` of a tile. Only a call for one last group of columns may leave it partly empty.
+///
+/// # Safety
+/// As for [`Microkernels::run`](super::Microkernels::run).
+#[inline(always)]
+pub(super) unsafe fn multiply<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    tile: &Tile,
+    first: usize,
+    end: usize,
+) {
+    let nr = const { tiles::panel_width(S::LEVEL) };
+    let partial = end - first < VECTORS * S::LANES;
+    let mut ahead = tile.prefetch.wrapping_add(first / nr * tile.taps * tile.depth * tile.prefetch_step);
+    let mut col = first;
+    while col < end {
+        let mut sums: Sums<S, ROWS, VECTORS> = [[simd.zero(); VECTORS]; ROWS];
+        // SAFETY: each step touches only the tile's rows and the columns from `col` to `end`.
+        unsafe {
+            if tile.accumulate && partial {
+                let mut spill = sums;
+                simd.outline(Edge::<false> { tile, first, end, spill: spill.as_mut_ptr().cast(), vectors: VECTORS });
+                sums = spill;
+            } else if tile.accumulate {
+                update::<S, ROWS, VECTORS>(simd, &mut sums, tile.c.add(col), tile.c_row_stride, |_, old| old);
+            }
+            add_products::<S, W, ROWS, VECTORS>(simd, tile, col, &mut sums, &mut ahead);
+            if partial {
+                let mut spill = sums;
+                simd.outline(Edge::<true> { tile, first, end, spill: spill.as_mut_ptr().cast(), vectors: VECTORS });
+            } else {
+                store::<S, ROWS, VECTORS>(simd, tile, col, sums);
+            }
+        }
+        col += VECTORS * S::LANES;
+    }
+}
+
+#[inline(always)]
+unsafe fn add_products<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    tile: &Tile,
+    col: usize,
+    sums: &mut Sums<S, ROWS, VECTORS>,
+    ahead: &mut *const u8,
+) {
+    let nr = const { tiles::panel_width(S::LEVEL) };
+    let (panel_stride, panels) = (tile.b.panel_stride, (VECTORS * S::LANES).div_ceil(nr));
+    let mut b = tile.b.start.cast::<W>().wrapping_add(col / nr * panel_stride);
+    let contiguous = S::LANES > 1 && tile.a_depth_stride == 1 && tile.b.depth_stride == nr;
+    for tap in 0..tile.taps {
+        let mut a = [tile.a; ROWS];
+        for row in 0..ROWS {
+            a[row] = if tile.a_pointers.is_null() {
+                tile.a.wrapping_add(row * tile.a_row_stride + tap * tile.a_tap_stride)
+            } else {
+                // SAFETY: the table has an entry for each row of each tap.
+                unsafe { *tile.a_pointers.add(tap * tile.a_tap_stride + row) }.wrapping_add(tile.a_offset)
+            };
+        }
+        let (mut k, mut left) = (0, tile.depth);
+        if contiguous {
+            let step = tile.prefetch_step * panels;
+            let lines = (VECTORS * S::LANES * size_of::<W>()).div_ceil(LINE_BYTES);
+            // Prefetching from null would walk the page tables every time.
+            if tile.prefetch.is_null() {
+                *ahead = std::ptr::from_ref(tile).cast();
+            }
+            let whole = left - left % UNROLL;
+            while k != whole {
+                for index in 0..UNROLL {
+                    for line in 0..lines {
+                        prefetch(ahead.wrapping_add(index * step + line * LINE_BYTES));
+                    }
+                    // SAFETY: `k + UNROLL` is within the run.
+                    unsafe {
+                        add_row::<S, W, ROWS, VECTORS>(simd, &a, k + index, b.add(index * nr), panel_stride, sums)
+                    };
+                }
+                *ahead = ahead.wrapping_add(UNROLL * step);
+                b = b.wrapping_add(UNROLL * nr);
+                k += UNROLL;
+            }
+            left -= whole;
+        }
+        for _ in 0..left {
+            // SAFETY: `k` is within the run.
+            unsafe { add_row::<S, W, ROWS, VECTORS>(simd, &a, k, b, panel_stride, sums) };
+            b = b.wrapping_add(tile.b.depth_stride);
+            k = k.wrapping_add(tile.a_depth_stride);
+        }
+    }
+}
+
+/// Adds the products of one column of A and one row of B.
+#[inline(always)]
+unsafe fn add_row<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    a: &[*const f32; ROWS],
+    k: usize,
+    b: *const W,
+    panel_stride: usize,
+    sums: &mut Sums<S, ROWS, VECTORS>,
+) {
+    let nr = const { tiles::panel_width(S::LEVEL) };
+    let mut weights = [simd.zero(); VECTORS];
+    for vector in 0..VECTORS {
+        let col = vector * S::LANES;
+        // SAFETY: the caller vouches for this row of each panel.
+        weights[vector] = unsafe { W::load(simd, b.add(col / nr * panel_stride + col % nr)) };
+    }
+    for row in 0..ROWS {
+        // SAFETY: the caller vouches for this column of A.
+        let value = simd.splat(unsafe { *a[row].add(k) });
+        for vector in 0..VECTORS {
+            sums[row][vector] = value.mul_add(weights[vector], sums[row][vector]);
+        }
+    }
+}
+
+/// Combines each sum with its element of a matrix in memory.
+#[inline(always)]
+unsafe fn update<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    sums: &mut Sums<S, ROWS, VECTORS>,
+    matrix: *const f32,
+    row_stride: usize,
+    combine: impl Fn(S::F32, S::F32) -> S::F32,
+) {
+    for row in 0..ROWS {
+        for vector in 0..VECTORS {
+            // SAFETY: the caller vouches for a whole tile of the matrix.
+            let value = unsafe { simd.load_ptr(matrix.add(row * row_stride + vector * S::LANES)) };
+            sums[row][vector] = combine(sums[row][vector], value);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    tile: &Tile,
+    col: usize,
+    mut sums: Sums<S, ROWS, VECTORS>,
+) {
+    macro_rules! each {
+        (|$row:ident, $vector:ident| $body:expr) => {
+            for $row in 0..ROWS {
+                for $vector in 0..VECTORS {
+                    $body;
+                }
+            }
+        };
+    }
+    if tile.alpha != 1.0 {
+        each!(|row, vector| sums[row][vector] = sums[row][vector] * simd.splat(tile.alpha));
+    }
+    for (matrix, stride) in [(tile.bias, 0), (tile.residual, tile.residual_row_stride)] {
+        if !matrix.is_null() {
+            // SAFETY: the operand covers the tile.
+            unsafe { update::<S, ROWS, VECTORS>(simd, &mut sums, matrix.add(col), stride, std::ops::Add::add) };
+        }
+    }
+    if let Some([low, high]) = tile.clamp {
+        each!(|row, vector| sums[row][vector] = sums[row][vector].at_least(simd.splat(low)));
+        each!(|row, vector| sums[row][vector] = sums[row][vector].at_most(simd.splat(high)));
+    }
+    let (c, stride) = (tile.c, tile.c_row_stride);
+    // SAFETY: these are the tile's results.
+    unsafe { each!(|row, vector| sums[row][vector].store_ptr(c.add(row * stride + col + vector * S::LANES))) }
+}
+
+/// Moves a tile that ends inside a vector between C and spilled sums. One copy serves all of a level's kernels.
+struct Edge<'a, const STORE: bool> {
+    tile: &'a Tile,
+    first: usize,
+    end: usize,
+    spill: *mut f32,
+    vectors: usize,
+}
+
+impl<const STORE: bool> SimdOp for Edge<'_, STORE> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let tile = self.tile;
+        debug_assert!(self.end - self.first < MAX_NR);
+        for col in (self.first..self.end).step_by(S::LANES) {
+            let len = S::LANES.min(self.end - col);
+            // SAFETY: the kernel's caller vouches for these columns of each operand; the spill holds the whole tile.
+            unsafe {
+                let bias = (STORE && !tile.bias.is_null()).then(|| slice::from_raw_parts(tile.bias.add(col), len));
+                let bias_vector = simd.load_partial(bias.unwrap_or_default());
+                for row in 0..tile.rows {
+                    let spill = self.spill.add(row * self.vectors * S::LANES + col - self.first);
+                    let c = tile.c.add(row * tile.c_row_stride + col);
+                    if !STORE {
+                        simd.load_partial(slice::from_raw_parts(c, len)).store_ptr(spill);
+                        continue;
+                    }
+                    let mut sum = simd.load_ptr(spill) * simd.splat(tile.alpha);
+                    if bias.is_some() {
+                        sum = sum + bias_vector;
+                    }
+                    if !tile.residual.is_null() {
+                        let residual = tile.residual.add(row * tile.residual_row_stride + col);
+                        sum = sum + simd.load_partial(slice::from_raw_parts(residual, len));
+                    }
+                    if let Some([low, high]) = tile.clamp {
+                        sum = sum.at_least(simd.splat(low)).at_most(simd.splat(high));
+                    }
+                    sum.store_partial(slice::from_raw_parts_mut(c, len));
+                }
+            }
+        }
+    }
+}
