@@ -127,6 +127,7 @@ impl Config {
         self.read(key, "a string", Value::as_str)
     }
 
+    #[cfg(feature = "image")]
     pub(crate) fn positive(&self, key: &str) -> Result<Option<f64>, ConfigError> {
         self.read(key, "a positive number", |value| value.as_f64().filter(|&number| number > 0.0))
     }

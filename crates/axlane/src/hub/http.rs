@@ -46,6 +46,9 @@ impl Client {
             }
             let response = request.call().map_err(|error| match error {
                 ureq::Error::Http(_) => refuse("the token holds characters that a request cannot carry"),
+                ureq::Error::Io(error) if is_certificate_error(&error) => {
+                    refuse(&format!("{error}; if you trust its issuer, set SSL_CERT_FILE to the issuer's certificate"))
+                }
                 error => HubError::Network { url: url.to_owned(), reason: error.to_string() },
             })?;
             let described = method == Method::HEAD && response.headers().contains_key("x-linked-etag");
@@ -84,6 +87,10 @@ fn new_agent(hub: &Hub) -> Agent {
         .timeout_per_write(Some(hub.timeout))
         .build()
         .new_agent()
+}
+
+fn is_certificate_error(error: &std::io::Error) -> bool {
+    matches!(error.get_ref().and_then(|inner| inner.downcast_ref()), Some(rustls::Error::InvalidCertificate(_)))
 }
 
 fn absolute(url: &str) -> Option<Uri> {
