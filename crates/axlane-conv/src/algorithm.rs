@@ -1,0 +1,151 @@
+//! The algorithms, the geometries that each can compute, and the model of their cost that picks one.
+
+use std::fmt;
+
+use axlane_contract::micro::Microkernels;
+use axlane_simd::Isa;
+use serde::{Deserialize, Serialize};
+
+use crate::geometry::Shape;
+use crate::{Error, Geometry, direct, winograd};
+
+/// The bytes of cold weights that one core reads from memory in a cycle. In a network, a layer's weights have left the
+/// cache by the time they are needed again.
+const COLD_BYTES_PER_CYCLE: f64 = 5.0;
+/// The share of the shorter of reading and multiplying that prefetching fails to hide behind the longer.
+const UNHIDDEN: f64 = 0.25;
+/// The microkernel's overhead for each run of inputs and for each tile, as terms of the sum.
+const RUN_OVERHEAD: f64 = 2.0;
+const TILE_OVERHEAD: f64 = 6.0;
+
+/// A way to compute a convolution.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Algorithm {
+    /// A matrix product that reads each tap through a table of pointers. Computes any geometry.
+    Direct,
+    /// A plain matrix product, for an unpadded 1x1 filter at any stride.
+    Pointwise,
+    /// A matrix product that reads each filter row as one run, for few input channels.
+    Stem,
+    /// Vectors of channels, for one input and one output channel in each group.
+    Depthwise,
+    /// Winograd's F(2,3): 2.25 times fewer multiplications than direct, with 1.78 times the weights.
+    Winograd23,
+    /// Winograd's F(4,3): 4 times fewer multiplications than direct, with 4 times the weights.
+    Winograd43,
+}
+
+/// Whether the Winograd algorithms may be chosen. They round differently, and spread a NaN or infinity over a tile.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Winograd {
+    /// Where they are expected to be faster.
+    #[default]
+    On,
+    /// Never.
+    Off,
+}
+
+impl Algorithm {
+    /// Among equal costs, the earlier is preferred.
+    const ALL: [Self; 6] =
+        [Self::Depthwise, Self::Pointwise, Self::Direct, Self::Stem, Self::Winograd23, Self::Winograd43];
+
+    /// The algorithm that is expected to be fastest within a network, on any number of threads.
+    ///
+    /// # Errors
+    /// If the geometry is invalid.
+    pub fn choose(geometry: &Geometry, isa: Isa, winograd: Winograd) -> Result<Self, Error> {
+        Ok(Self::candidates(geometry, isa, winograd)?[0])
+    }
+
+    /// Every algorithm that can compute `geometry`, fastest first by the same estimate. Never empty.
+    ///
+    /// # Errors
+    /// If the geometry is invalid.
+    pub fn candidates(geometry: &Geometry, isa: Isa, winograd: Winograd) -> Result<Vec<Self>, Error> {
+        let shape = Shape::new(geometry)?;
+        let allowed = |algorithm: &Self| winograd == Winograd::On || !algorithm.is_winograd();
+        let mut legal: Vec<_> = Self::ALL.into_iter().filter(allowed).filter(|a| a.check(&shape).is_ok()).collect();
+        legal.sort_by(|a, b| a.cycles(&shape, isa).total_cmp(&b.cycles(&shape, isa)));
+        Ok(legal)
+    }
+
+    /// The name used in kernel names and when serialised.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Pointwise => "pointwise",
+            Self::Stem => "stem",
+            Self::Depthwise => "depthwise",
+            Self::Winograd23 => "winograd23",
+            Self::Winograd43 => "winograd43",
+        }
+    }
+
+    /// Whether this is one of Winograd's algorithms.
+    pub fn is_winograd(self) -> bool {
+        matches!(self, Self::Winograd23 | Self::Winograd43)
+    }
+
+    pub(crate) fn check(self, shape: &Shape) -> Result<(), Error> {
+        let [_, columns] = shape.window;
+        let (legal, needs) = match self {
+            Self::Direct => return Ok(()),
+            Self::Pointwise => {
+                (shape.window.iter().all(|w| w.size == 1 && w.pads == [0; 2]), "a 1x1 filter without padding")
+            }
+            Self::Stem => (
+                shape.groups == 1
+                    && columns.dilation == 1
+                    && (1..=direct::MAX_DEPTH).contains(&(columns.size * shape.in_channels)),
+                "one group, and undilated filter rows of 1 to 576 weights",
+            ),
+            Self::Depthwise => (
+                shape.group_inputs() == 1 && shape.group_outputs() == 1,
+                "one input and one output channel in each group",
+            ),
+            Self::Winograd23 | Self::Winograd43 => (
+                shape.window.iter().all(|w| w.size == 3 && w.stride == 1)
+                    && shape.in_channels.min(shape.out_channels) >= winograd::MIN_CHANNELS,
+                "a 3x3 filter of stride 1, with at least 16 input and 16 output channels",
+            ),
+        };
+        if legal { Ok(()) } else { Err(Error::Algorithm { algorithm: self, needs }) }
+    }
+
+    /// The estimated time on one core that completes two vector multiply-adds in a cycle.
+    pub(crate) fn cycles(self, shape: &Shape, isa: Isa) -> f64 {
+        let lanes = Microkernels::of(isa).lanes();
+        let vectors = |channels: usize| channels.div_ceil(lanes) as f64;
+        let (pixels, taps, depth) = (shape.pixels() as f64, shape.taps() as f64, shape.group_inputs() as f64);
+        // A tile one vector wide waits for its loads and its sums.
+        let columns = shape.groups as f64 * vectors(shape.group_outputs()).max(1.5);
+        let product = |rows: f64, runs: f64, terms: f64| {
+            // Fewer than five rows leave too few sums to fill the pipeline.
+            let multiplying = rows.max(5.0) * columns * (terms + runs * RUN_OVERHEAD + TILE_OVERHEAD) / 2.0;
+            let reading = terms * (shape.out_channels * size_of::<f32>()) as f64 / COLD_BYTES_PER_CYCLE;
+            multiplying.max(reading) + UNHIDDEN * multiplying.min(reading)
+        };
+        match self {
+            Self::Direct | Self::Pointwise => product(pixels, taps, taps * depth),
+            // Long runs gain nothing, and cost more to copy where they meet padding.
+            Self::Stem if shape.in_channels > 32 => product(pixels, taps + 1.0, taps * depth),
+            Self::Stem => product(pixels, shape.window[0].size as f64, taps * depth),
+            Self::Depthwise => pixels * vectors(shape.out_channels) * (taps + 2.0),
+            Self::Winograd23 | Self::Winograd43 => {
+                let (tiles, positions) = (winograd::tiles(shape, self) as f64, winograd::side(self).pow(2) as f64);
+                let transforms = tiles * (4.0 * vectors(shape.in_channels) + 4.0 * vectors(shape.out_channels));
+                positions * (product(tiles, 1.0, depth) + transforms)
+            }
+        }
+    }
+}
+
+impl fmt::Display for Algorithm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

@@ -1,0 +1,7 @@
+//! Every kernel against the plain reference, at every SIMD level.
+
+mod convolution;
+mod planning;
+mod pooling;
+mod support;
+mod winograd;
