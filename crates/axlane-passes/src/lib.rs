@@ -1,0 +1,63 @@
+//! Program-to-program rewrites: folding, canonical forms and fusion by meaning.
+//!
+//! [`optimize`] first brings different spellings of a computation to one form, and then recognises the activations,
+//! norms, rotary embeddings and attention that have kernels of their own.
+//!
+//! ```
+//! use axlane_ir::{Assembler, BinaryFn, DType, Type, UnaryFn};
+//!
+//! let mut asm = Assembler::new();
+//! let x = asm.input("x", Type::fixed(DType::F32, &[8]))?;
+//! let gate = asm.unary(UnaryFn::Sigmoid, x)?;
+//! let y = asm.binary(BinaryFn::Mul, gate, x)?;
+//! asm.output("y", y)?;
+//!
+//! let optimized = axlane_passes::optimize(&asm.finish(), &Default::default())?;
+//! let names: Vec<_> = optimized.instructions().iter().map(|instruction| instruction.op.name()).collect();
+//! assert_eq!(names, ["silu"]);
+//! # Ok::<(), axlane_ir::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod finite;
+mod merge;
+mod polynomial;
+mod rewriter;
+mod rules;
+mod select;
+mod uses;
+mod weights;
+
+use axlane_ir::{Error, Op, Program};
+pub use finite::{FiniteCheck, watch_for_non_finite};
+use rewriter::Rewriter;
+pub use select::select;
+pub use uses::Uses;
+
+type Result<T> = std::result::Result<T, Error>;
+
+/// What [`optimize`] may do.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Options<'a> {
+    /// Operations that must stay as they are, and that no rewrite may introduce: those with a user's kernel.
+    pub is_pinned: &'a dyn Fn(&Op) -> bool,
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self { is_pinned: &|_| false }
+    }
+}
+
+/// A program with the same inputs and outputs that is cheaper to run.
+///
+/// Stored banks become literals, composites are inlined, and the names of intermediates are dropped. Each instruction
+/// keeps the origin of the one whose result it gives. Floats may round differently. Bodies of `If` are left alone.
+pub fn optimize(program: &Program, options: &Options<'_>) -> Result<Program> {
+    let simplified = Rewriter::sweep(program, options, rules::ALL)?;
+    let folded = weights::fold(&simplified, options)?;
+    let merged = merge::sibling_projections(&folded, options)?;
+    Rewriter::sweep(&merged, options, &[])
+}

@@ -1,0 +1,100 @@
+//! Joins projections of one value, such as a layer's queries, keys and values, into one wider product.
+//!
+//! The weights stay separate literals under a `Concat`, which the runtime packs side by side without copying them first.
+
+use std::collections::{BTreeMap, HashMap};
+
+use axlane_ir::{BinaryFn, Constant, Contraction, DType, Op, Program, Value};
+use axlane_tensor::Tensor;
+
+use crate::{Options, Result, Uses, rewriter::Rewriter, select::Copies};
+
+/// `x W` or `x W + bias`, read only by a reshape into heads, so that merging loses no fused activation.
+struct Projection {
+    /// The position of its last instruction.
+    end: usize,
+    weights: Constant,
+    bias: Option<Constant>,
+    width: usize,
+}
+
+/// What siblings have in common: the operand, the labels and the weights' element type.
+type Family = (Value, Contraction, DType);
+
+pub(crate) fn sibling_projections(program: &Program, options: &Options<'_>) -> Result<Program> {
+    let uses = Uses::new(program);
+    let mut families = HashMap::<Family, Vec<Projection>>::new();
+    for index in (0..program.instructions().len()).filter(|&index| uses.is_needed(index)) {
+        if let Some((family, projection)) = find(program, &uses, index, options) {
+            families.entry(family).or_default().push(projection);
+        }
+    }
+    let mut members = BTreeMap::new();
+    for (family, siblings) in families.iter().filter(|(_, siblings)| siblings.len() > 1) {
+        members.extend(siblings.iter().enumerate().map(|(place, sibling)| (sibling.end, (family, siblings, place))));
+    }
+    Rewriter::sweep_with(program, &uses, options, &[], |rewriter, index, instruction, copies| {
+        match members
+            .get(&index)
+            .and_then(|&(family, siblings, place)| share(rewriter, copies, family, siblings, place))
+        {
+            Some(columns) => Ok(vec![columns]),
+            None => rewriter.push(instruction.op.clone(), &copies.all(&instruction.operands)?),
+        }
+    })
+}
+
+fn find(program: &Program, uses: &Uses, index: usize, options: &Options<'_>) -> Option<(Family, Projection)> {
+    let instructions = program.instructions();
+    let product = &instructions[index];
+    let (Op::Contract(labels), &[x, matrix]) = (&product.op, &product.operands[..]) else { return None };
+    let widened = program.producer(matrix).filter(|cast| cast.op == Op::Cast(DType::F32));
+    let weights = program.constant(widened.map_or(matrix, |cast| cast.operands[0]))?.clone();
+    let (column, rows) = labels.out.split_last()?;
+    let is_plain =
+        labels.rhs.len() == 2 && !labels.lhs.contains(column) && rows.iter().all(|row| !labels.rhs.contains(row));
+    if !is_plain || program.type_of(x).dtype != DType::F32 || (options.is_pinned)(&product.op) {
+        return None;
+    }
+    let width = program.type_of(product.results[0]).size(rows.len()).as_size()?;
+    let (mut end, mut bias) = (index, None);
+    let mut next = uses.only_reader(product.results[0])?;
+    if instructions[next].op == Op::Binary(BinaryFn::Add) {
+        let addend = program.constant(instructions[next].operands[1])?;
+        bias = Some(addend.reshaped(&[width]).ok().filter(|_| addend.shape().last() == Some(&width))?);
+        (end, next) = (next, uses.only_reader(instructions[next].results[0])?);
+    }
+    let family = (x, labels.clone(), weights.dtype());
+    matches!(instructions[next].op, Op::Reshape(_)).then_some((family, Projection { end, weights, bias, width }))
+}
+
+/// One sibling's columns of the merged product, which is built only once because equal instructions are shared.
+fn share(
+    rewriter: &mut Rewriter<'_>,
+    copies: &Copies,
+    family: &Family,
+    siblings: &[Projection],
+    place: usize,
+) -> Option<Value> {
+    let (x, labels, dtype) = family;
+    let last = labels.out.len() - 1;
+    let parts: Vec<_> =
+        siblings.iter().map(|s| rewriter.emit(Op::Constant(s.weights.clone()), &[])).collect::<Option<_>>()?;
+    let mut matrix =
+        rewriter.emit(Op::Concat(labels.rhs.iter().position(|&label| label == labels.out[last])?), &parts)?;
+    if *dtype != DType::F32 {
+        matrix = rewriter.emit(Op::Cast(DType::F32), &[matrix])?;
+    }
+    let mut merged = rewriter.emit(Op::Contract(labels.clone()), &[copies.get(*x).ok()?, matrix])?;
+    if siblings.iter().any(|sibling| sibling.bias.is_some()) {
+        let mut bytes = Vec::new();
+        for Projection { bias, width, .. } in siblings {
+            bytes.extend(bias.as_ref().map_or_else(|| vec![0; width * size_of::<f32>()], |bias| bias.bytes().to_vec()));
+        }
+        let shape = [vec![1; last], vec![bytes.len() / size_of::<f32>()]].concat();
+        let bias = rewriter.emit(Op::Constant(Tensor::from_bytes(DType::F32, &shape, &bytes).ok()?.into()), &[])?;
+        merged = rewriter.binary(BinaryFn::Add, merged, bias)?;
+    }
+    let start = siblings[..place].iter().map(|sibling| sibling.width).sum();
+    rewriter.emit(Op::Slice { axis: last, start, length: siblings[place].width.into(), step: 1 }, &[merged])
+}

@@ -1,0 +1,38 @@
+//! The rewrite rules, in the order they are tried.
+
+mod activation;
+mod attention;
+mod elementwise;
+mod norm;
+mod precision;
+mod products;
+mod rotary;
+mod views;
+
+use crate::rewriter::Rule;
+
+pub(crate) const ALL: &[Rule] = &[
+    views::drop_identity,
+    views::merge_repeated,
+    views::split_before_permuting,
+    views::index_by_slicing,
+    elementwise::constants_as_scalars,
+    elementwise::broadcast_last,
+    elementwise::constant_on_the_right,
+    elementwise::simplify,
+    precision::compute_16_bit_in_f32,
+    precision::gather_before_widening,
+    products::absorb_permutes,
+    products::weights_on_the_right,
+    products::restore_row_axes,
+    products::collect_scale_and_bias,
+    precision::multiply_quantized_as_integers,
+    precision::expand_quantization,
+    activation::recognize,
+    norm::recognize,
+    norm::absorb_scale_and_bias,
+    norm::recognize_softmax,
+    norm::absorb_nan_guard,
+    rotary::recognize,
+    attention::recognize,
+];
