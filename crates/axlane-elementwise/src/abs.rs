@@ -111,54 +111,80 @@ impl SimdOp for ClearSigns<'_> {
         let (source, target) = (input.as_ptr(), output.as_mut_ptr());
         // Stores are aligned, since a split store costs more than a split load. The two ends overlap the middle.
         let head = target.align_offset(LINE).min(len);
-        let pairs = (len - head) / (2 * LINE);
-        let rest = head + pairs * 2 * LINE;
-        // SAFETY: every span ends within `len`, and those that stream start on a line of the target.
+        let span = Span { simd, source, target, magnitude };
+        // SAFETY: every line ends within `len`, and those that stream are lines of the target.
         unsafe {
             if head > 0 {
-                clear_signs::<S, LINE, false>(simd, source, target, magnitude, 0, 1);
+                span.clear_line(0);
             }
-            if stream {
-                clear_signs::<S, { 2 * LINE }, true>(simd, source, target, magnitude, head, pairs);
-            } else {
-                clear_signs::<S, { 2 * LINE }, false>(simd, source, target, magnitude, head, pairs);
-            }
-            if len - rest > LINE {
-                clear_signs::<S, LINE, false>(simd, source, target, magnitude, rest, 1);
-            }
-            if len > rest {
-                clear_signs::<S, LINE, false>(simd, source, target, magnitude, len - LINE, 1);
+            let mut at =
+                if stream { span.clear_groups::<true>(head, len) } else { span.clear_groups::<false>(head, len) };
+            while at < len {
+                span.clear_line(at.min(len - LINE));
+                at += LINE;
             }
         }
     }
 }
 
-/// Handles `spans` runs of `SPAN` bytes, from byte `start`.
-///
-/// # Safety
-/// Both pointers must be valid that far. To stream, the target must be aligned to a line at `start`.
-#[inline(always)]
-unsafe fn clear_signs<S: Simd, const SPAN: usize, const STREAM: bool>(
+struct Span<'a, S> {
     simd: S,
     source: *const u8,
     target: *mut u8,
-    magnitude: &Magnitude,
-    start: usize,
-    spans: usize,
-) {
-    let width = size_of::<S::F32>();
-    // SAFETY: the masks end within the table's two lines, and the caller vouches for the rest.
-    unsafe {
-        // An `f64` is wider than a vector of one lane, so odd vectors have a mask of their own.
-        let mask = magnitude.as_ptr().add(start % 8);
-        let masks = [simd.load_ptr(mask.cast()).to_bits(), simd.load_ptr(mask.add(width % 8).cast()).to_bits()];
-        for span in 0..spans {
-            for vector in 0..SPAN / width {
-                let at = start + span * SPAN + vector * width;
-                let result = (simd.load_ptr(source.add(at).cast()).to_bits() & masks[vector % 2]).to_float_bits();
-                if STREAM { result.stream_ptr(target.add(at).cast()) } else { result.store_ptr(target.add(at).cast()) }
-            }
+    magnitude: &'a Magnitude,
+}
+
+/// The methods take offsets in bytes, and need both pointers to be valid for the bytes that they handle.
+impl<S: Simd> Span<'_, S> {
+    const WIDTH: usize = size_of::<S::F32>();
+
+    /// The masks of even and odd vectors from `start`. They differ where an `f64` is wider than a vector.
+    #[inline(always)]
+    fn masks(&self, start: usize) -> [S::F32; 2] {
+        let mask = self.magnitude[start % 8..].as_ptr();
+        // SAFETY: a vector is at most a line, so both end within the table's two lines.
+        unsafe { [self.simd.load_ptr(mask.cast()), self.simd.load_ptr(mask.add(Self::WIDTH % 8).cast())] }
+    }
+
+    #[inline(always)]
+    unsafe fn load(&self, at: usize, mask: S::F32) -> S::F32 {
+        // SAFETY: the caller vouches for the vector.
+        (unsafe { self.simd.load_ptr(self.source.add(at).cast()) }.to_bits() & mask.to_bits()).to_float_bits()
+    }
+
+    #[inline(always)]
+    unsafe fn clear_line(&self, start: usize) {
+        let masks = self.masks(start);
+        for vector in 0..LINE / Self::WIDTH {
+            let at = start + vector * Self::WIDTH;
+            // SAFETY: the caller vouches for the line.
+            unsafe { self.load(at, masks[vector % 2]).store_ptr(self.target.add(at).cast()) }
         }
+    }
+
+    /// Handles whole groups of vectors between `start`, where the target is aligned, and `end`. Says where it stopped.
+    ///
+    /// A group is loaded before any of it is stored. A load waits for a recent store to the same place in another
+    /// page, which is where the next load falls when the output lies just ahead of the input within a page.
+    #[inline(always)]
+    unsafe fn clear_groups<const STREAM: bool>(&self, mut start: usize, end: usize) -> usize {
+        const GROUP: usize = 8;
+        let masks = self.masks(start);
+        while start + GROUP * Self::WIDTH <= end {
+            let mut vectors = [masks[0]; GROUP];
+            // SAFETY: the group ends within `end`, and is aligned as `start` was.
+            unsafe {
+                for (index, vector) in vectors.iter_mut().enumerate() {
+                    *vector = self.load(start + index * Self::WIDTH, masks[index % 2]);
+                }
+                for (index, vector) in vectors.iter().enumerate() {
+                    let target = self.target.add(start + index * Self::WIDTH).cast();
+                    if STREAM { vector.stream_ptr(target) } else { vector.store_ptr(target) }
+                }
+            }
+            start += GROUP * Self::WIDTH;
+        }
+        start
     }
 }
 

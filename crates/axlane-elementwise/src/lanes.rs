@@ -59,7 +59,8 @@ pub(crate) fn fold<S: Simd, A: Copy>(
         }
         total = merge(merge(parts[0], parts[1]), merge(parts[2], parts[3]));
     }
-    for vector in rest.chunks_exact(S::LANES) {
+    for index in 0..3 {
+        let Some(vector) = rest.get(index * S::LANES..(index + 1) * S::LANES) else { break };
         total = step(total, simd.load(vector));
     }
     if !row.len().is_multiple_of(S::LANES) {

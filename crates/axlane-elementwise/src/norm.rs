@@ -5,7 +5,7 @@ use axlane_threads::Pool;
 
 use crate::Error;
 use crate::lanes::{fold, sum_blocks, zip_into};
-use crate::tasks::{ROW_GROUP, Rows};
+use crate::tasks::{ROW_GROUP, Rows, row_groups};
 
 /// Normalises dense `f32` rows, then scales and shifts them.
 #[derive(Clone, Debug)]
@@ -74,25 +74,26 @@ impl SimdOp for NormRows<'_> {
         let Self { plan, input, scale, bias, output } = self;
         let len = plan.rows.len;
         let (share, epsilon) = (1.0 / len as f64, f64::from(plan.epsilon));
-        for (input, output) in input.chunks(ROW_GROUP * len).zip(output.chunks_mut(ROW_GROUP * len)) {
+        for rows in row_groups(input.len(), len) {
             let mut group = [Statistics::default(); ROW_GROUP];
             if plan.centred {
-                for (row, statistics) in input.chunks(len).zip(&mut group) {
-                    statistics.mean = (sum::<S, false>(simd, row) * share) as f32;
+                for (row, statistics) in rows.clone().zip(&mut group) {
+                    statistics.mean = (sum::<S, false>(simd, &input[row]) * share) as f32;
                 }
-                for (row, statistics) in input.chunks(len).zip(&mut group) {
-                    let (deviations, squares) = deviations(simd, row, statistics.mean);
+                for (row, statistics) in rows.clone().zip(&mut group) {
+                    let (deviations, squares) = deviations(simd, &input[row], statistics.mean);
                     let correction = deviations * share;
                     let variance = (squares * share - correction * correction).abs();
                     statistics.correction = correction as f32;
                     statistics.factor = 1.0 / ((variance + epsilon) as f32).sqrt();
                 }
             } else {
-                for (row, statistics) in input.chunks(len).zip(&mut group) {
-                    statistics.factor = 1.0 / ((sum::<S, true>(simd, row) * share + epsilon) as f32).sqrt();
+                for (row, statistics) in rows.clone().zip(&mut group) {
+                    statistics.factor = 1.0 / ((sum::<S, true>(simd, &input[row]) * share + epsilon) as f32).sqrt();
                 }
             }
-            for ((row, output), statistics) in input.chunks(len).zip(output.chunks_mut(len)).zip(group) {
+            for (row, statistics) in rows.zip(&group) {
+                let (row, output) = (&input[row.clone()], &mut output[row]);
                 let (mean, correction) = (simd.splat(statistics.mean), simd.splat(statistics.correction));
                 let factor = simd.splat(statistics.factor);
                 macro_rules! write_row {

@@ -5,7 +5,7 @@ use axlane_threads::Pool;
 
 use crate::Error;
 use crate::lanes::{fold, fresh_lanes, sum_blocks, zip_into};
-use crate::tasks::{ROW_GROUP, Rows};
+use crate::tasks::{ROW_GROUP, Rows, row_groups};
 
 /// What softmax makes of a row that is all negative infinity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,19 +73,21 @@ impl SimdOp for SoftmaxRows<'_> {
     fn run<S: Simd>(self, simd: S) {
         let Self { plan, input, output } = self;
         let len = plan.rows.len;
-        for (input, output) in input.chunks(ROW_GROUP * len).zip(output.chunks_mut(ROW_GROUP * len)) {
+        for rows in row_groups(input.len(), len) {
             let (mut peaks, mut sums) = ([0.0; ROW_GROUP], [0.0; ROW_GROUP]);
-            for (row, peak) in input.chunks(len).zip(&mut peaks) {
-                *peak = finite_peak(simd, row);
+            for (row, peak) in rows.clone().zip(&mut peaks) {
+                *peak = finite_peak(simd, &input[row]);
             }
-            for (index, (row, output)) in input.chunks(len).zip(output.chunks_mut(len)).enumerate() {
+            for (index, row) in rows.clone().enumerate() {
+                let (row, output) = (&input[row.clone()], &mut output[row]);
                 let mut sum = 0.0;
                 for block in sum_blocks(len) {
                     sum += f64::from(exponentiate(simd, &row[block.clone()], peaks[index], &mut output[block]));
                 }
                 sums[index] = sum as f32;
             }
-            for (index, (row, output)) in input.chunks(len).zip(output.chunks_mut(len)).enumerate() {
+            for (index, row) in rows.enumerate() {
+                let (row, output) = (&input[row.clone()], &mut output[row]);
                 let sum = sums[index];
                 if plan.log {
                     let (peak, log_sum) = (simd.splat(peaks[index]), simd.splat(sum.ln()));

@@ -1,5 +1,7 @@
 //! How work is divided among threads. The division depends on shapes alone, so results do not depend on the pool.
 
+use std::ops::Range;
+
 use axlane_simd::Isa;
 use axlane_threads::Pool;
 
@@ -42,6 +44,32 @@ pub(crate) fn for_each_piece<T: Send>(
 
 /// Row kernels take this many rows through each pass together, so that one row's sums and divisions overlap the next's.
 pub(crate) const ROW_GROUP: usize = 4;
+
+/// Where each row of one group lies. Zipping `chunks` would cost a division for every pass.
+#[derive(Clone)]
+pub(crate) struct RowGroup {
+    next: usize,
+    end: usize,
+    len: usize,
+}
+
+impl Iterator for RowGroup {
+    type Item = Range<usize>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Range<usize>> {
+        let row = self.next..self.next + self.len;
+        self.next = row.end;
+        (row.end <= self.end).then_some(row)
+    }
+}
+
+/// The groups of rows of `len` among `elements`.
+#[inline(always)]
+pub(crate) fn row_groups(elements: usize, len: usize) -> impl Iterator<Item = RowGroup> {
+    let starts = (0..elements).step_by(ROW_GROUP * len);
+    starts.map(move |next| RowGroup { next, end: elements.min(next + ROW_GROUP * len), len })
+}
 
 /// A kernel for whole rows, given a level whose vectors fit in one.
 type RowKernel<'a> = dyn Fn(Isa, &[f32], &mut [f32]) + Sync + 'a;

@@ -104,7 +104,11 @@ impl StridedCopy {
         let tile = tile_sizes(rows.size, columns.size, element_size, across.is_some());
         let tile_counts = [rows.size.div_ceil(tile[0]), columns.size.div_ceil(tile[1])];
         let tiles = len / (rows.size * columns.size) * tile_counts[0] * tile_counts[1];
-        let element_nanos = if method == Method::Elements { 0.5 } else { 2.0 * element_size as f32 * BYTE_NANOS };
+        let element_nanos = match method {
+            Method::Elements => 0.5,
+            Method::Transpose => 3.0 * element_size as f32 * BYTE_NANOS,
+            _ => 2.0 * element_size as f32 * BYTE_NANOS,
+        };
         let task_tiles = task_len(tiles, 10.0 + tile[0] as f32 * (1.0 + tile[1] as f32 * element_nanos), 1);
         let sides = [0, 1].map(|side| {
             let axes =

@@ -3,6 +3,7 @@
 use axlane_simd::{Simd, SimdOp, Vector, math};
 
 use super::expression::{Binary, Operation, Unary};
+use crate::stream::LINE;
 
 /// A block of values, or one value that fills a vector.
 #[derive(Clone, Copy)]
@@ -32,22 +33,27 @@ pub(super) struct Pass<'a> {
     arguments: &'a [Argument; 3],
     target: *mut f32,
     len: usize,
+    stream: bool,
 }
 
 impl<'a> Pass<'a> {
     /// # Safety
     /// `len` must be at least `MAX_LANES`. Until the pass has run, the target and each block must be valid for `len`
     /// values, and each repeated value for `MAX_LANES`. A block may be the target, but may not overlap it otherwise.
+    /// If `stream` is set, the thread must call `stream_fence` before the target is used again.
     pub(super) unsafe fn new(
         operation: &'a Operation,
         arguments: &'a [Argument; 3],
         target: *mut f32,
         len: usize,
+        stream: bool,
     ) -> Self {
-        Self { operation, arguments, target, len }
+        let whole_lines = target.addr().is_multiple_of(LINE) && (len * size_of::<f32>()).is_multiple_of(LINE);
+        Self { operation, arguments, target, len, stream: stream && whole_lines }
     }
 
-    /// Applies `compute` to the first `N` arguments, `UNROLL` vectors at a time.
+    /// Applies `compute` to the first `N` arguments, `UNROLL` vectors at a time. Only unrolled operations, the cheap
+    /// ones that wait for memory, stream.
     #[inline(always)]
     fn vectors<S: Simd, const N: usize, const UNROLL: usize>(&self, simd: S, compute: impl Fn([S::F32; N]) -> S::F32) {
         let (arguments, target, last) = (*self.arguments, self.target, self.len - S::LANES);
@@ -61,28 +67,34 @@ impl<'a> Pass<'a> {
                 vectors
             }};
         }
+        let stream = UNROLL > 1 && self.stream;
+        macro_rules! store {
+            ($vector:expr, $at:expr) => {{
+                let (vector, target) = ($vector, target.wrapping_add($at));
+                // SAFETY: no vector starts after `last`. A pass that streams covers whole lines, so each is aligned.
+                unsafe { if stream { vector.stream_ptr(target) } else { vector.store_ptr(target) } }
+            }};
+        }
         // The last vector may overlap the one before it, so it is computed before anything is overwritten.
         let tail = compute(load!(last));
         let mut at = 0;
-        while UNROLL > 1 && at + (UNROLL - 1) * S::LANES < last {
+        while at + (UNROLL - 1) * S::LANES < last {
             let mut results = [simd.zero(); UNROLL];
             for (index, result) in results.iter_mut().enumerate() {
                 *result = compute(load!(at + index * S::LANES));
             }
-            for result in results {
-                // SAFETY: the vector starts before `last`.
-                unsafe { result.store_ptr(target.add(at)) };
+            for result in &results {
+                store!(*result, at);
                 at += S::LANES;
             }
         }
-        while at < last {
-            let result = compute(load!(at));
-            // SAFETY: the vector starts before `last`.
-            unsafe { result.store_ptr(target.add(at)) };
-            at += S::LANES;
+        for _ in 1..UNROLL {
+            if at < last {
+                store!(compute(load!(at)), at);
+                at += S::LANES;
+            }
         }
-        // SAFETY: the vector ends at `len`.
-        unsafe { tail.store_ptr(target.add(last)) }
+        store!(tail, last);
     }
 
     #[inline(always)]
@@ -121,7 +133,7 @@ impl SimdOp for Pass<'_> {
             Operation::Copy => each!(1, |x| x),
             Operation::MulAdd => each!(4, |a, b, c| a * b + c),
             Operation::AddRelu => each!(4, |a, b| (a + b).at_least(zero)),
-            Operation::Select => each!(1, |condition, a, b| select(condition.eq(zero), b, a)),
+            Operation::Select => each!(2, |condition, a, b| select(condition.eq(zero), b, a)),
             Operation::UnaryFn(function) => self.call_unary(function),
             Operation::BinaryFn(function) => self.call_binary(function),
             Operation::Unary(function) => match function {
@@ -155,9 +167,9 @@ impl SimdOp for Pass<'_> {
                 Binary::Add => each!(4, |a, b| a + b),
                 Binary::Sub => each!(4, |a, b| a - b),
                 Binary::Mul => each!(4, |a, b| a * b),
-                Binary::Div => each!(1, |a, b| a / b),
-                Binary::Min => each!(1, |a, b| a.min(b)),
-                Binary::Max => each!(1, |a, b| a.max(b)),
+                Binary::Div => each!(2, |a, b| a / b),
+                Binary::Min => each!(2, |a, b| a.min(b)),
+                Binary::Max => each!(2, |a, b| a.max(b)),
                 Binary::Eq => each!(1, |a, b| select(a.eq(b), one, zero)),
                 Binary::Lt => each!(1, |a, b| select(a.lt(b), one, zero)),
                 Binary::Le => each!(1, |a, b| select(a.le(b), one, zero)),

@@ -10,7 +10,7 @@ use super::pass::{Argument, Pass};
 use super::program::Place;
 use super::{Access, Input, Map, Operand, SCRATCH};
 use crate::lanes::MAX_LANES;
-use crate::stream::stream_copy;
+use crate::stream::LINE;
 
 /// A piece of the output.
 pub(super) enum Piece<'a> {
@@ -64,19 +64,19 @@ pub(super) unsafe fn run(map: &Map, operands: &[Operand<'_>], start: usize, mut 
         Piece::F32(floats) => (floats.as_mut_ptr(), floats.len()),
         Piece::Bool(bytes) => (ptr::null_mut(), bytes.len()),
     };
-    let direct = !stream && matches!(piece, Piece::F32(_));
+    let direct = matches!(piece, Piece::F32(_));
     let block = if direct && map.needs_no_buffer { total } else { map.block };
     let mut done = 0;
     while done < total {
         let output = floats.wrapping_add(done);
+        let left = if stream { up_to_a_line(output, total - done, done == 0) } else { total - done };
         // SAFETY: the block lies within the piece and the checked operands, and fits any buffer that it uses. The
         // steps leave `len` values at `result`.
         unsafe {
-            let len = task.load_inputs(start + done, total - done, block, output);
-            let result = task.compute(len, (direct && len >= MAX_LANES).then_some(output));
+            let len = task.load_inputs(start + done, left, block, output);
+            let result = task.compute(len, (direct && len >= MAX_LANES).then_some(output), stream);
             match &mut piece {
                 Piece::F32(_) if result == output => {}
-                Piece::F32(_) if stream => stream_copy(map.isa, result.cast(), output.cast(), len * size_of::<f32>()),
                 Piece::F32(_) => ptr::copy_nonoverlapping(result, output, len),
                 Piece::Bool(bytes) => map.isa.dispatch(Truths(slice::from_raw_parts(result, len), &mut bytes[done..])),
             }
@@ -85,6 +85,16 @@ pub(super) unsafe fn run(map: &Map, operands: &[Operand<'_>], start: usize, mut 
     }
     if stream {
         stream_fence();
+    }
+}
+
+/// Shortens the `left` values at `output` so that the blocks between a piece's ends are whole lines, which can stream.
+fn up_to_a_line(output: *mut f32, left: usize, is_first: bool) -> usize {
+    const PER_LINE: usize = LINE / size_of::<f32>();
+    match output.align_offset(LINE) {
+        0 if left > PER_LINE => left / PER_LINE * PER_LINE,
+        head @ 1.. if is_first => head.min(left),
+        _ => left,
     }
 }
 
@@ -154,7 +164,7 @@ impl Task<'_> {
 
     /// Runs the steps, the last of them into `output` if there is one, and gives the address of the result.
     #[inline(always)]
-    unsafe fn compute(&self, len: usize, output: Option<*mut f32>) -> *mut f32 {
+    unsafe fn compute(&self, len: usize, output: Option<*mut f32>, stream: bool) -> *mut f32 {
         let program = &self.map.program;
         let mut target = ptr::null_mut();
         for (index, step) in program.steps.iter().enumerate() {
@@ -164,9 +174,12 @@ impl Task<'_> {
                 Place::Buffer(buffer) => Argument::block(self.buffer(buffer)),
             };
             let arguments = [argument(0), argument(1), argument(2)];
-            target = output.filter(|_| index + 1 == program.steps.len()).unwrap_or(self.buffer(step.buffer));
-            // SAFETY: `load_inputs` or an earlier step filled each argument, short blocks up to a whole vector.
-            self.map.isa.dispatch(unsafe { Pass::new(&step.operation, &arguments, target, len.max(MAX_LANES)) });
+            let output = output.filter(|_| index + 1 == program.steps.len());
+            target = output.unwrap_or(self.buffer(step.buffer));
+            let (len, stream) = (len.max(MAX_LANES), stream && output.is_some());
+            // SAFETY: `load_inputs` or an earlier step filled each argument, short blocks up to a whole vector. `run`
+            // fences.
+            self.map.isa.dispatch(unsafe { Pass::new(&step.operation, &arguments, target, len, stream) });
         }
         target
     }

@@ -99,7 +99,7 @@ impl Reduce {
         reduced.sort_by_key(|axis| std::cmp::Reverse(axis.stride.wrapping_sub(1)));
         let (kept, reduced) = (Walk::new(kept), Walk::new(reduced.into_iter()));
 
-        let output_nanos = 1.0 + count as f32 * 4.0 * BYTE_NANOS;
+        let output_nanos = if kept.inner.stride == 1 { 1.0 } else { 6.0 } + count as f32 * 4.0 * BYTE_NANOS;
         // Side by side, outputs are taken in strips wide enough to read whole lines.
         let multiple = if kept.inner.stride == 1 { 8 * MAX_LANES } else { 1 };
         let task_len = task_len(outputs, output_nanos, multiple);

@@ -6,10 +6,11 @@ use proptest::prelude::*;
 use super::{Noise, THREADS, close, extent_of, offsets, run_on_pools, shape};
 use crate::{Binary, Error, Expression, Map, MapInput, Operand, Unary};
 
-type Reference<F, R> = (F, R);
+type UnaryReference<T> = (Unary, fn(T) -> T);
+type BinaryReference = (Binary, fn(f32, f32) -> f32);
 
 /// Functions that are rounded once, if at all.
-const EXACT: [Reference<Unary, fn(f32) -> f32>; 11] = [
+const EXACT: [UnaryReference<f32>; 11] = [
     (Unary::Abs, f32::abs),
     (Unary::Neg, |x| -x),
     (Unary::Relu, |x| if x < 0.0 { 0.0 } else { x }),
@@ -23,7 +24,7 @@ const EXACT: [Reference<Unary, fn(f32) -> f32>; 11] = [
     (Unary::Not, |x| (x == 0.0).into()),
 ];
 
-const APPROXIMATE: [Reference<Unary, fn(f64) -> f64>; 13] = [
+const APPROXIMATE: [UnaryReference<f64>; 13] = [
     (Unary::Rsqrt, |x| x.sqrt().recip()),
     (Unary::Exp, f64::exp),
     (Unary::Log, f64::ln),
@@ -39,7 +40,7 @@ const APPROXIMATE: [Reference<Unary, fn(f64) -> f64>; 13] = [
     (Unary::Cos, f64::cos),
 ];
 
-const BINARY: [Reference<Binary, fn(f32, f32) -> f32>; 11] = [
+const BINARY: [BinaryReference; 11] = [
     (Binary::Add, |a, b| a + b),
     (Binary::Mul, |a, b| a * b),
     (Binary::Sub, |a, b| a - b),
