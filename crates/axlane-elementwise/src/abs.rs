@@ -1,6 +1,6 @@
 //! The absolute value.
 
-use axlane_simd::{Bits, Isa, Simd, SimdOp, Vector, stream_fence};
+use axlane_simd::{Bits, Isa, Simd, SimdOp, Vector, prefetch, stream_fence};
 use axlane_tensor::DType;
 use axlane_threads::Pool;
 
@@ -169,8 +169,13 @@ impl<S: Simd> Span<'_, S> {
     #[inline(always)]
     unsafe fn clear_groups<const STREAM: bool>(&self, mut start: usize, end: usize) -> usize {
         const GROUP: usize = 8;
+        // The hardware's prefetcher stops at each page.
+        const AHEAD: usize = 1024;
         let masks = self.masks(start);
         while start + GROUP * Self::WIDTH <= end {
+            for line in 0..if STREAM { GROUP * Self::WIDTH / LINE } else { 0 } {
+                prefetch(self.source.wrapping_add(start + AHEAD + line * LINE));
+            }
             let mut vectors = [masks[0]; GROUP];
             // SAFETY: the group ends within `end`, and is aligned as `start` was.
             unsafe {

@@ -12,9 +12,9 @@ pub(crate) const LINE: usize = 64;
 const SMALLEST_CACHE: usize = 2 << 20;
 const ASSUMED_CACHE: usize = 32 << 20;
 
-/// Whether a kernel that reads and writes `bytes` in all should stream its output.
+/// Whether a kernel that reads and writes `bytes` in all should stream its output. No kernel has the whole cache.
 pub(crate) fn exceeds_cache(bytes: usize) -> bool {
-    if cfg!(test) { bytes > 4096 } else { bytes > SMALLEST_CACHE && bytes > last_level_cache() }
+    if cfg!(test) { bytes > 4096 } else { bytes > SMALLEST_CACHE && bytes > last_level_cache() / 4 * 3 }
 }
 
 pub(crate) fn last_level_cache() -> usize {
