@@ -27,7 +27,12 @@ mod assembler;
 mod decompose;
 mod dim;
 mod infer;
+#[cfg(feature = "json")]
+mod json;
+#[cfg(feature = "json")]
+mod labels;
 mod op;
+mod parse;
 mod print;
 mod program;
 mod sizes;

@@ -205,6 +205,24 @@ impl Program {
         self.names.iter().map(|(name, &value)| (name.as_str(), value))
     }
 
+    /// The bindings and instructions, in an order that defines the values in the order they have.
+    #[cfg(feature = "json")]
+    pub(crate) fn steps(&self) -> Vec<Source> {
+        let (mut steps, mut next) = (Vec::new(), 0);
+        for &(_, source) in &self.values {
+            match source {
+                Source::Binding(_) => steps.push(source),
+                // Instructions without results are not among the sources.
+                Source::Instruction(index) => {
+                    steps.extend((next..=index).map(Source::Instruction));
+                    next = index + 1;
+                }
+            }
+        }
+        steps.extend((next..self.instructions.len()).map(Source::Instruction));
+        steps
+    }
+
     /// For each instruction, whether computing `wanted` needs its results or the symbols that it defines.
     pub fn needed_for(&self, wanted: &[Value]) -> Vec<bool> {
         let mut values = vec![false; self.values.len()];

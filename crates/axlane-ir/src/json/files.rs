@@ -1,0 +1,74 @@
+//! Replacing two files as if they were one.
+//!
+//! New weights first take a pending name. Renaming the text is the commit, and the weights then take their own name.
+//! The text holds its weights' digest, so a reader finds the right ones at every stage.
+
+use std::{
+    ffi::OsStr,
+    fs::{self, File},
+    io::{self, BufWriter, Write},
+    path::{Path, PathBuf},
+};
+
+use tempfile::NamedTempFile;
+
+use super::{shown, weights::WeightsFile, write};
+use crate::{Error, Program, error::Result};
+
+fn pending(weights: &Path) -> PathBuf {
+    weights.with_added_extension("new")
+}
+
+pub(super) fn save(program: &Program, path: &Path) -> Result<()> {
+    // Resolving links updates their target and keeps the link.
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(Error::new)?;
+    let Some((folder, name)) = path.parent().zip(path.file_name()) else { bail!("it is a folder") };
+    let name = name.to_string_lossy();
+    let weights_name = format!("{}.weights.safetensors", name.strip_suffix(".json").unwrap_or(&name));
+    let weights_path = folder.join(&weights_name);
+
+    let (text, weights) = write::document(program, Some(&weights_name))?;
+    let staged_text = stage(folder, &path, &|file| file.write_all(text.as_bytes()).map_err(Error::new))?;
+    if weights.is_empty() {
+        return commit(staged_text, &path, folder).map_err(Error::new);
+    }
+    let staged =
+        stage(folder, &weights_path, &|file| weights.write_to(file)).map_err(|e| e.at(shown(&weights_path)))?;
+    commit(staged, &pending(&weights_path), folder)
+        .and_then(|()| commit(staged_text, &path, folder))
+        .and_then(|()| fs::rename(pending(&weights_path), &weights_path))
+        .map_err(Error::new)
+}
+
+/// A complete temporary file, fit to replace `target`.
+fn stage(folder: &Path, target: &Path, fill: &dyn Fn(&mut dyn Write) -> Result<()>) -> Result<NamedTempFile> {
+    let existing = fs::metadata(target).ok();
+    ensure!(existing.as_ref().is_none_or(fs::Metadata::is_file), "it is not a regular file");
+    // Unlike the default for temporary files, `create_new` leaves permissions to the umask.
+    let file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path)).map_err(Error::new)?;
+    if let Some(existing) = existing {
+        file.as_file().set_permissions(existing.permissions()).map_err(Error::new)?;
+    }
+    let mut buffer = BufWriter::new(file.as_file());
+    fill(&mut buffer)?;
+    buffer.into_inner().map_err(Error::new)?.sync_all().map_err(Error::new)?;
+    Ok(file)
+}
+
+fn commit(file: NamedTempFile, target: &Path, folder: &Path) -> io::Result<()> {
+    file.persist(target)?;
+    // Keeps the renames in order through a power cut, where the system can sync a folder.
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
+    Ok(())
+}
+
+/// Looks beside `program`, and beside its target if it is a link.
+pub(super) fn find_weights(program: &Path, name: &str, digest: Option<&str>) -> Result<WeightsFile> {
+    ensure!(Path::new(name).file_name() == Some(OsStr::new(name)), "expected a file name alone, found {name:?}");
+    WeightsFile::open(&program.with_file_name(name), digest).or_else(|error| {
+        let beside_target = fs::canonicalize(program).map_err(|_| error.clone())?.with_file_name(name);
+        // The final name comes last, in case a save renames the pending file meanwhile.
+        let places = digest.map(|_| pending(&beside_target)).into_iter().chain([beside_target]);
+        places.into_iter().find_map(|place| WeightsFile::open(&place, digest).ok()).ok_or(error)
+    })
+}
