@@ -3,8 +3,14 @@
 use std::{ops::Range, ptr};
 
 use axlane_simd::{Activation, Isa, Simd, SimdOp, Vector};
+use axlane_threads::Pool;
 
-use crate::{Strides, layout::check_len, micro::Tile};
+use crate::{
+    Strides,
+    layout::{Shared, check_len},
+    micro::{Microkernels, Tile},
+    tasks::useful_threads,
+};
 
 /// `out[m, n] = activation(alpha * sum + bias[n] + residual[m, n]) * multiplier[m, n]`, each part optional.
 #[derive(Clone, Copy, Debug)]
@@ -110,6 +116,42 @@ pub(crate) struct RawEpilogue {
 }
 
 impl RawEpilogue {
+    pub(crate) fn has_operands(&self) -> bool {
+        [self.bias, self.residual, self.multiplier].iter().any(|operand| !operand.start.is_null())
+    }
+
+    /// Applies all of the epilogue to sums that a kernel has already stored, as dense rows of `cols`.
+    ///
+    /// # Safety
+    /// The epilogue must have been checked for those rows.
+    pub(crate) unsafe fn apply(&self, isa: Isa, pool: &Pool, sums: &mut [f32], cols: usize) {
+        const TASK_LEN: usize = 8 << 10;
+        if self.alpha == 1.0 && self.clamp.is_none() && self.activation == Activation::Identity && !self.has_operands()
+        {
+            return;
+        }
+        let pool = if useful_threads(sums.len(), pool.threads()) > 1 { pool } else { Pool::serial() };
+        // SAFETY: the epilogue's operands are only read.
+        let shared = unsafe { Shared::new(self) };
+        let (kernels, task_rows) = (Microkernels::of(isa), TASK_LEN.div_ceil(cols));
+        pool.for_each_chunk(sums, task_rows * cols, |task, sums| {
+            let (epilogue, first) = (*shared.get(), task * task_rows);
+            // A tile of no depth that starts from C is the epilogue alone.
+            let mut tile = Tile::new();
+            (tile.cols, tile.c_row_stride, tile.accumulate) = (cols, cols, true);
+            let out = sums.as_mut_ptr().wrapping_sub(first * cols);
+            for rows in kernels.row_tiles(first..first + sums.len() / cols) {
+                (tile.rows, tile.c) = (rows.len(), out.wrapping_add(rows.start * cols));
+                epilogue.configure(&mut tile, rows.start, 0);
+                // SAFETY: the rows are this task's, and the caller vouches for the operands.
+                unsafe {
+                    kernels.run(&tile);
+                    epilogue.finish(isa, out, cols, rows, 0..cols);
+                }
+            }
+        });
+    }
+
     /// Gives the part that happens in registers to a tile whose corner is at `row` and `col`.
     #[inline(always)]
     pub(crate) fn configure(&self, tile: &mut Tile, row: usize, col: usize) {
@@ -148,7 +190,8 @@ impl SimdOp for Finish<'_> {
         let (first, len) = (self.cols.start, self.cols.len());
         for row in self.rows {
             // SAFETY: the caller of `finish` owns this row of the block.
-            let values = unsafe { std::slice::from_raw_parts_mut(self.out.add(row * self.stride + first), len) };
+            let values =
+                unsafe { std::slice::from_raw_parts_mut(self.out.wrapping_add(row * self.stride + first), len) };
             self.epilogue.activation.apply(simd, values);
             let factors = self.epilogue.multiplier.at(row, first);
             if !factors.is_null() {

@@ -21,6 +21,9 @@
 //! the caller lends `scratch_len()` values, best aligned to 64 bytes. Neither scratch nor outputs need clearing.
 //! Results do not depend on the thread count.
 
+mod attention;
+mod contraction;
+mod dot;
 mod epilogue;
 mod error;
 mod gemm;
@@ -31,6 +34,8 @@ mod probe;
 mod tasks;
 mod weights;
 
+pub use attention::{Attention, AttentionSpec, HeadStrides, MaskedRows};
+pub use contraction::{Axis, Contraction};
 pub use epilogue::Epilogue;
 pub use error::Error;
 pub use gemm::{Gemm, GemmShape, Rhs};

@@ -2,7 +2,7 @@
 
 use axlane_simd::{Isa, Simd, SimdOp, Vector};
 
-use crate::{Strides, WeightType, layout::pieces};
+use crate::{Strides, WeightType, layout::pieces, micro::Panels};
 
 /// Rows that are copied before moving to the next panel: few enough for the hardware to prefetch them all.
 const BAND: usize = 8;
@@ -53,7 +53,7 @@ impl Element for f32 {
         // SAFETY: the token proves the level, and the caller vouches for the squares.
         unsafe {
             #[cfg(target_arch = "x86_64")]
-            if const { x86::has_avx(S::LEVEL) } {
+            if const { has_avx(S::LEVEL) } {
                 return x86::transpose_f32(source, source_stride, target, stride);
             }
             gather(source, Strides::col_major(source_stride), target, stride, Self::side::<S>(), Self::side::<S>());
@@ -87,6 +87,22 @@ pub(crate) unsafe fn pack<T: Element>(isa: Isa, source: Source<T>, target: Targe
     isa.dispatch(Pack(source, target));
 }
 
+/// Packs a matrix into panels of `nr` columns at the start of `scratch`, padded with zeros.
+///
+/// # Safety
+/// Every element of `source` must be readable.
+pub(crate) unsafe fn panels(isa: Isa, source: Source<f32>, nr: usize, scratch: &mut [f32]) -> Panels {
+    let (rows, whole) = (source.rows, source.cols & !(nr - 1));
+    let panels = &mut scratch[..rows * ((source.cols + nr - 1) & !(nr - 1))];
+    // Stale subnormals in the unused lanes would slow the multiplications.
+    panels[rows * whole..].fill(0.0);
+    // SAFETY: the caller vouches for the source, and the scratch was just sliced to hold it.
+    unsafe {
+        pack(isa, source, Target { start: panels.as_mut_ptr(), width: nr, panel_stride: rows * nr, first_col: 0 })
+    };
+    Panels::f32(panels.as_ptr(), rows * nr, nr)
+}
+
 struct Pack<T>(Source<T>, Target<T>);
 
 impl<T: Element> SimdOp for Pack<T> {
@@ -96,7 +112,8 @@ impl<T: Element> SimdOp for Pack<T> {
     fn run<S: Simd>(self, simd: S) {
         let Self(source, target) = self;
         let (strides, width) = (source.strides, target.width);
-        let (first_panel, first_lane) = (target.first_col / width, target.first_col % width);
+        let first = target.first_col;
+        let (first_panel, first_lane) = if first == 0 { (0, 0) } else { (first / width, first % width) };
         let band = if strides.col == 1 { BAND } else { source.rows };
         for rows in pieces(0..source.rows, band) {
             let (mut panel, mut lane, mut col) = (first_panel, first_lane, 0);
@@ -198,14 +215,14 @@ impl SimdOp for Widen<'_> {
 }
 
 #[cfg(target_arch = "x86_64")]
+pub(crate) const fn has_avx(level: axlane_simd::Level) -> bool {
+    use axlane_simd::Level::{Avx, Avx2, Avx512};
+    matches!(level, Avx | Avx2 | Avx512)
+}
+
+#[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
-
-    use axlane_simd::Level;
-
-    pub(super) const fn has_avx(level: Level) -> bool {
-        matches!(level, Level::Avx | Level::Avx2 | Level::Avx512)
-    }
 
     /// Transposes 8 by 8 values. Needs AVX.
     #[inline(always)]

@@ -11,18 +11,18 @@ struct Level {
     name: &'static str,
     lanes: usize,
     registers: usize,
-    /// Whether 16-bit weights get kernels of their own. Other levels widen a block at a time.
-    widens_in_registers: bool,
+    /// Whether the level earns the compile time of wide tiles and of kernels for 16-bit weights.
+    fast: bool,
 }
 
 const LEVELS: &[Level] = &[
-    Level { name: "Scalar", lanes: 1, registers: 16, widens_in_registers: false },
-    Level { name: "Sse2", lanes: 4, registers: 16, widens_in_registers: false },
-    Level { name: "Avx", lanes: 8, registers: 16, widens_in_registers: false },
-    Level { name: "Avx2", lanes: 8, registers: 16, widens_in_registers: true },
-    Level { name: "Avx512", lanes: 16, registers: 32, widens_in_registers: true },
-    Level { name: "Neon", lanes: 4, registers: 32, widens_in_registers: true },
-    Level { name: "StandIn16", lanes: 16, registers: 32, widens_in_registers: false },
+    Level { name: "Scalar", lanes: 1, registers: 16, fast: false },
+    Level { name: "Sse2", lanes: 4, registers: 16, fast: false },
+    Level { name: "Avx", lanes: 8, registers: 16, fast: false },
+    Level { name: "Avx2", lanes: 8, registers: 16, fast: true },
+    Level { name: "Avx512", lanes: 16, registers: 32, fast: true },
+    Level { name: "Neon", lanes: 4, registers: 32, fast: true },
+    Level { name: "StandIn16", lanes: 16, registers: 32, fast: false },
 ];
 
 impl Level {
@@ -33,14 +33,16 @@ impl Level {
 
     /// The most rows whose sums fit beside one row of the panel, one broadcast value and one temporary.
     fn rows(&self) -> usize {
-        (self.registers - self.vectors() - 2) / self.vectors()
+        let fitting = (self.registers - self.vectors() - 2) / self.vectors();
+        // The stand-in is there to test wide panels, and is slow to compile.
+        if self.name == "StandIn16" { fitting.min(2) } else { fitting }
     }
 
     /// For each row count that has too few sums in one panel, the vectors of a tile that spans several panels.
     fn wide_tiles(&self) -> Vec<(usize, usize)> {
         let widest = |rows: usize| ACCUMULATORS_IN_FLIGHT / rows / self.vectors() * self.vectors();
         let tiles = (1..=self.rows()).map(|rows| (rows, widest(rows)));
-        tiles.filter(|&(_, vectors)| self.lanes > 1 && vectors > self.vectors()).collect()
+        tiles.filter(|&(_, vectors)| self.fast && vectors > self.vectors()).collect()
     }
 }
 
@@ -64,7 +66,7 @@ pub(super) fn generate() -> Result<String> {
             writeln!(text, "            {},", list((1..=rows).map(|rows| (rows, narrower))))?;
         }
         writeln!(text, "        ],")?;
-        writeln!(text, "        half: [{}],", if level.widens_in_registers { &whole_panels } else { "" })?;
+        writeln!(text, "        half: [{}],", if level.fast { &whole_panels } else { "" })?;
         writeln!(text, "    }}")?;
     }
     Ok(text + "}\n")

@@ -103,18 +103,11 @@ impl Product {
             unsafe { self.sweep(&block, operands, a_scratch) };
         }
         if packed_from < end {
-            let (rows, cols) = (block.depth.len(), end - packed_from);
-            let panels = &mut b_scratch[..rows * ((cols + nr - 1) & !(nr - 1))];
-            if cols & (nr - 1) != 0 {
-                // Stale subnormals in the unused lanes would slow the multiplications.
-                panels[rows * (cols & !(nr - 1))..].fill(0.0);
-            }
-            let source = Source { start: corner(packed_from), strides, rows, cols };
-            let target = Target { start: panels.as_mut_ptr(), width: nr, panel_stride: rows * nr, first_col: 0 };
-            // SAFETY: the source lies in B, and the scratch was just sliced to hold it.
+            let source =
+                Source { start: corner(packed_from), strides, rows: block.depth.len(), cols: end - packed_from };
+            // SAFETY: the source lies in B.
             unsafe {
-                pack::pack(self.isa, source, target);
-                (block.cols, block.panels) = (packed_from..end, Panels::f32(panels.as_ptr(), rows * nr, nr));
+                (block.cols, block.panels) = (packed_from..end, pack::panels(self.isa, source, nr, b_scratch));
                 self.sweep(&block, operands, a_scratch);
             }
         }

@@ -98,7 +98,7 @@ unsafe fn add_products<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usi
     let nr = const { tiles::panel_width(S::LEVEL) };
     let (panel_stride, panels) = (tile.b.panel_stride, (VECTORS * S::LANES).div_ceil(nr));
     let mut b = tile.b.start.cast::<W>().wrapping_add(col / nr * panel_stride);
-    let contiguous = S::LANES > 1 && tile.a_depth_stride == 1 && tile.b.depth_stride == nr;
+    let contiguous = S::HAS_FMA && tile.a_depth_stride == 1 && tile.b.depth_stride == nr;
     for tap in 0..tile.taps {
         let mut a = [tile.a; ROWS];
         for row in 0..ROWS {

@@ -75,6 +75,11 @@ pub(crate) struct Parts {
     multiplier: bool,
 }
 
+impl Parts {
+    pub(crate) const ALL: Self =
+        Self { alpha: 0.5, bias: true, residual: true, activation: Activation::Silu, multiplier: true };
+}
+
 pub(crate) fn parts() -> impl Strategy<Value = Parts> {
     let activations = vec![Activation::Identity, Activation::Clamp { low: -0.5, high: 0.75 }, Activation::Silu];
     (prop::sample::select(vec![1.0, -0.5]), any::<[bool; 3]>(), prop::sample::select(activations)).prop_map(

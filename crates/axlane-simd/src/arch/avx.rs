@@ -68,6 +68,27 @@ macro_rules! eight_lanes {
     };
 }
 
+/// Expands in an `impl Simd`. Masked stores get no such treatment, since they are slow on AMD.
+macro_rules! masked_load {
+    () => {
+        #[inline(always)]
+        fn load_padded(self, source: &[f32], padding: f32) -> F32 {
+            static WINDOW: [i32; 16] = [-1, -1, -1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, 0, 0, 0];
+            match source.len() {
+                // The address of an empty slice may be unmapped, and suppressing that fault takes long.
+                0 => self.splat(padding),
+                // SAFETY: `self` proves AVX, the mask lies in `WINDOW`, and lanes outside the mask are not read.
+                len @ 1..8 => unsafe {
+                    let mask = _mm256_loadu_si256(WINDOW.as_ptr().add(8 - len).cast());
+                    let rest = _mm256_andnot_ps(_mm256_castsi256_ps(mask), _mm256_set1_ps(padding));
+                    F32(_mm256_or_ps(_mm256_maskload_ps(source.as_ptr(), mask), rest))
+                },
+                _ => self.load(source),
+            }
+        }
+    };
+}
+
 pub(super) mod with_avx2 {
     use std::arch::x86_64::{
         _mm256_add_epi32 as add_i32, _mm256_and_si256 as and, _mm256_fmadd_ps as mul_add,
@@ -83,6 +104,7 @@ pub(super) mod with_avx2 {
         type F32 = F32;
 
         intrinsics! { fn splat(self, value: f32) -> F32 { F32(_mm256_set1_ps(value)) } }
+        masked_load!();
 
         #[inline(always)]
         unsafe fn load_u16_ptr(self, source: *const u16) -> I32 {
@@ -109,6 +131,7 @@ pub(super) mod without_avx2 {
         type F32 = F32;
 
         intrinsics! { fn splat(self, value: f32) -> F32 { F32(_mm256_set1_ps(value)) } }
+        masked_load!();
 
         #[inline(always)]
         unsafe fn load_u16_ptr(self, source: *const u16) -> I32 {

@@ -1,0 +1,271 @@
+//! Scaled dot-product attention, fused so that scores never leave the cache.
+
+mod softmax;
+mod task;
+mod visible;
+
+use axlane_simd::Isa;
+use axlane_threads::Pool;
+
+use self::task::Operands;
+use crate::{
+    Error,
+    error::ensure,
+    layout::{LINE, Shared, check_len, even_size, extent},
+    micro::{MAX_MR, MAX_NR, Microkernels},
+    tasks::{run_tasks, useful_tasks, useful_threads},
+};
+
+/// Values in a packed block of keys and values together: a quarter of the smallest L2.
+const KEY_BLOCK_VALUES: usize = 32 << 10;
+/// A tile's scores for this many keys stay in L1.
+const MAX_KEY_BLOCK: usize = 512;
+/// Each task packs the keys anew, which takes about as long as using them on four queries.
+const TASK_QUERIES: std::ops::RangeInclusive<usize> = 48..=384;
+/// Up to this many queries, keys and values are read where they lie.
+const FEW_QUERIES: usize = 8;
+
+/// The strides, in elements, of a tensor with axes batch, head, row and a last one that is contiguous.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct HeadStrides {
+    /// From one batch entry to the next.
+    pub batch: usize,
+    /// From one head to the next.
+    pub head: usize,
+    /// From one query or key to the next.
+    pub row: usize,
+}
+
+impl HeadStrides {
+    /// A dense tensor of `[batch, heads, rows, width]`.
+    pub const fn dense(heads: usize, rows: usize, width: usize) -> Self {
+        let head = rows.saturating_mul(width);
+        Self { batch: heads.saturating_mul(head), head, row: width }
+    }
+
+    fn axes(self, [batch, heads, rows, width]: [usize; 4]) -> [(usize, usize); 4] {
+        [(batch, self.batch), (heads, self.head), (rows, self.row), (width, 1)]
+    }
+
+    fn offset(self, batch: usize, head: usize, row: usize) -> usize {
+        batch
+            .wrapping_mul(self.batch)
+            .wrapping_add(head.wrapping_mul(self.head))
+            .wrapping_add(row.wrapping_mul(self.row))
+    }
+}
+
+/// What a query gives when every key is hidden from it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MaskedRows {
+    /// NaN, as a plain softmax does. With no keys at all, the result is still zero.
+    #[default]
+    Nan,
+    /// Zeros.
+    Zero,
+}
+
+/// The sizes, layouts and options of `softmax(scale * q . k + bias) . v`. Make one with [`dense`](Self::dense).
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct AttentionSpec {
+    /// The batch size.
+    pub batch: usize,
+    /// The heads of the queries and the output.
+    pub heads: usize,
+    /// The heads of the keys and values. Each serves `heads / kv_heads` consecutive heads.
+    pub kv_heads: usize,
+    /// The number of queries.
+    pub queries: usize,
+    /// The number of keys and values.
+    pub keys: usize,
+    /// The width of a query and a key.
+    pub depth: usize,
+    /// The width of a value and an output row.
+    pub value_depth: usize,
+    /// The queries' layout.
+    pub q: HeadStrides,
+    /// The keys' layout.
+    pub k: HeadStrides,
+    /// The values' layout.
+    pub v: HeadStrides,
+    /// The output's layout. What lies between its rows is left alone.
+    pub out: HeadStrides,
+    /// The factor of the dot products.
+    pub scale: f32,
+    /// The layout of a `[batch, heads, queries, keys]` tensor added to the scores; a stride of 0 broadcasts.
+    ///
+    /// Keys at either end of a row whose bias is `-inf`, or below -1e30 while another key's is not, are skipped: NaN or
+    /// infinity in such a key or its value need not reach the output.
+    pub bias: Option<HeadStrides>,
+    /// With an offset, query `i` sees only the keys up to and including `i + offset`.
+    pub causal: Option<isize>,
+    /// What a query that sees no key gives.
+    pub masked_rows: MaskedRows,
+}
+
+impl AttentionSpec {
+    /// Dense queries of `[batch, heads, queries, depth]` and values of `[batch, kv_heads, keys, value_depth]`, with keys
+    /// and output to match, a scale of `1 / sqrt(depth)` and no mask.
+    pub fn dense([batch, heads, queries, depth]: [usize; 4], [kv_heads, keys, value_depth]: [usize; 3]) -> Self {
+        Self {
+            batch,
+            heads,
+            kv_heads,
+            queries,
+            keys,
+            depth,
+            value_depth,
+            q: HeadStrides::dense(heads, queries, depth),
+            k: HeadStrides::dense(kv_heads, keys, depth),
+            v: HeadStrides::dense(kv_heads, keys, value_depth),
+            out: HeadStrides::dense(heads, queries, value_depth),
+            scale: 1.0 / (depth.max(1) as f32).sqrt(),
+            bias: None,
+            causal: None,
+            masked_rows: MaskedRows::default(),
+        }
+    }
+
+    /// Checks the sizes, and gives the lengths of the queries, keys, values, bias and output.
+    fn extents(&self) -> Result<[usize; 5], Error> {
+        let Self { batch, heads, kv_heads, queries, keys, depth, value_depth, .. } = *self;
+        ensure!(heads.is_multiple_of(kv_heads), "{heads} query heads cannot be shared evenly by {kv_heads} key heads");
+        ensure!(u32::try_from(keys).is_ok(), "attention takes fewer than 2^32 keys, not {keys}");
+        let mut out = self.out.axes([batch, heads, queries, value_depth]);
+        let out_len = extent("the output", out)?;
+        out.sort_unstable_by_key(|&(_, stride)| stride);
+        let mut inner = 1;
+        for (size, stride) in out.into_iter().filter(|&(size, _)| size > 1 && out_len > 0) {
+            ensure!(stride >= inner, "the output's rows overlap: its strides are {:?}", self.out);
+            inner += (size - 1) * stride;
+        }
+        Ok([
+            extent("the queries", self.q.axes([batch, heads, queries, depth]))?,
+            extent("the keys", self.k.axes([batch, kv_heads, keys, depth]))?,
+            extent("the values", self.v.axes([batch, kv_heads, keys, value_depth]))?,
+            self.bias.map_or(Ok(0), |bias| extent("the bias", bias.axes([batch, heads, queries, keys])))?,
+            out_len,
+        ])
+    }
+
+    /// With one query per head, makes the heads that share keys into the rows of one head, so keys are read once.
+    fn stack_shared_heads(&mut self) {
+        let group = self.heads / self.kv_heads;
+        for strides in [&mut self.q, &mut self.out].into_iter().chain(&mut self.bias) {
+            (strides.row, strides.head) = (strides.head, strides.head.wrapping_mul(group));
+        }
+        (self.heads, self.queries) = (self.kv_heads, group);
+    }
+}
+
+/// Planned attention. Its scratch does not grow with the length.
+///
+/// ```
+/// use axlane_contract::{Attention, AttentionSpec};
+/// use axlane_simd::Isa;
+/// use axlane_threads::Pool;
+///
+/// let mut spec = AttentionSpec::dense([1, 1, 2, 1], [1, 2, 1]);
+/// spec.causal = Some(0);
+/// let plan = Attention::new(Isa::best(), &spec, 1)?;
+/// let (mut out, mut scratch) = ([0.0; 2], vec![0.0; plan.scratch_len()]);
+/// let (q, k, v) = ([1.0, 1.0], [0.5, 0.5], [2.0, 4.0]);
+/// plan.run(Pool::serial(), [&q, &k, &v], None, &mut out, &mut scratch);
+/// assert_eq!(out, [2.0, 3.0]);
+/// # Ok::<(), axlane_contract::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Attention {
+    isa: Isa,
+    kernels: &'static Microkernels,
+    spec: AttentionSpec,
+    lens: [usize; 5],
+    /// How far the causal limit moves from one row to the next: 0 if the rows are stacked heads.
+    causal_step: usize,
+    threads: usize,
+    task_queries: usize,
+    key_block: usize,
+    /// One thread's scratch: packed keys, packed values, scores and the rows' running state. 0 for no packing.
+    scratch: [usize; 4],
+}
+
+impl Attention {
+    /// Plans attention for a pool of `threads`.
+    ///
+    /// # Errors
+    /// If the heads do not divide, the output's rows overlap, or a size overflows.
+    pub fn new(isa: Isa, spec: &AttentionSpec, threads: usize) -> Result<Self, Error> {
+        let (kernels, lens, mut spec) = (Microkernels::of(isa), spec.extents()?, *spec);
+        let stacked = spec.queries == 1 && spec.heads > 0;
+        if stacked {
+            spec.stack_shared_heads();
+        }
+        let AttentionSpec { queries, keys, depth, value_depth, .. } = spec;
+        let (widths, heads) = (depth.saturating_add(value_depth), spec.batch.saturating_mul(spec.heads));
+        extent("a block of keys", [(MAX_KEY_BLOCK, 0), (widths, 0), (threads, 0)])?;
+        let work = [heads, queries.saturating_add(4), keys, widths / kernels.lanes() + 4];
+        let work = work.into_iter().fold(1, usize::saturating_mul);
+        let threads = useful_threads(work, threads);
+        let share = queries.div_ceil(useful_tasks(work, threads).min(4 * threads).div_ceil(heads.max(1)));
+        let task_queries = even_size(queries, share.clamp(*TASK_QUERIES.start(), *TASK_QUERIES.end()), kernels.mr());
+        let key_block = even_size(keys, (KEY_BLOCK_VALUES / widths.max(1)).min(MAX_KEY_BLOCK), MAX_NR);
+        let packs_keys = queries > FEW_QUERIES;
+        let packs_values = packs_keys || !value_depth.is_multiple_of(kernels.lanes());
+        let scratch = [
+            usize::from(packs_keys) * key_block * depth,
+            usize::from(packs_values) * key_block * value_depth.next_multiple_of(kernels.nr()),
+            MAX_MR * (key_block + LINE),
+            (task_queries * softmax::ROW_STATE_LEN).next_multiple_of(LINE),
+        ];
+        Ok(Self {
+            isa,
+            kernels,
+            spec,
+            lens,
+            causal_step: usize::from(!stacked),
+            threads,
+            task_queries,
+            key_block,
+            scratch,
+        })
+    }
+
+    /// The number of values that [`run`](Self::run) needs as scratch.
+    pub fn scratch_len(&self) -> usize {
+        self.threads * self.scratch.iter().sum::<usize>()
+    }
+
+    /// The operation, the type and the level, such as `attention_f32_avx2`.
+    pub fn kernel_name(&self) -> String {
+        format!("attention_f32_{}", self.isa)
+    }
+
+    /// Writes the attention of queries, keys and values to `out`.
+    ///
+    /// # Panics
+    /// If a slice is shorter than the plan needs, a bias is given or missing against the plan, or the pool has more
+    /// threads than were planned for.
+    #[track_caller]
+    pub fn run(&self, pool: &Pool, [q, k, v]: [&[f32]; 3], bias: Option<&[f32]>, out: &mut [f32], scratch: &mut [f32]) {
+        assert_eq!(bias.is_some(), self.spec.bias.is_some(), "a bias is given exactly when one was planned for");
+        let bias = bias.unwrap_or_default();
+        let names = ["the queries", "the keys", "the values", "the bias", "the output"];
+        for (index, len) in [q.len(), k.len(), v.len(), bias.len(), out.len()].into_iter().enumerate() {
+            check_len(names[index], len, self.lens[index]);
+        }
+        if self.lens[4] == 0 {
+            return;
+        }
+        // SAFETY: each task writes its own rows of the output, which do not overlap.
+        let operands = unsafe {
+            Shared::new(Operands { q: q.as_ptr(), k: k.as_ptr(), v: v.as_ptr(), bias, out: out.as_mut_ptr() })
+        };
+        let tasks = self.spec.batch * self.spec.heads * self.spec.queries.div_ceil(self.task_queries);
+        run_tasks(pool, self.threads, tasks, scratch, self.scratch.iter().sum(), &|task, scratch| {
+            // SAFETY: every extent was checked above.
+            unsafe { self.run_task(task, operands.get(), scratch) }
+        });
+    }
+}
