@@ -1,0 +1,121 @@
+//! Stored tensors, in the model or beside it.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
+
+use axlane_ir::{Constant, DType, MAX_RANK};
+use axlane_tensor::{SharedBytes, byte_count};
+use prost::bytes::Bytes;
+
+use super::proto;
+use crate::{Resolver, error::Result};
+
+/// The element type for a value of `TensorProto.DataType`.
+pub(crate) fn element_type(code: i64) -> Result<DType> {
+    let unsupported = match code {
+        1 => return Ok(DType::F32),
+        2 => return Ok(DType::U8),
+        3 => return Ok(DType::I8),
+        4 => return Ok(DType::U16),
+        5 => return Ok(DType::I16),
+        6 => return Ok(DType::I32),
+        7 => return Ok(DType::I64),
+        9 => return Ok(DType::Bool),
+        10 => return Ok(DType::F16),
+        11 => return Ok(DType::F64),
+        12 => return Ok(DType::U32),
+        13 => return Ok(DType::U64),
+        16 => return Ok(DType::BF16),
+        8 => "strings",
+        14 | 15 => "complex numbers",
+        17..=20 | 24 => "8-bit floats",
+        21 | 22 => "4-bit integers",
+        23 => "4-bit floats",
+        25 | 26 => "2-bit integers",
+        27 | 28 => "6-bit floats",
+        _ => bail!("{code} is not a known element type"),
+    };
+    bail!("tensors of {unsupported} are not supported")
+}
+
+/// Turns tensor messages into constants that share the bytes of their files.
+pub(crate) struct Tensors<'a> {
+    model: SharedBytes,
+    folder: Option<&'a Path>,
+    resolver: Option<&'a Resolver>,
+    external: RefCell<HashMap<String, Result<SharedBytes>>>,
+}
+
+impl<'a> Tensors<'a> {
+    pub(crate) fn new(model: SharedBytes, folder: Option<&'a Path>, resolver: Option<&'a Resolver>) -> Self {
+        Self { model, folder, resolver, external: RefCell::default() }
+    }
+
+    pub(crate) fn constant(&self, tensor: &proto::Tensor) -> Result<Constant> {
+        const EXTERNAL: i32 = 1;
+        let dtype = element_type(tensor.data_type.into())?;
+        ensure!(tensor.dims.len() <= MAX_RANK, "it has {} axes; at most {MAX_RANK} are supported", tensor.dims.len());
+        let Ok(shape) = tensor.dims.iter().map(|&size| size.try_into()).collect::<std::result::Result<Vec<usize>, _>>()
+        else {
+            bail!("the shape {:?} has a negative size", tensor.dims);
+        };
+        let bytes = match dtype {
+            _ if tensor.data_location == EXTERNAL => self.external(tensor, byte_count(dtype, &shape)?)?,
+            _ if !tensor.raw_data.is_empty() => self.shared(std::slice::from_ref(&tensor.raw_data)),
+            DType::F32 => self.shared(&tensor.float_data),
+            DType::F64 => self.shared(&tensor.double_data),
+            DType::I64 => narrowed(&mut tensor.int64_data.iter().map(|&x| x as u64), dtype),
+            DType::U32 | DType::U64 => narrowed(&mut tensor.uint64_data.iter().copied(), dtype),
+            // 16-bit floats are here too, as their bits.
+            _ => narrowed(&mut tensor.int32_data.iter().map(|&x| x as u64), dtype),
+        };
+        Ok(Constant::new(dtype, &shape, bytes)?)
+    }
+
+    fn shared(&self, pieces: &[Bytes]) -> SharedBytes {
+        let in_place = if let [only] = pieces { self.model.share(only) } else { None };
+        in_place.unwrap_or_else(|| pieces.concat().into())
+    }
+
+    fn external(&self, tensor: &proto::Tensor, expected: usize) -> Result<SharedBytes> {
+        let entries = proto::notes(&tensor.external_data);
+        let Some(location) = entries.get("location") else { bail!("its external data has no location") };
+        let number = |key: &str, default: usize| match entries.get(key) {
+            Some(text) => text.parse().map_err(|_| failure!("the external data's {key} is {text:?}, not a number")),
+            None => Ok(default),
+        };
+        let (offset, length) = (number("offset", 0)?, number("length", expected)?);
+        ensure!(length == expected, "its external data has {length} bytes, but its shape needs {expected}");
+        let mut files = self.external.borrow_mut();
+        let open = || Ok(SharedBytes::from_file(&self.locate(location)?)?);
+        let file = files.entry(location.clone()).or_insert_with(open).clone()?;
+        if let Some(format) = super::other_format(&file).filter(|format| format.contains("LFS")) {
+            bail!("the external data file {location:?} is {format}");
+        }
+        offset.checked_add(length).and_then(|end| file.slice(offset..end)).ok_or_else(|| {
+            failure!("the external data file {location:?} is truncated: the data lies past its {} bytes", file.len())
+        })
+    }
+
+    fn locate(&self, location: &str) -> Result<PathBuf> {
+        // By text rather than by `Path`, so that a model is judged alike on every system.
+        let escapes = location.starts_with(['/', '\\'])
+            || location.as_bytes().get(1) == Some(&b':')
+            || location.split(['/', '\\']).any(|part| part == "..");
+        ensure!(!escapes, "the external data location {location:?} must be a relative path without \"..\"");
+        match (self.resolver, self.folder) {
+            (Some(resolve), _) => {
+                resolve(location).map_err(|cause| failure!("cannot get the external data file {location:?}: {cause}"))
+            }
+            (None, Some(folder)) => Ok(folder.join(location)),
+            (None, None) => bail!("its data is in the external file {location:?}, so load the model from its path"),
+        }
+    }
+}
+
+fn narrowed(values: &mut dyn Iterator<Item = u64>, dtype: DType) -> SharedBytes {
+    values.flat_map(|value| value.to_le_bytes().into_iter().take(dtype.size())).collect::<Vec<_>>().into()
+}

@@ -1,0 +1,214 @@
+//! Importing a list of nodes, and carrying on past those that fail.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{HashMap, HashSet},
+    rc::Rc,
+    sync::Arc,
+};
+
+use axlane_ir::{Constant, Custom, Metadata, Op, Origin, Value};
+
+use super::{Attributes, Node, attributes::Arguments};
+use crate::{
+    Options, Problem, TypeRule,
+    error::Result,
+    file::{Tensors, proto},
+    graph::{Graph, Val},
+    ops::{self, Import, Operator},
+};
+
+pub(super) const STANDARD_DOMAIN: &str = "ai.onnx";
+
+/// What all the scopes of one model share.
+pub(super) struct Importer<'m> {
+    pub(super) tensors: &'m Tensors<'m>,
+    options: &'m Options,
+    /// By domain, name and overload.
+    functions: HashMap<[&'m str; 3], &'m proto::Function>,
+    pub(super) problems: RefCell<Vec<Problem>>,
+    /// The nodes that calls of functions have added so far.
+    pub(super) inlined_nodes: Cell<usize>,
+}
+
+impl<'m> Importer<'m> {
+    pub(super) fn new(model: &'m proto::Model, tensors: &'m Tensors<'m>, options: &'m Options) -> Self {
+        let functions = model.functions.iter().map(|f| ([domain(&f.domain), &f.name, &f.overload], f)).collect();
+        Self { tensors, options, functions, problems: RefCell::default(), inlined_nodes: Cell::new(0) }
+    }
+
+    pub(super) fn report(&self, node: Option<&Origin>, cause: &axlane_ir::Error) {
+        self.problems.borrow_mut().push(Problem { node: node.cloned(), cause: cause.to_string() });
+    }
+}
+
+fn domain(name: &str) -> &str {
+    if name == STANDARD_DOMAIN { "" } else { name }
+}
+
+enum Meaning<'m> {
+    Custom(&'m TypeRule),
+    Function(&'m proto::Function),
+    BuiltIn(&'static Operator, i64),
+}
+
+/// The names that the nodes of one graph or function body can see.
+pub(super) struct Scope<'m, 'g> {
+    pub(super) importer: &'m Importer<'m>,
+    pub(super) graph: &'g Graph,
+    pub(super) opsets: &'m [proto::OperatorSet],
+    pub(super) arguments: Rc<Arguments<'m>>,
+    /// The nodes that enclose this scope, each followed by a slash.
+    pub(super) path: String,
+    pub(super) depth: usize,
+    /// `None` for a value that could not be imported.
+    pub(super) values: HashMap<&'m str, Option<Value>>,
+    /// The inputs of the enclosing function that its call leaves out.
+    pub(super) omitted: Rc<HashSet<&'m str>>,
+    /// The names from branches that were inlined here.
+    pub(super) inner_names: Vec<(&'m str, Value)>,
+}
+
+impl<'m, 'g> Scope<'m, 'g> {
+    pub(super) fn new(importer: &'m Importer<'m>, graph: &'g Graph, opsets: &'m [proto::OperatorSet]) -> Self {
+        let (arguments, path, values, omitted, inner_names) = Default::default();
+        Self { importer, graph, opsets, arguments, path, depth: 0, values, omitted, inner_names }
+    }
+
+    pub(super) fn define(&mut self, name: &'m str, value: Option<Value>) {
+        self.values.insert(name, value);
+    }
+
+    /// The value called `name`; `None` if it failed to import, which has been reported.
+    pub(super) fn find(&self, name: &str) -> Result<Option<Val<'g>>> {
+        let Some(value) = self.values.get(name) else { bail!("no input, weight or earlier node defines {name:?}") };
+        Ok(value.map(|value| self.graph.val(value)))
+    }
+
+    pub(super) fn into_names(self) -> Vec<(&'m str, Value)> {
+        self.values.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(self.inner_names).collect()
+    }
+
+    pub(super) fn add_weights(
+        &mut self,
+        graph: &'m proto::Graph,
+        add: impl Fn(&str, Constant, Metadata) -> Result<Value>,
+    ) {
+        let mut last_failure = None;
+        for tensor in &graph.initializer {
+            let stored = self.importer.tensors.constant(tensor);
+            let added = stored.and_then(|stored| add(&tensor.name, stored, proto::notes(&tensor.metadata_props)));
+            // One missing file is one problem, however many weights it holds.
+            if let Some(cause) = added.as_ref().err().filter(|&cause| Some(cause) != last_failure.as_ref()) {
+                self.importer.report(None, &cause.clone().at(format_args!("weight {:?}", tensor.name)));
+                last_failure = Some(cause.clone());
+            }
+            self.define(&tensor.name, added.ok());
+        }
+        for sparse in &graph.sparse_initializer {
+            let name = sparse.values.as_ref().map_or("", |values| &values.name);
+            self.importer.report(None, &failure!("weight {name:?}: sparse tensors are not supported"));
+            self.define(name, None);
+        }
+    }
+
+    pub(super) fn add_nodes(&mut self, nodes: &'m [proto::Node]) {
+        for (index, node) in nodes.iter().enumerate() {
+            let origin = Arc::new(self.origin(node, index));
+            let results = self.node(node, &origin).unwrap_or_else(|cause| {
+                self.importer.report(Some(&origin), &cause);
+                None
+            });
+            for (position, name) in node.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+                self.define(name, results.as_ref().map(|results| results[position]));
+            }
+        }
+    }
+
+    fn origin(&self, node: &proto::Node, index: usize) -> Origin {
+        let mut metadata = proto::notes(&node.metadata_props);
+        if !node.doc_string.is_empty() {
+            metadata.insert("onnx.doc_string".to_owned(), proto::text(&node.doc_string));
+        }
+        let name = match node.name.as_str() {
+            "" => format!("{}{}_{index}", self.path, node.op_type),
+            name => format!("{}{name}", self.path),
+        };
+        let operator = match domain(&node.domain) {
+            "" => node.op_type.clone(),
+            domain => format!("{domain}.{}", node.op_type),
+        };
+        Origin { name, operator, metadata }
+    }
+
+    fn meaning(&self, node: &'m proto::Node, qualified_name: &str) -> Result<Meaning<'m>> {
+        let (importer, of_node) = (self.importer, domain(&node.domain));
+        if let Some(rule) = importer.options.custom_operators.get(qualified_name) {
+            return Ok(Meaning::Custom(rule));
+        }
+        if let Some(function) = importer.functions.get(&[of_node, &node.op_type, &node.overload]) {
+            return Ok(Meaning::Function(function));
+        }
+        let Some(operator) = ops::find(qualified_name) else { bail!("this operator is not supported") };
+        let Some(opset) = self.opsets.iter().find(|set| domain(&set.domain) == of_node) else {
+            bail!("the model does not say which version of this operator's domain it uses");
+        };
+        let (first, last) = operator.opsets().into_inner();
+        let version = opset.version;
+        ensure!((first..=last).contains(&version), "opset {version} is not supported, only {first} to {last}");
+        Ok(Meaning::BuiltIn(operator, version))
+    }
+
+    /// One value for each output that is asked for; `None` if that depends on something that has failed.
+    fn node(&mut self, node: &'m proto::Node, origin: &Arc<Origin>) -> Result<Option<Vec<Value>>> {
+        let meaning = self.meaning(node, &origin.operator)?;
+        let attributes = Attributes::new(node, &self.arguments, self.importer.tensors)?;
+        for name in node.output.iter().filter(|name| self.depth == 0 && !name.is_empty()) {
+            ensure!(!self.values.contains_key(name.as_str()), "the name {name:?} is defined twice");
+        }
+        let inputs = node.input.iter().map(|name| self.find_input(name)).collect::<Result<Vec<_>>>()?;
+        let graph = self.graph;
+        graph.set_origin(origin);
+        let results = match (meaning, inputs.iter().copied().collect::<Option<Vec<_>>>()) {
+            (Meaning::Function(function), _) => self.call(function, &inputs, &attributes, origin)?,
+            (Meaning::BuiltIn(Operator { import: Import::If, .. }, _), _) => {
+                self.branch(&inputs, &attributes, origin)?
+            }
+            (_, None) => None,
+            (Meaning::Custom(rule), Some(inputs)) => Some(custom(graph, rule, &origin.operator, &inputs, &attributes)?),
+            (Meaning::BuiltIn(operator, opset), Some(inputs)) => {
+                let node = Node { graph, opset, inputs: &inputs, outputs: &node.output, attributes: &attributes };
+                Some(operator.run(node, inputs.len())?.into_iter().map(|result| graph.val(result.value)).collect())
+            }
+        };
+        let Some(results) = results else { return Ok(None) };
+        attributes.check_all_read()?;
+        let wanted = node.output.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        ensure!(wanted <= results.len(), "it has {wanted} outputs, expected at most {}", results.len());
+        graph.set_origin(origin);
+        results[..wanted].iter().map(|result| Ok(result.simplified()?.value)).collect::<Result<_>>().map(Some)
+    }
+
+    fn find_input(&self, name: &str) -> Result<Input<'g>> {
+        Ok(if name.is_empty() || self.omitted.contains(name) { Some(None) } else { self.find(name)?.map(Some) })
+    }
+}
+
+/// `None` if it failed to import, and `Some(None)` if it is left out.
+pub(super) type Input<'g> = Option<Option<Val<'g>>>;
+
+fn custom<'g>(
+    graph: &'g Graph,
+    rule: &TypeRule,
+    name: &str,
+    inputs: &[Option<Val>],
+    attributes: &Attributes,
+) -> Result<Vec<Val<'g>>> {
+    let given = inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+    let Some(operands) = inputs[..given].iter().copied().collect::<Option<Vec<_>>>() else {
+        bail!("a custom operator may leave out only its last inputs");
+    };
+    let (attributes, types) = (attributes.to_settings()?, operands.iter().map(|x| x.ty()).collect::<Vec<_>>());
+    let results = rule(&attributes, &types.iter().collect::<Vec<_>>())?;
+    graph.push(Op::Custom(Arc::new(Custom { name: name.to_owned(), attributes, results })), &operands)
+}

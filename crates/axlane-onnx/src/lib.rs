@@ -1,0 +1,83 @@
+//! Reads ONNX models as axlane [`Program`]s.
+//!
+//! Weights become banks that stay in the mapped file, named sizes become symbols, and shape arithmetic is folded away.
+//! Every ONNX value keeps its name. A model that cannot be imported gives one [`Error`] that lists every node at fault.
+//!
+//! ```
+//! let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases/external_weights/model.onnx");
+//! let program = axlane_onnx::load(&path, &axlane_onnx::Options::default())?;
+//! for input in program.inputs() {
+//!     println!("{}: {}", input.name, program.type_of(input.value));
+//! }
+//! assert_eq!(program.outputs().len(), 1);
+//! # Ok::<(), axlane_onnx::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod error;
+
+mod file;
+mod graph;
+mod import;
+mod ops;
+
+use std::{
+    collections::BTreeMap,
+    fmt, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use axlane_ir::{Attribute, Program, Type};
+use axlane_tensor::{SharedBytes, Tensor};
+
+pub use error::{Error, Problem};
+pub use ops::{Operator, operators};
+
+/// Gives the types of a custom operator's results from its attributes and the types of its operands.
+pub type TypeRule =
+    Arc<dyn Fn(&BTreeMap<String, Attribute>, &[&Type]) -> Result<Vec<Type>, axlane_ir::Error> + Send + Sync>;
+
+/// Gives the path of an external-data file from its location, which is relative and has no `..`.
+pub type Resolver = Arc<dyn Fn(&str) -> io::Result<PathBuf> + Send + Sync>;
+
+/// How a model is imported.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Operators that become [`Op::Custom`](axlane_ir::Op::Custom), by qualified name: `domain.OpType`, or `OpType`
+    /// alone in the standard's domain. They take precedence over the built-in ones.
+    pub custom_operators: BTreeMap<String, TypeRule>,
+    /// Finds external data. Without one, it is looked for beside the model.
+    pub resolver: Option<Resolver>,
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options").field("custom_operators", &self.custom_operators.keys()).finish_non_exhaustive()
+    }
+}
+
+/// Imports the model in a file.
+pub fn load(path: &Path, options: &Options) -> Result<Program, Error> {
+    let bytes = SharedBytes::from_file(path).map_err(Error::new)?;
+    import::model(bytes, path.parent(), options).map_err(|error| error.in_file(path))
+}
+
+/// Imports a model from its bytes. If it has external data, `options` must have a resolver.
+pub fn from_bytes(bytes: SharedBytes, options: &Options) -> Result<Program, Error> {
+    import::model(bytes, None, options)
+}
+
+/// Reads a `.pb` file that holds one tensor, and gives its name, which may be empty, and its elements.
+pub fn read_tensor(path: &Path) -> Result<(String, Tensor), Error> {
+    let bytes = SharedBytes::from_file(path).map_err(Error::new)?;
+    let read = || -> error::Result<_> {
+        let proto: file::proto::Tensor = file::decode(&bytes, "tensor")?;
+        let tensor = file::Tensors::new(bytes.clone(), path.parent(), None).constant(&proto)?.to_tensor()?;
+        Ok((proto.name, tensor))
+    };
+    read().map_err(|cause| Error::new(cause).in_file(path))
+}

@@ -1,0 +1,102 @@
+//! Activation functions and softmax.
+
+use axlane_ir::{EmptyRows, Op, Reduction, UnaryFn};
+
+use crate::{error::Result, graph::Val, import::Node};
+
+/// Computes `formula` in at least `f32`, and gives the result in the input's type.
+fn in_float<'a>(node: Node<'a>, formula: &dyn Fn(Val<'a>) -> Result<Val<'a>>) -> Result<Val<'a>> {
+    let x = node.input(0)?;
+    formula(x.to_float()?)?.cast(x.dtype())
+}
+
+pub(super) fn gelu(node: Node) -> Result<Val> {
+    let exact = node.choice("approximate", &["none", "tanh"])? == "none";
+    node.input(0)?.unary(if exact { UnaryFn::Gelu } else { UnaryFn::GeluTanh })
+}
+
+pub(super) fn geglu(node: Node) -> Result<Val> {
+    gelu(node) * node.input(1)?
+}
+
+pub(super) fn swish(node: Node) -> Result<Val> {
+    match node.float("alpha", 1.0)? {
+        1.0 => node.input(0)?.unary(UnaryFn::Silu),
+        alpha => in_float(node, &|x| x * (x * alpha)?.unary(UnaryFn::Sigmoid)),
+    }
+}
+
+pub(super) fn swiglu(node: Node) -> Result<Val> {
+    swish(node) * node.input(1)?
+}
+
+fn leaky<'a>(x: Val<'a>, below_zero: Result<Val<'a>>) -> Result<Val<'a>> {
+    x.replace(x.less(0.0)?, below_zero)
+}
+
+pub(super) fn leaky_relu(node: Node) -> Result<Val> {
+    let alpha = node.float("alpha", 0.01)?;
+    in_float(node, &|x| if alpha > 0.0 && alpha <= 1.0 { x.max(x * alpha) } else { leaky(x, x * alpha) })
+}
+
+pub(super) fn prelu(node: Node) -> Result<Val> {
+    let [x, slope] = node.inputs()?;
+    leaky(x, x * slope)
+}
+
+pub(super) fn elu(node: Node) -> Result<Val> {
+    in_float(node, &|x| leaky(x, x.unary(UnaryFn::Expm1)? * node.float("alpha", 1.0)?))
+}
+
+pub(super) fn selu(node: Node) -> Result<Val> {
+    let (alpha, gamma) = (node.float("alpha", 1.673_263_2)?, node.float("gamma", 1.050_701)?);
+    in_float(node, &|x| leaky(x, x.unary(UnaryFn::Expm1)? * alpha)? * gamma)
+}
+
+pub(super) fn celu(node: Node) -> Result<Val> {
+    let alpha = node.float("alpha", 1.0)?;
+    in_float(node, &|x| leaky(x, (x / alpha)?.unary(UnaryFn::Expm1)? * alpha))
+}
+
+pub(super) fn hard_sigmoid(node: Node) -> Result<Val> {
+    in_float(node, &|x| ((x * node.float("alpha", 0.2)?)? + node.float("beta", 0.5)?)?.clamp(0.0, 1.0))
+}
+
+pub(super) fn thresholded_relu(node: Node) -> Result<Val> {
+    in_float(node, &|x| x.where_else(x.greater(node.float("alpha", 1.0)?)?, 0.0))
+}
+
+pub(super) fn softsign(node: Node) -> Result<Val> {
+    in_float(node, &|x| x / (x.abs()? + 1.0))
+}
+
+pub(super) fn mish(node: Node) -> Result<Val> {
+    in_float(node, &|x| x * x.unary(UnaryFn::Softplus)?.unary(UnaryFn::Tanh))
+}
+
+pub(super) fn shrink(node: Node) -> Result<Val> {
+    let (bias, limit) = (node.float("bias", 0.0)?, node.float("lambd", 0.5)?);
+    in_float(node, &|x| (x - bias)?.where_else(x.greater(limit)?, 0.0)?.replace(x.less(-limit)?, x + bias))
+}
+
+/// Applies `rows` along the node's axis, which before opset 13 includes every axis after it.
+fn by_rows<'a>(node: Node<'a>, rows: fn(Val<'a>, usize) -> Result<Val<'a>>) -> Result<Val<'a>> {
+    let x = node.input(0)?;
+    if node.opset >= 13 {
+        return rows(x, node.axis(x, -1)?);
+    }
+    let axis = node.axis(x, 1)?;
+    rows(x.merge(axis..x.rank())?, axis)?.reshape(x.dims())
+}
+
+pub(super) fn softmax(node: Node) -> Result<Val> {
+    by_rows(node, |x, axis| x.apply(Op::Softmax { axis, empty_rows: EmptyRows::Nan }))
+}
+
+pub(super) fn log_softmax(node: Node) -> Result<Val> {
+    by_rows(node, |x, axis| x.apply(Op::LogSoftmax(axis)))
+}
+
+pub(super) fn hardmax(node: Node) -> Result<Val> {
+    by_rows(node, |x, axis| x.reduce(Reduction::ArgMax, &[axis], true)?.equal(x.positions(axis))?.cast(x.dtype()))
+}

@@ -1,0 +1,159 @@
+//! Operators that give the same elements another shape or order.
+
+use axlane_ir::{Combine, DType, Dim, Op};
+
+use crate::{
+    error::Result,
+    graph::Val,
+    import::{self, Node, required},
+};
+
+pub(super) fn reshape(node: Node) -> Result<Val> {
+    let [x, shape] = node.inputs()?;
+    let (zero_copies, own) = (!node.flag("allowzero", false)?, x.dims());
+    let mut sizes = shape.to_dims()?;
+    ensure!(sizes.len() <= axlane_ir::MAX_RANK, "the shape has {} axes, which is too many", sizes.len());
+    let inferred = sizes.iter().filter(|size| size.is(-1)).count();
+    ensure!(inferred <= 1, "the shape {sizes:?} has more than one -1");
+    // A size computed from other sizes is taken at its word. One read from data may turn out to be 0 or -1.
+    let may_be_special = |size: &Dim| size.as_fixed().is_some() || depends_on_data(size);
+    for (size, own) in sizes.iter_mut().zip(&own).filter(|(size, _)| zero_copies && may_be_special(size)) {
+        *size = size.if_zero(own, &*size);
+    }
+    let may_be_inferred = |size: &Dim| if inferred == 1 { size.is(-1) } else { depends_on_data(size) };
+    let given = |size: &Dim| if may_be_inferred(size) { size.if_negative(1, size) } else { size.clone() };
+    let others: Dim = sizes.iter().map(given).product();
+    ensure!(inferred == 0 || !others.is(0), "the -1 in {sizes:?} is undetermined, because another size is 0");
+    let rest = x.count().floor_div(if inferred == 1 { others } else { others.at_least(1) });
+    // Any other negative size stays negative, and is refused.
+    let resolved = |size: &Dim| if may_be_inferred(size) { (size + 1).if_zero(&rest, size) } else { size.clone() };
+    x.reshape(sizes.iter().map(resolved))
+}
+
+fn depends_on_data(size: &Dim) -> bool {
+    let mut found = false;
+    size.for_each_symbol(&mut |symbol| found |= symbol.is_signed());
+    found
+}
+
+pub(super) fn flatten(node: Node) -> Result<Val> {
+    let (x, axis) = (node.input(0)?, node.int("axis", 1)?);
+    let axis = if axis == x.rank() as i64 { x.rank() } else { import::axis(axis, x.rank())? };
+    x.reshape([x.dims()[..axis].iter().product::<Dim>(), x.dims()[axis..].iter().product()])
+}
+
+/// A list with one entry for each axis: `listed` at `axes`, and `others` elsewhere. For axes known only in a run.
+pub(super) fn spread<'a>(axes: Val<'a>, listed: Val<'a>, others: &[Dim]) -> Result<Val<'a>> {
+    let listed = listed.cast(DType::I64)?.broadcast(&axes.dims())?;
+    axes.graph.sizes(others)?.scatter(0, &[axes], listed, Combine::Replace)
+}
+
+/// The axes of a tensor of `rank` that are not in `axes`, in order.
+pub(super) fn other_axes(axes: Val, rank: usize) -> Result<Val> {
+    let remaining = list_length(axes).ok().and_then(|count| rank.checked_sub(count));
+    let Some(remaining) = remaining else { bail!("expected at most {rank} axes, found {}", axes.ty()) };
+    let is_listed = spread(axes, axes.graph.scalar(DType::I64, 1.0)?, &vec![0.into(); rank])?;
+    is_listed.apply(Op::ArgSort { axis: 0, descending: false })?.slice(0, 0, remaining)
+}
+
+pub(super) fn list_length(list: Val) -> Result<usize> {
+    let length = list.count().as_size().filter(|&length| length <= 2 * axlane_ir::MAX_RANK);
+    length.ok_or_else(|| failure!("expected a short list of known length, found {}", list.ty()))
+}
+
+pub(super) fn squeeze(node: Node) -> Result<Val> {
+    let x = node.input(0)?;
+    let dims = x.dims();
+    let Some(list) = node.list("axes", 1, 13)?.filter(|list| !list.count().is(0)) else {
+        ensure!(
+            dims.iter().all(|size| size.is(1) || size.known_to_differ(&1.into())),
+            "without axes, the rank of the result would depend on which sizes of {} are 1",
+            x.ty()
+        );
+        return x.reshape(dims.iter().filter(|size| !size.is(1)));
+    };
+    let Some(listed) = list.known_ints() else {
+        return x.reshape(node.graph.sizes(&dims)?.gather(0, &[other_axes(list, x.rank())?])?.to_sizes()?);
+    };
+    let axes = import::axes(&listed, x.rank())?;
+    if let Some(&axis) = axes.iter().find(|&&axis| dims[axis].known_to_differ(&1.into())) {
+        bail!("axis {axis} of {} does not have size 1", x.ty());
+    }
+    x.reshape((0..x.rank()).filter(|axis| !axes.contains(axis)).map(|axis| &dims[axis]))
+}
+
+pub(super) fn unsqueeze(node: Node) -> Result<Val> {
+    let (x, list) = (node.input(0)?, required("axes", node.list("axes", 1, 13)?)?);
+    let (mut dims, rank) = (x.dims(), x.rank() + list_length(list)?);
+    let Some(listed) = list.known_ints() else {
+        return x
+            .reshape(spread(other_axes(list, rank)?, node.graph.sizes(&dims)?, &vec![1.into(); rank])?.to_sizes()?);
+    };
+    let mut axes = import::axes(&listed, rank)?;
+    axes.sort_unstable();
+    axes.into_iter().for_each(|axis| dims.insert(axis, 1.into()));
+    x.reshape(dims)
+}
+
+pub(super) fn transpose(node: Node) -> Result<Val> {
+    let x = node.input(0)?;
+    match node.ints("perm")? {
+        Some(order) => x.permute(&import::axes(order, x.rank())?),
+        None => x.permute(&(0..x.rank()).rev().collect::<Vec<_>>()),
+    }
+}
+
+pub(super) fn concat(node: Node) -> Result<Val> {
+    let parts = node.all_inputs()?;
+    node.graph.concat(&parts, import::axis(node.required_int("axis")?, parts[0].rank())?)
+}
+
+pub(super) fn expand(node: Node) -> Result<Val> {
+    let [x, shape] = node.inputs()?;
+    let (mut sizes, own) = (shape.to_dims()?, x.dims());
+    sizes.splice(0..0, std::iter::repeat_n(1.into(), own.len().saturating_sub(sizes.len())));
+    for (size, own) in sizes.iter_mut().rev().zip(own.iter().rev()) {
+        let both = own.broadcast(size);
+        ensure!(both.is_valid(), "the size {own} of {} cannot be expanded to {size}", x.ty());
+        *size = both;
+    }
+    x.broadcast(&sizes)
+}
+
+pub(super) fn tile(node: Node) -> Result<Val> {
+    let (mut x, repeats) = (node.input(0)?, node.input(1)?.to_dims()?);
+    ensure!(repeats.len() == x.rank(), "expected {} repeats, found {}", x.rank(), repeats.len());
+    for (axis, times) in repeats.into_iter().enumerate().filter(|(_, times)| !times.is(1)) {
+        let mut dims = x.dims();
+        if dims[axis].is(1) {
+            dims[axis] = times;
+            x = x.broadcast(&dims)?;
+        } else {
+            dims.insert(axis, times);
+            x = x.unsqueeze(axis)?.broadcast(&dims)?.merge(axis..axis + 2)?;
+        }
+    }
+    Ok(x)
+}
+
+/// The block's size, and whether the channel varies fastest within the deep axis.
+fn block_settings(node: Node) -> Result<(Dim, bool)> {
+    Ok((node.positive("blocksize", None)?.into(), node.choice("mode", &["DCR", "CRD"])? == "DCR"))
+}
+
+pub(super) fn depth_to_space(node: Node) -> Result<Val> {
+    let (x, (block, channel_last)) = (node.input(0)?, block_settings(node)?);
+    let channels = x.shape::<4>()?[1].floor_div(&block * &block);
+    let blocks = match channel_last {
+        true => x.regroup(1..2, &[block.clone(), block, channels])?.permute(&[0, 3, 4, 1, 5, 2])?,
+        false => x.regroup(1..2, &[channels, block.clone(), block])?.permute(&[0, 1, 4, 2, 5, 3])?,
+    };
+    blocks.merge(4..6)?.merge(2..4)
+}
+
+pub(super) fn space_to_depth(node: Node) -> Result<Val> {
+    let (x, (block, channel_last)) = (node.input(0)?, block_settings(node)?);
+    let [_, _, height, width] = x.shape()?;
+    let blocks = x.regroup(2..4, &[height.floor_div(&block), block.clone(), width.floor_div(&block), block])?;
+    blocks.permute(if channel_last { &[0, 3, 5, 1, 2, 4] } else { &[0, 1, 3, 5, 2, 4] })?.merge(1..4)
+}

@@ -1,0 +1,82 @@
+//! The operators: one function for each, by family, and the table that finds them.
+
+mod activations;
+mod arrange;
+mod conv;
+mod elementwise;
+mod indexing;
+mod norms;
+mod pool;
+mod products;
+mod quantized;
+mod reduce;
+mod resize;
+mod slicing;
+mod sources;
+mod table;
+
+use std::{collections::HashMap, fmt, ops::RangeInclusive, sync::LazyLock};
+
+use crate::{error::Result, graph::Val, import::Node};
+
+/// The newest version of the standard's domain whose changes the importers follow.
+const NEWEST_OPSET: i64 = 29;
+
+pub(crate) enum Import {
+    One(fn(Node) -> Result<Val>),
+    Many(fn(Node) -> Result<Vec<Val>>),
+    /// It needs the enclosing scope, which imports it.
+    If,
+}
+
+/// An operator that can be imported.
+pub struct Operator {
+    name: &'static str,
+    first_opset: i64,
+    most_inputs: usize,
+    pub(crate) import: Import,
+    notes: &'static str,
+}
+
+impl Operator {
+    /// Its name, after its domain and a dot unless that is the standard's.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// The versions of its domain in which it is accepted.
+    pub fn opsets(&self) -> RangeInclusive<i64> {
+        self.first_opset..=if self.name.contains('.') { self.first_opset } else { NEWEST_OPSET }
+    }
+
+    /// Its limits, as Markdown; empty if it has none.
+    pub fn notes(&self) -> &'static str {
+        self.notes
+    }
+
+    pub(crate) fn run<'a>(&self, node: Node<'a>, input_count: usize) -> Result<Vec<Val<'a>>> {
+        ensure!(input_count <= self.most_inputs, "it has {input_count} inputs, expected at most {}", self.most_inputs);
+        match self.import {
+            Import::One(import) => Ok(vec![import(node)?]),
+            Import::Many(import) => import(node),
+            Import::If => bail!("it needs a scope for its branches"),
+        }
+    }
+}
+
+impl fmt::Debug for Operator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.name, self.opsets())
+    }
+}
+
+/// Every built-in operator, sorted by name.
+pub fn operators() -> &'static [Operator] {
+    table::OPERATORS
+}
+
+pub(crate) fn find(qualified_name: &str) -> Option<&'static Operator> {
+    static BY_NAME: LazyLock<HashMap<&str, &Operator>> =
+        LazyLock::new(|| operators().iter().map(|operator| (operator.name, operator)).collect());
+    BY_NAME.get(qualified_name).copied()
+}

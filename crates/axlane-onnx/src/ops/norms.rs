@@ -1,0 +1,100 @@
+//! Normalisation.
+
+use axlane_ir::{DType, NormKind, Op, Real, Reduction, UnaryFn};
+
+use super::conv::per_channel;
+use crate::{error::Result, graph::Val, import::Node};
+
+fn epsilon(node: Node) -> Result<f64> {
+    node.float("epsilon", 1e-5)
+}
+
+/// The type of the statistics. A norm computes them in at least `f32` whatever this says.
+fn stash_type(node: Node) -> Result<DType> {
+    Ok(node.dtype("stash_type")?.unwrap_or(DType::F32))
+}
+
+/// A norm followed by a scale and a bias, which are part of it if they have exactly its axes.
+pub(super) fn normalize<'a>(
+    kind: NormKind,
+    x: Val<'a>,
+    axis: usize,
+    epsilon: f64,
+    terms: &[Val<'a>],
+) -> Result<Val<'a>> {
+    let row = x.dims().split_off(axis);
+    let fits = |term: &&Val| term.dims() == row && term.dtype() == x.dtype();
+    let fused = terms.iter().take_while(fits).count();
+    let mut y = x.graph.apply(Op::Norm { kind, axis, epsilon: Real(epsilon) }, &[&[x], &terms[..fused]].concat())?;
+    for (position, &term) in terms.iter().enumerate().skip(fused) {
+        y = if position == 0 { y.cast(term.dtype()) * term } else { y + term }?;
+    }
+    Ok(y)
+}
+
+/// The mean and the variance along `axes`, which stay with size 1.
+pub(super) fn moments<'a>(x: Val<'a>, axes: &[usize]) -> Result<(Val<'a>, Val<'a>)> {
+    let mean = x.reduce(Reduction::Mean, axes, true)?;
+    let centred = (x - mean)?;
+    Ok((mean, (centred * centred)?.reduce(Reduction::Mean, axes, true)?))
+}
+
+pub(super) fn layer_norm(node: Node) -> Result<Vec<Val>> {
+    let [x, scale] = node.inputs()?;
+    let (axis, epsilon, stash) = (node.axis(x, -1)?, epsilon(node)?, stash_type(node)?);
+    let terms: Vec<_> = [scale].into_iter().chain(node.optional(2)).collect();
+    let mut results = vec![normalize(NormKind::Layer, x, axis, epsilon, &terms)?];
+    if node.wants(1) || node.wants(2) {
+        let (mean, variance) = moments(x.widened()?, &(axis..x.rank()).collect::<Vec<_>>())?;
+        results.extend([mean.cast(stash)?, (variance + epsilon)?.unary(UnaryFn::Rsqrt)?.cast(stash)?]);
+    }
+    Ok(results)
+}
+
+pub(super) fn rms_norm(node: Node) -> Result<Val> {
+    let [x, scale] = node.inputs()?;
+    stash_type(node)?;
+    normalize(NormKind::Rms, x, node.axis(x, -1)?, epsilon(node)?, &[scale])
+}
+
+pub(super) fn batch_norm(node: Node) -> Result<Vec<Val>> {
+    let [input, scale, bias, mean, variance] = node.inputs()?;
+    let x = if input.rank() == 1 { input.unsqueeze(1)? } else { input };
+    let wide = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+    let per_position = node.opset < 9 && !node.flag("spatial", true)?;
+    let [scale, bias, mut centre, mut spread] = {
+        let shaped = |term: Val<'_>| {
+            let term = node.graph.val(term.value).cast(wide)?;
+            if per_position { term.along(1, x.rank()) } else { per_channel(term, x) }
+        };
+        [shaped(scale)?, shaped(bias)?, shaped(mean)?, shaped(variance)?]
+    };
+    let (momentum, mut updated) = (node.float("momentum", 0.9)?, Vec::new());
+    if node.flag("training_mode", false)? {
+        let stored = [(centre, mean), (spread, variance)];
+        (centre, spread) = moments(x.cast(wide)?, &(0..x.rank()).filter(|&axis| axis != 1).collect::<Vec<_>>())?;
+        for ((old, given), new) in stored.into_iter().zip([centre, spread]) {
+            updated.push(((old * momentum)? + new * (1.0 - momentum))?.flattened()?.cast(given.dtype())?);
+        }
+    }
+    let factor = (scale / (spread + epsilon(node)?)?.sqrt())?;
+    let y = (x.cast(wide) * factor + (bias - centre * factor)?)?.cast(x.dtype())?.reshape(input.dims())?;
+    Ok([vec![y], updated].concat())
+}
+
+pub(super) fn instance_norm(node: Node) -> Result<Val> {
+    let [x, scale, bias] = node.inputs()?;
+    x.size(2)?;
+    normalize(NormKind::Layer, x, 2, epsilon(node)?, &[]) * per_channel(scale, x)? + per_channel(bias, x)?
+}
+
+pub(super) fn group_norm(node: Node) -> Result<Val> {
+    let [x, scale, bias] = node.inputs()?;
+    let groups = node.positive("num_groups", None)?;
+    stash_type(node)?;
+    let grouped = x.regroup(1..2, &[groups.into(), x.size(1)?.floor_div(groups)])?;
+    let normal = normalize(NormKind::Layer, grouped, 2, epsilon(node)?, &[])?;
+    // Opset 18 has one scale for each group.
+    let normal = if node.opset < 21 && scale.count() != x.size(1)? { normal } else { normal.reshape(x.dims())? };
+    (normal * per_channel(scale, normal) + per_channel(bias, normal)?)?.reshape(x.dims())
+}

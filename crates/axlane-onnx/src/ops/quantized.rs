@@ -1,0 +1,114 @@
+//! Linear quantisation, and products of quantised tensors.
+
+use axlane_ir::{DType, Op};
+
+use super::products::matmul_labels;
+use crate::{
+    error::Result,
+    graph::Val,
+    import::{self, Node},
+};
+
+fn zero_point(node: Node, index: usize, dtype: DType) -> Result<Val> {
+    node.optional(index).map_or_else(|| node.graph.scalar(dtype, 0.0), Ok)
+}
+
+/// A scale or zero point for a whole tensor, or for each position of one axis of a tensor of `rank`.
+fn per_axis(parameter: Val, axis: i64, rank: usize) -> Result<Val> {
+    match parameter.rank() {
+        _ if parameter.count().is(1) => parameter.to_scalar(),
+        1 => parameter.along(import::axis(axis, rank)?, rank),
+        _ => parameter.along(rank.saturating_sub(parameter.rank()), rank),
+    }
+}
+
+/// Applies `Quantize` or `Dequantize` with the node's granularity: per tensor, per axis or per block.
+fn convert<'a>(node: Node<'a>, op: Op, x: Val<'a>, parameters: [Val<'a>; 2]) -> Result<Val<'a>> {
+    let (axis, block) = (node.int("axis", 1)?, node.int("block_size", 0)?);
+    ensure!(block >= 0, "block_size is {block}");
+    if block == 0 {
+        let [scale, zero] = parameters.map(|parameter| per_axis(parameter, axis, x.rank()));
+        return node.graph.apply(op, &[x, scale?, zero?]);
+    }
+    let axis = import::axis(axis, x.rank())?;
+    let (size, blocks) = (x.size(axis)?, parameters[0].size(axis)?);
+    let whole =
+        x.pad_axis(axis, [0.into(), &blocks * block - &size], 0.0)?.regroup(axis..axis + 1, &[blocks, block.into()])?;
+    let [scale, zero] =
+        parameters.map(|parameter| if parameter.rank() == 0 { Ok(parameter) } else { parameter.unsqueeze(axis + 1) });
+    node.graph.apply(op, &[whole, scale?, zero?])?.merge(axis..axis + 2)?.slice(axis, 0, size)
+}
+
+pub(super) fn quantize(node: Node) -> Result<Val> {
+    let [x, scale] = node.inputs()?;
+    node.ignore(&["saturate"]);
+    let declared = node.dtype("output_dtype")?;
+    let zero = zero_point(node, 2, declared.unwrap_or(DType::U8))?;
+    ensure!(declared.is_none_or(|dtype| dtype == zero.dtype()), "output_dtype is not the zero point's type");
+    let precision =
+        node.dtype("precision")?.unwrap_or(if scale.dtype().is_float() { scale.dtype() } else { DType::F64 });
+    convert(node, Op::Quantize, x.cast(precision)?, [scale.cast(precision)?, zero])
+}
+
+pub(super) fn dequantize(node: Node) -> Result<Val> {
+    let [x, scale] = node.inputs()?;
+    let dtype = node.dtype("output_dtype")?.unwrap_or(scale.dtype());
+    let scale = if dtype == scale.dtype() { scale } else { scale.widened()? };
+    convert(node, Op::Dequantize, x, [scale, zero_point(node, 2, x.dtype())?])?.cast(dtype)
+}
+
+pub(super) fn dynamic_quantize(node: Node) -> Result<Vec<Val>> {
+    node.graph.push(Op::DynamicQuantize, &[node.input(0)?])
+}
+
+/// The `i32` product; zero points are for a whole tensor, or for each row of `lhs` and column of `rhs`.
+fn integer_product<'a>([lhs, rhs]: [Val<'a>; 2], [lhs_zero, rhs_zero]: [Val<'a>; 2]) -> Result<Val<'a>> {
+    let operands = [lhs, rhs, per_axis(lhs_zero, -2, lhs.rank())?, per_axis(rhs_zero, -1, rhs.rank())?];
+    lhs.graph.apply(Op::IntegerContract(matmul_labels(lhs.rank(), rhs.rank())?), &operands)
+}
+
+pub(super) fn matmul_integer(node: Node) -> Result<Val> {
+    let [lhs, rhs] = node.inputs()?;
+    integer_product([lhs, rhs], [zero_point(node, 2, lhs.dtype())?, zero_point(node, 3, rhs.dtype())?])
+}
+
+/// Sums in steps of `step`, quantised anew.
+fn requantized<'a>(sums: Val<'a>, step: Val<'a>, [scale, zero]: [Val<'a>; 2]) -> Result<Val<'a>> {
+    let real = (sums.cast(DType::F32) * step)?;
+    sums.graph.apply(Op::Quantize, &[real, scale.widened()?.to_scalar()?, zero.to_scalar()?])
+}
+
+pub(super) fn qlinear_matmul(node: Node) -> Result<Val> {
+    let [lhs, lhs_scale, lhs_zero, rhs, rhs_scale, rhs_zero, scale, zero] = node.inputs()?;
+    let sums = integer_product([lhs, rhs], [lhs_zero, rhs_zero])?;
+    let step = (per_axis(lhs_scale.widened()?, -2, sums.rank()) * per_axis(rhs_scale.widened()?, -1, sums.rank())?)?;
+    requantized(sums, step, [scale, zero])
+}
+
+/// The `i32` convolution; the filters' zero point may be one for each of them.
+fn integer_conv<'a>(
+    node: Node<'a>,
+    [x, filters]: [Val<'a>; 2],
+    [x_zero, filter_zero]: [Val<'a>; 2],
+) -> Result<Val<'a>> {
+    // Each product is at most 255 * 255, so short sums are exact in `f32`, which has the faster kernels.
+    let terms = filters.dims().iter().skip(1).product::<axlane_ir::Dim>().as_size();
+    let dtype = if terms.is_some_and(|terms| terms <= (1 << 24) / (255 * 255)) { DType::F32 } else { DType::I32 };
+    let centred = |x: Val<'a>, zero: Val<'a>| {
+        ensure!(x.dtype() == zero.dtype() && matches!(x.dtype(), DType::I8 | DType::U8), "expected 8-bit integers");
+        x.cast(dtype) - zero.cast(dtype)?
+    };
+    let filters = centred(filters, per_axis(filter_zero, 0, filters.rank())?)?;
+    super::conv::convolve(node, centred(x, x_zero.to_scalar()?)?, filters)?.cast(DType::I32)
+}
+
+pub(super) fn conv_integer(node: Node) -> Result<Val> {
+    let [x, filters] = node.inputs()?;
+    integer_conv(node, [x, filters], [zero_point(node, 2, x.dtype())?, zero_point(node, 3, filters.dtype())?])
+}
+
+pub(super) fn qlinear_conv(node: Node) -> Result<Val> {
+    let [x, x_scale, x_zero, filters, filter_scale, filter_zero, scale, zero] = node.inputs()?;
+    let sums = super::conv::with_bias(integer_conv(node, [x, filters], [x_zero, filter_zero])?, node.optional(8))?;
+    requantized(sums, (x_scale.to_scalar() * per_axis(filter_scale, 1, sums.rank())?)?, [scale, zero])
+}

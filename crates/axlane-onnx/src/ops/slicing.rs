@@ -1,0 +1,162 @@
+//! Operators that cut a tensor or extend it.
+
+use axlane_ir::{BinaryFn, DType, Dim};
+
+use super::{
+    arrange::{list_length, spread},
+    sources::step_count,
+};
+use crate::{
+    error::Result,
+    graph::Val,
+    import::{self, Node, required},
+};
+
+/// The axes that a node's lists apply to, and each list as sizes. Unknown axes make every axis take part, with the
+/// list's default where it is not named.
+fn by_axis<'a>(rank: usize, axes: Option<Val<'a>>, lists: &[(Val<'a>, i64)]) -> Result<(Vec<usize>, Vec<Vec<Dim>>)> {
+    let count = list_length(axes.unwrap_or(lists[0].0))?;
+    for (list, _) in lists {
+        ensure!(list_length(*list)? == count, "expected {count} values, one for each axis, found {}", list.ty());
+    }
+    let listed = axes.map_or_else(|| Some((0..count as i64).collect()), Val::known_ints);
+    let read = |&(list, default): &(Val<'a>, i64)| match (axes, &listed) {
+        (Some(axes), None) => spread(axes, list, &vec![default.into(); rank])?.to_dims(),
+        _ => list.to_dims(),
+    };
+    let lists = lists.iter().map(read).collect::<Result<_>>()?;
+    Ok((listed.map_or_else(|| Ok((0..rank).collect()), |listed| import::axes(&listed, rank))?, lists))
+}
+
+pub(super) fn slice(node: Node) -> Result<Val> {
+    let mut x = node.input(0)?;
+    let mut lists = vec![(required("starts", node.list("starts", 1, 10)?)?, 0)];
+    lists.push((required("ends", node.list("ends", 2, 10)?)?, i64::MAX));
+    lists.extend(node.list("steps", 4, 10)?.map(|steps| (steps, 1)));
+    let (axes, lists) = by_axis(x.rank(), node.list("axes", 3, 10)?, &lists)?;
+    for (i, axis) in axes.into_iter().enumerate() {
+        let step = lists.get(2).map_or(1.into(), |steps| steps[i].clone());
+        let step = step.as_fixed().map_or(step.clone(), |step| step.clamp(-FAR, FAR).into());
+        x = slice_axis(x, axis, [&lists[0][i], &lists[1][i]], &step)?;
+    }
+    Ok(x)
+}
+
+/// Beyond any size, and safe to add sizes to.
+const FAR: i64 = 1 << 60;
+
+fn slice_axis<'a>(x: Val<'a>, axis: usize, bounds: [&Dim; 2], step: &Dim) -> Result<Val<'a>> {
+    ensure!(!step.is(0), "the step must not be zero");
+    let size = x.size(axis)?;
+    // Exporters write the largest `i32` or `i64` for "to the end".
+    let [start, end] = bounds.map(|bound| match bound.as_fixed() {
+        Some(far) if far >= FAR || (far == i32::MAX.into() && size.as_fixed().is_none()) => size.clone(),
+        Some(far) if far <= -FAR => Dim::fixed(-1),
+        _ => bound.if_negative(bound + &size, bound),
+    });
+    let last = &size - 1;
+    let first = step.if_negative(start.at_least(0).at_most(&last), start.at_least(0));
+    let end = step.if_negative(end.at_least(-1), end.at_most(&size));
+    let length = match bounds[0].as_fixed() {
+        Some(back @ ..0) if step.is(1) && end == size && back > -FAR => size.at_most(-back),
+        _ => step_count(&(end - &first), step).at_least(0),
+    };
+    match step.as_fixed() {
+        _ if length.is(0) => x.slice(axis, 0, 0),
+        _ if length.is(1) => x.slice(axis, first, 1),
+        Some(step) => x.stepped(axis, first.at_most(&size), length, step),
+        None => x.gather(axis, &[((x.graph.iota(length)? * step)? + &first)?]),
+    }
+}
+
+pub(super) fn split(node: Node) -> Result<Vec<Val>> {
+    let (x, count) = (node.input(0)?, node.output_count());
+    let axis = node.axis(x, 0)?;
+    let (size, declared) = (x.size(axis)?, node.positive("num_outputs", Some(count))?);
+    ensure!(declared == count && count > 0, "num_outputs is {declared}, but it has {count} outputs");
+    let lengths = match node.list("split", 1, 13)?.filter(|list| !list.count().is(0)) {
+        Some(lengths) => lengths.to_dims()?,
+        None => {
+            let part = size.ceil_div(count);
+            let last = if node.opset < 18 { part.clone() } else { &size - &part * (count - 1) };
+            std::iter::repeat_n(part, count - 1).chain([last]).collect()
+        }
+    };
+    ensure!(lengths.len() == count, "it has {count} outputs, but {} lengths", lengths.len());
+    let total: Dim = lengths.iter().sum();
+    ensure!(!total.known_to_differ(&size), "the parts add up to {total}, but axis {axis} has size {size}");
+    let mut end = Dim::fixed(0);
+    let part = |length: Dim| {
+        end = &end + &length;
+        x.slice(axis, &end - &length, length)
+    };
+    lengths.into_iter().map(part).collect()
+}
+
+pub(super) fn pad(node: Node) -> Result<Val> {
+    let mut x = node.input(0)?;
+    let (amounts, axes) = (required("pads", node.list("pads", 1, 11)?)?, node.list("axes", 3, 11)?);
+    let count = axes.map_or(Ok(x.rank()), list_length)?;
+    ensure!(list_length(amounts)? == 2 * count, "expected {} amounts of padding, found {}", 2 * count, amounts.ty());
+    let (axes, lists) =
+        by_axis(x.rank(), axes, &[(amounts.slice(0, 0, count)?, 0), (amounts.slice(0, count, count)?, 0)])?;
+    let mut padding = vec![[Dim::fixed(0), Dim::fixed(0)]; x.rank()];
+    for (i, axis) in axes.into_iter().enumerate() {
+        padding[axis] = [lists[0][i].clone(), lists[1][i].clone()];
+    }
+    let fill = match node.optional(2).filter(|fill| !fill.count().is(0)) {
+        Some(fill) => fill.to_scalar()?,
+        None => node.graph.scalar(x.dtype(), if node.opset < 11 { node.float("value", 0.0)? } else { 0.0 })?,
+    };
+    let mode = node.choice("mode", &["constant", "reflect", "edge", "wrap"])?;
+    // Negative amounts crop, and what is left is extended.
+    for (axis, amounts) in padding.iter_mut().enumerate() {
+        let [front, back] = amounts.each_ref().map(|amount| (-amount).at_least(0));
+        x = x.slice(axis, &front, x.size(axis)? - &front - back)?;
+        *amounts = amounts.each_ref().map(|amount| amount.at_least(0));
+    }
+    if mode == "constant" {
+        return x.pad(padding, fill);
+    }
+    for (axis, [before, after]) in
+        padding.iter().enumerate().filter(|(_, [before, after])| !before.is(0) || !after.is(0))
+    {
+        let size = x.size(axis)?;
+        let positions = (node.graph.iota(before + &size + after)? - before)?;
+        let sources = match mode {
+            "edge" => positions.clamp(0.0, &(&size - 1))?,
+            "wrap" => positions.binary(BinaryFn::Mod, &size)?,
+            _ => {
+                let period = (&size * 2 - 2).at_least(1);
+                let phase = positions.binary(BinaryFn::Mod, &period)?;
+                phase.min(node.graph.size(DType::I64, &period) - phase)?
+            }
+        };
+        x = x.gather(axis, &[sources])?;
+    }
+    Ok(x)
+}
+
+pub(super) fn center_crop_pad(node: Node) -> Result<Val> {
+    let (mut x, sizes) = (node.input(0)?, node.input(1)?.to_dims()?);
+    let axes = node.ints("axes")?.map_or_else(|| Ok((0..x.rank()).collect()), |axes| import::axes(axes, x.rank()))?;
+    ensure!(sizes.len() == axes.len(), "expected {} sizes, found {}", axes.len(), sizes.len());
+    for (axis, size) in axes.into_iter().zip(sizes) {
+        let own = x.size(axis)?;
+        let kept = own.at_most(&size);
+        let (cropped, missing) = (x.slice(axis, (own - &kept).floor_div(2), &kept)?, (size - kept).at_least(0));
+        x = cropped.pad_axis(axis, [missing.floor_div(2), missing.ceil_div(2)], 0.0)?;
+    }
+    Ok(x)
+}
+
+pub(super) fn trilu(node: Node) -> Result<Val> {
+    let x = node.input(0)?;
+    let row = import::axis(-2, x.rank())?;
+    let offset = node.optional(1).map_or_else(|| node.graph.scalar(DType::I64, 0.0), Val::to_scalar)?;
+    let diagonal = (x.positions(row + 1) - x.positions(row)?)?;
+    x.where_else(
+        if node.flag("upper", true)? { offset.less_equal(diagonal) } else { diagonal.less_equal(offset) }?,
+        0.0,
+    )
+}
