@@ -39,6 +39,8 @@ mod number;
 mod operation;
 mod program;
 mod scalar;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod walk;
 mod window;
 
