@@ -27,6 +27,7 @@ mod dot;
 mod epilogue;
 mod error;
 mod gemm;
+mod integer;
 mod layout;
 pub mod micro;
 mod pack;
@@ -39,6 +40,9 @@ pub use contraction::{Axis, Contraction};
 pub use epilogue::Epilogue;
 pub use error::Error;
 pub use gemm::{Gemm, GemmShape, Rhs};
+pub use integer::{
+    ByteType, IntActivations, IntGemm, IntOutput, IntWeightSource, PackedIntWeights, Quantization, quantize_dynamic,
+};
 pub use layout::Strides;
 pub use probe::{measure_fma_gflops, measure_read_bandwidth};
 pub use weights::{PackedWeights, WeightSource, WeightType};

@@ -12,6 +12,8 @@ use crate::WeightType;
 
 const LINE_BYTES: usize = 64;
 const UNROLL: usize = 4;
+/// Rows of a panel that cover the latency of L2.
+const LOOKAHEAD: usize = 8;
 
 /// A type that panels hold.
 pub(crate) trait Weight: Sized {
@@ -111,11 +113,11 @@ unsafe fn add_products<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usi
         }
         let (mut k, mut left) = (0, tile.depth);
         if contiguous {
-            let step = tile.prefetch_step * panels;
+            let mut step = tile.prefetch_step * panels;
             let lines = (VECTORS * S::LANES * size_of::<W>()).div_ceil(LINE_BYTES);
-            // Prefetching from null would walk the page tables every time.
+            // With nothing else to fetch, the same instructions bring the panel itself from L2 a little early.
             if tile.prefetch.is_null() {
-                *ahead = std::ptr::from_ref(tile).cast();
+                (*ahead, step) = (b.wrapping_add(LOOKAHEAD * nr).cast(), nr * size_of::<W>());
             }
             let whole = left - left % UNROLL;
             while k != whole {

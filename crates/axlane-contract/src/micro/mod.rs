@@ -35,6 +35,7 @@ mod tiles;
 use std::ptr;
 
 pub use table::Microkernels;
+pub(crate) use tiles::panel_width;
 
 use crate::WeightType;
 

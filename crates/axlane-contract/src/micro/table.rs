@@ -42,7 +42,7 @@ macro_rules! tiles {
 
         use super::{Microkernels, kernel};
 
-        pub(super) const fn panel_width(level: Level) -> usize {
+        pub(crate) const fn panel_width(level: Level) -> usize {
             match level {
                 $(Level::$level => $nr,)*
                 _ => panic!("a level has no tiles: add it to the generator"),

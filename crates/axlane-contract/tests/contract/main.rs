@@ -3,5 +3,6 @@
 mod attention;
 mod contraction;
 mod gemm;
+mod integer;
 mod micro;
 mod support;
