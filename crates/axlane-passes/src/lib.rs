@@ -59,5 +59,6 @@ pub fn optimize(program: &Program, options: &Options<'_>) -> Result<Program> {
     let simplified = Rewriter::sweep(program, options, rules::ALL)?;
     let folded = weights::fold(&simplified, options)?;
     let merged = merge::sibling_projections(&folded, options)?;
-    Rewriter::sweep(&merged, options, &[])
+    let lowered = Rewriter::sweep(&merged, options, rules::LOWERING)?;
+    Rewriter::sweep(&lowered, options, &[])
 }

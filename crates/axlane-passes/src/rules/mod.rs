@@ -3,6 +3,7 @@
 mod activation;
 mod attention;
 mod elementwise;
+mod lowering;
 mod norm;
 mod precision;
 mod products;
@@ -27,7 +28,6 @@ pub(crate) const ALL: &[Rule] = &[
     products::restore_row_axes,
     products::collect_scale_and_bias,
     precision::multiply_quantized_as_integers,
-    precision::expand_quantization,
     activation::recognize,
     norm::recognize,
     norm::absorb_scale_and_bias,
@@ -36,3 +36,7 @@ pub(crate) const ALL: &[Rule] = &[
     rotary::recognize,
     attention::recognize,
 ];
+
+/// Tried last, once nothing more can be recognised.
+pub(crate) const LOWERING: &[Rule] =
+    &[views::drop_identity, lowering::expand_quantization, lowering::bias_for_every_key];

@@ -1,6 +1,6 @@
 //! Brings 16-bit and quantised arithmetic to the element types that have tuned kernels.
 
-use axlane_ir::{Assembler, Axis, BinaryFn, DType, Dim, Op, Reduction, UnaryFn, Value};
+use axlane_ir::{Axis, BinaryFn, DType, Dim, Op, Reduction, UnaryFn, Value};
 
 use crate::rewriter::Rewriter;
 
@@ -58,17 +58,4 @@ pub(super) fn multiply_quantized_as_integers(rw: &mut Rewriter<'_>, op: &Op, ope
     let w_scale = rw.reshape(w_scale, std::iter::repeat_n(Axis::from(1), labels.out.len() - 1).chain([columns]))?;
     let (sums, scale) = (rw.emit(Op::Cast(DType::F32), &[sums])?, rw.binary(BinaryFn::Mul, w_scale, x_scale)?);
     rw.binary(BinaryFn::Mul, sums, scale)
-}
-
-/// Quantising is elementwise arithmetic, and fuses like any other.
-pub(super) fn expand_quantization(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]) -> Option<Value> {
-    if *op != Op::Quantize {
-        return None;
-    }
-    let mut body = Assembler::new();
-    let parameter = |(index, &x): (usize, &Value)| body.input(&index.to_string(), rw.type_of(x).clone()).ok();
-    let parameters: Vec<_> = operands.iter().enumerate().map(parameter).collect::<Option<_>>()?;
-    let result = body.decompose(op, &parameters).ok()??.pop()?;
-    body.output("result", result).ok()?;
-    rw.inline(&body, operands).ok()?.pop()
 }

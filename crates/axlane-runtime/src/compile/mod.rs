@@ -1,0 +1,164 @@
+//! Divides an optimised program's instructions among kernels.
+
+mod epilogue;
+
+use std::sync::Arc;
+
+use axlane_ir::{DType, Instruction, Op, Origin, Program, Type, Value};
+use axlane_passes::Uses;
+pub(crate) use epilogue::{Chain, ChainRules};
+
+use crate::{
+    error::Result,
+    kernels,
+    plan::{Call, Planning},
+    registry::Kernels,
+};
+
+/// Turns the shapes and layouts of one plan into a call.
+pub(crate) type Kernel = Box<dyn Fn(&mut Planning<'_, '_>) -> Result<Call> + Send + Sync>;
+
+pub(crate) enum Role {
+    /// Changes strides, and runs nothing unless they cannot express it.
+    View,
+    Kernel(Kernel),
+    /// Ends a stage.
+    Dynamic,
+}
+
+/// How messages and profiles refer to a node.
+pub(crate) struct Label {
+    pub(crate) operation: String,
+    pub(crate) origins: Vec<Arc<Origin>>,
+    pub(crate) description: String,
+}
+
+/// Instructions that run as one.
+pub(crate) struct Node {
+    /// In program order. The node runs where the last one stood.
+    pub(crate) instructions: Vec<usize>,
+    /// What it reads while running, which leaves out packed weights.
+    pub(crate) inputs: Vec<Value>,
+    pub(crate) outputs: Vec<Value>,
+    pub(crate) role: Role,
+    pub(crate) label: Arc<Label>,
+}
+
+/// The program, and which of its instructions are still to be given a kernel.
+pub(crate) struct Graph<'a> {
+    pub(crate) program: &'a Program,
+    pub(crate) uses: Uses,
+    free: Vec<bool>,
+}
+
+impl<'a> Graph<'a> {
+    pub(crate) fn instruction(&self, index: usize) -> &'a Instruction {
+        &self.program.instructions()[index]
+    }
+
+    pub(crate) fn is_free(&self, index: usize) -> bool {
+        self.free[index]
+    }
+
+    pub(crate) fn type_of(&self, value: Value) -> &'a Type {
+        self.program.type_of(value)
+    }
+
+    /// Whether the instruction's first operand is `f32`.
+    pub(crate) fn takes_f32(&self, index: usize) -> bool {
+        self.instruction(index).operands.first().is_some_and(|&x| self.type_of(x).dtype == DType::F32)
+    }
+
+    /// A kernel for these instructions, of which the last gives the results.
+    pub(crate) fn fused(
+        &self,
+        instructions: Vec<usize>,
+        inputs: Vec<Value>,
+        kernel: impl Fn(&mut Planning<'_, '_>) -> Result<Call> + Send + Sync + 'static,
+    ) -> Node {
+        self.node(instructions, inputs, Role::Kernel(Box::new(kernel)))
+    }
+
+    /// A kernel for one instruction, that reads all its operands.
+    pub(crate) fn single(
+        &self,
+        index: usize,
+        kernel: impl Fn(&mut Planning<'_, '_>) -> Result<Call> + Send + Sync + 'static,
+    ) -> Node {
+        self.fused(vec![index], self.instruction(index).operands.clone(), kernel)
+    }
+
+    fn node(&self, instructions: Vec<usize>, inputs: Vec<Value>, role: Role) -> Node {
+        let first = self.instruction(instructions[0]);
+        let is_chain = instructions.len() > 1 && first.op.is_elementwise();
+        let label = Label {
+            operation: if is_chain { "elementwise" } else { first.op.name() }.to_owned(),
+            origins: instructions.iter().filter_map(|&index| self.instruction(index).origin.clone()).collect(),
+            description: first.describe(),
+        };
+        let outputs = self.instruction(instructions[instructions.len() - 1]).results.clone();
+        Node { instructions, inputs, outputs, role, label: label.into() }
+    }
+
+    /// Offers each free instruction to `choose`.
+    fn assign(
+        &mut self,
+        nodes: &mut Vec<Node>,
+        order: impl Iterator<Item = usize>,
+        mut choose: impl FnMut(&Self, usize) -> Option<Node>,
+    ) {
+        for index in order {
+            if let Some(node) = self.free[index].then(|| choose(self, index)).flatten() {
+                node.instructions.iter().for_each(|&taken| self.free[taken] = false);
+                nodes.push(node);
+            }
+        }
+    }
+}
+
+/// The nodes that compute `program`, in the order they run.
+pub(crate) fn nodes(program: &Program, registry: &Kernels) -> Vec<Node> {
+    let uses = Uses::new(program);
+    let all = 0..program.instructions().len();
+    let free =
+        all.clone().map(|index| uses.is_needed(index) && !matches!(program.instructions()[index].op, Op::Constant(_)));
+    let mut graph = Graph { program, free: free.collect(), uses };
+    let mut nodes = Vec::new();
+
+    graph.assign(&mut nodes, all.clone(), |graph, index| {
+        let Instruction { op, operands, .. } = graph.instruction(index);
+        let plain = |role| graph.node(vec![index], operands.clone(), role);
+        if op.is_dynamic() {
+            return Some(plain(Role::Dynamic));
+        }
+        // Strides are never negative, so a backward slice is a copy.
+        let is_view = op.is_view() && !matches!(op, Op::Slice { step: ..0, .. });
+        kernels::user(graph, index, registry).or_else(|| is_view.then(|| plain(Role::View)))
+    });
+    if registry.tuned {
+        graph.assign(&mut nodes, all.clone(), |graph, index| {
+            kernels::TUNED.iter().find_map(|choose| choose(graph, index))
+        });
+        // From the back, so that each chain starts at its last step.
+        graph.assign(&mut nodes, all.clone().rev(), kernels::fused_map);
+    }
+    graph.assign(&mut nodes, all, |graph, index| Some(kernels::portable(graph, index)));
+
+    nodes.sort_by_key(|node| node.instructions.last().copied());
+    drop_unread(program, nodes)
+}
+
+/// Drops the nodes that only prepared weights which a kernel packs by itself.
+fn drop_unread(program: &Program, nodes: Vec<Node>) -> Vec<Node> {
+    let mut read = vec![false; program.value_count()];
+    program.outputs().iter().for_each(|output| read[output.value.index()] = true);
+    let mut kept = Vec::new();
+    for node in nodes.into_iter().rev() {
+        if matches!(node.role, Role::Dynamic) || node.outputs.iter().any(|output| read[output.index()]) {
+            node.inputs.iter().for_each(|input| read[input.index()] = true);
+            kept.push(node);
+        }
+    }
+    kept.reverse();
+    kept
+}

@@ -1,0 +1,37 @@
+//! Joins the IR to the kernel crates. Each chooser looks at one instruction, and may take it with its neighbours.
+
+mod attention;
+mod contract;
+mod conv;
+mod dense;
+mod map;
+mod movement;
+mod packing;
+mod rows;
+
+pub(crate) use dense::{portable, user};
+pub(crate) use map::fused_map;
+pub(crate) use movement::copy;
+pub(crate) use packing::SharedPackings;
+
+use crate::compile::{Graph, Node};
+
+type Chooser = fn(&Graph<'_>, usize) -> Option<Node>;
+
+/// The first that accepts an instruction gets it. Elementwise chains and portable kernels take what is left.
+pub(crate) const TUNED: &[Chooser] = &[
+    contract::packed,
+    contract::strided,
+    attention::fused,
+    conv::convolution,
+    conv::pooling,
+    rows::softmax,
+    rows::norm,
+    rows::rotary,
+    rows::reduce,
+    map::half_conversion,
+    map::abs_without_map,
+    movement::concat,
+    movement::pad,
+    movement::backward_slice,
+];

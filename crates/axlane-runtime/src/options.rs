@@ -1,0 +1,72 @@
+//! The settings of a session.
+
+use axlane_simd::Level;
+
+use crate::Registry;
+
+/// How a [`Session`](crate::Session) runs. Start from `Options::default()`.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(crate) threads: Option<usize>,
+    pub(crate) simd: Option<Level>,
+    pub(crate) registry: Registry,
+    pub(crate) winograd: bool,
+    pub(crate) check_finite: bool,
+    pub(crate) plan_cache: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            threads: None,
+            simd: None,
+            registry: Registry::new(),
+            winograd: true,
+            check_finite: false,
+            plan_cache: 256,
+        }
+    }
+}
+
+impl Options {
+    /// The number of threads, the caller's included. By default, the physical cores that the process may use.
+    #[must_use]
+    pub fn threads(self, threads: impl Into<Option<usize>>) -> Self {
+        Self { threads: threads.into(), ..self }
+    }
+
+    /// Forces a SIMD level. By default, the one that `AXLANE_SIMD` names, or else the CPU's best.
+    #[must_use]
+    pub fn simd(self, level: impl Into<Option<Level>>) -> Self {
+        Self { simd: level.into(), ..self }
+    }
+
+    /// Where kernels come from. By default, [`Registry::new`].
+    #[must_use]
+    pub fn registry(self, registry: &Registry) -> Self {
+        Self { registry: registry.clone(), ..self }
+    }
+
+    /// Whether 3x3 convolutions may use Winograd's algorithms, which are faster and round more. On by default.
+    #[must_use]
+    pub fn winograd(self, winograd: bool) -> Self {
+        Self { winograd, ..self }
+    }
+
+    /// Whether a NaN or an infinity in any binding or intermediate fails the run. This prevents most fusion.
+    #[must_use]
+    pub fn check_finite(self, check_finite: bool) -> Self {
+        Self { check_finite, ..self }
+    }
+
+    /// How many sets of input shapes keep their plans; 256 by default. Plans are small, and share packed weights.
+    #[must_use]
+    pub fn plan_cache(self, plans: usize) -> Self {
+        Self { plan_cache: plans, ..self }
+    }
+
+    /// The registry in use.
+    pub fn kernels(&self) -> &Registry {
+        &self.registry
+    }
+}

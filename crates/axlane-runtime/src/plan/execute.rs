@@ -1,0 +1,109 @@
+//! Runs a plan: leases its memory, and lends each step its parts.
+
+use std::{mem, ops::Range, sync::Arc};
+
+use axlane_tensor::{Tensor, TensorView};
+use smallvec::SmallVec;
+
+use super::{Io, Plan, Region, Step, elements_mut};
+use crate::{context::Context, error::Result, observe::Trace};
+
+type Few<T> = SmallVec<[T; 4]>;
+
+impl Plan {
+    pub(crate) fn run(
+        self: &Arc<Self>,
+        context: &Context,
+        inputs: &[TensorView<'_>],
+        mut trace: Option<&mut Trace>,
+    ) -> Result<Vec<Tensor>> {
+        let mut outputs = Vec::with_capacity(self.outputs.len());
+        for (dtype, shape) in &self.outputs {
+            outputs.push(context.io_arena.tensor(*dtype, shape)?);
+        }
+        context.io_arena.note_run(outputs.iter().map(|output| output.bytes().len()));
+        let mut block = None;
+        if self.block_bytes > 0 {
+            block = Some(context.execution_arena.lease(self.block_bytes)?);
+            context.execution_arena.note_run([self.block_bytes]);
+        }
+
+        let mut writable = Few::<&mut [u8]>::new();
+        writable.push(block.as_deref_mut().unwrap_or_default());
+        writable.extend(outputs.iter_mut().map(Tensor::bytes_mut));
+        if let Some(trace) = &mut trace {
+            trace.enter(self);
+        }
+        for step in &self.steps {
+            let mut run = || self.run_step(step, context, inputs, &mut writable);
+            let result = match &mut trace {
+                Some(trace) => trace.time(run),
+                None => run(),
+            };
+            result.map_err(|error| error.at(&step.label.description))?;
+        }
+        drop(writable);
+        Ok(outputs)
+    }
+
+    fn run_step(
+        &self,
+        step: &Step,
+        context: &Context,
+        inputs: &[TensorView<'_>],
+        writable: &mut [&mut [u8]],
+    ) -> Result<()> {
+        // The block is cut around what the step writes there; everything that it reads lies in the pieces between.
+        let (block, outputs) = writable.split_at_mut(1);
+        let mut writes: Few<&mut [u8]> = (0..=step.writes.len()).map(|_| Default::default()).collect();
+        let mut cuts = Few::<(&Range<usize>, usize)>::new();
+        cuts.extend(
+            step.writes
+                .iter()
+                .zip(0..)
+                .filter(|(write, _)| write.region == Region::Writable(0))
+                .map(|(w, slot)| (&w.bytes, slot)),
+        );
+        cuts.push((&step.scratch, step.writes.len()));
+        cuts.retain(|(bytes, _)| bytes.start < bytes.end);
+        cuts.sort_unstable_by_key(|(bytes, _)| bytes.start);
+        let (mut rest, mut position) = (&mut *block[0], 0);
+        let mut between = Few::<(usize, &[u8])>::new();
+        for (bytes, slot) in cuts {
+            let (before, from) = mem::take(&mut rest).split_at_mut(bytes.start - position);
+            (writes[slot], rest) = from.split_at_mut(bytes.len());
+            between.push((position, before));
+            position = bytes.end;
+        }
+        between.push((position, rest));
+
+        // An output is written whole, by one step, and only read after that.
+        let mut finished = Few::<(Region, &[u8])>::new();
+        let is_output = |access: &&super::Access| matches!(access.region, Region::Writable(1..));
+        if step.reads.iter().chain(&step.writes).any(|access| is_output(&access)) {
+            for (region, output) in (1..).map(Region::Writable).zip(outputs) {
+                if let Some(slot) = step.writes.iter().position(|write| write.region == region) {
+                    writes[slot] = output;
+                } else if step.reads.iter().any(|read| read.region == region) {
+                    finished.push((region, output));
+                }
+            }
+        }
+
+        let mut reads = SmallVec::<[&[u8]; 8]>::new();
+        for read in &step.reads {
+            let (start, source) = match read.region {
+                _ if read.bytes.is_empty() => (0, &[][..]),
+                Region::Input(index) => (0, inputs[index].bytes()),
+                Region::Constant(index) => (0, &self.constants[index].bytes()[..]),
+                Region::Writable(0) => between[between.partition_point(|&(start, _)| start <= read.bytes.start) - 1],
+                output => {
+                    (0, finished.iter().find(|(region, _)| *region == output).map_or(&[][..], |(_, bytes)| bytes))
+                }
+            };
+            reads.push(&source[read.bytes.start - start..read.bytes.end - start]);
+        }
+        let scratch = elements_mut(writes.pop().unwrap_or_default());
+        (step.call.run)(Io { inputs: &reads, outputs: &mut writes, scratch, pool: &context.pool })
+    }
+}

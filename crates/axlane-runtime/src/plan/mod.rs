@@ -1,0 +1,76 @@
+//! A stage for one set of shapes: a list of kernel calls, and a place for every buffer.
+
+mod call;
+mod execute;
+mod layout;
+mod planner;
+mod planning;
+
+use std::{ops::Range, sync::Arc};
+
+use axlane_ir::{Constant, DType};
+use axlane_simd::Level;
+use axlane_tensor::{Lifetime, TensorView};
+pub(crate) use call::{Call, Io, elements, elements_mut};
+pub(crate) use layout::{Dims, Layout, pick, row_major};
+pub(crate) use planner::plan;
+pub(crate) use planning::Planning;
+
+use crate::compile::Label;
+
+/// The memory that a buffer lies in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Region {
+    Input(usize),
+    Constant(usize),
+    /// 0 is the block of intermediates, and the outputs follow.
+    Writable(usize),
+}
+
+/// One operand or result of a step.
+pub(crate) struct Access {
+    region: Region,
+    bytes: Range<usize>,
+    pub(crate) shape: Dims,
+    pub(crate) moved_bytes: usize,
+}
+
+pub(crate) struct Step {
+    pub(crate) call: Call,
+    pub(crate) label: Arc<Label>,
+    pub(crate) reads: Vec<Access>,
+    pub(crate) writes: Vec<Access>,
+    /// In the block of intermediates.
+    scratch: Range<usize>,
+}
+
+pub(crate) struct Plan {
+    /// Unique in this process.
+    pub(crate) id: u64,
+    pub(crate) level: Level,
+    inputs: Vec<(DType, Dims)>,
+    /// The values of the stage's symbols.
+    pub(crate) symbols: Vec<Option<i64>>,
+    constants: Vec<Constant>,
+    pub(crate) steps: Vec<Step>,
+    outputs: Vec<(DType, Dims)>,
+    block_bytes: usize,
+    lifetimes: Vec<Lifetime>,
+}
+
+impl Plan {
+    /// Whether the plan was made for tensors of these types.
+    #[inline]
+    pub(crate) fn takes(&self, inputs: &[TensorView<'_>]) -> bool {
+        self.inputs.iter().zip(inputs).all(|((dtype, shape), x)| *dtype == x.dtype() && shape.iter().eq(x.shape()))
+    }
+
+    /// The bytes of intermediates and outputs that hold data during a step.
+    pub(crate) fn live_bytes(&self, step: usize) -> usize {
+        self.lifetimes
+            .iter()
+            .filter(|buffer| (buffer.first..=buffer.last).contains(&step))
+            .map(|buffer| buffer.bytes)
+            .sum()
+    }
+}

@@ -1,0 +1,200 @@
+//! Runs a compiled program. It is cut into stages wherever a size or a branch depends on data, and each stage is
+//! planned once its sizes are known. Most programs are one stage.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use axlane_ir::{Constant, Error, Instruction, Op, Program, Sizes, Symbol, Value};
+use axlane_tensor::{Tensor, TensorView};
+
+use crate::{
+    compile::{self, Node, Role},
+    context::{Context, Recent},
+    error::Result,
+    observe::Trace,
+    plan::{self, Plan},
+    registry::Kernels,
+};
+
+pub(crate) struct Executable {
+    program: Program,
+    /// The literals that are read while running, aligned and independent of any file.
+    constants: HashMap<Value, Constant>,
+    stages: Vec<Stage>,
+}
+
+/// Nodes that can be planned together.
+#[derive(Default)]
+pub(crate) struct Stage {
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) inputs: Vec<Value>,
+    pub(crate) outputs: Vec<Value>,
+    /// Those that the nodes mention, whose values tell plans apart.
+    pub(crate) symbols: Vec<Symbol>,
+    plans: Recent<Arc<Plan>>,
+    /// The dynamic instruction that ends every stage but the last, with its compiled bodies.
+    ending: Option<(usize, Vec<Executable>)>,
+    /// Values that no later stage reads.
+    spent: Vec<Value>,
+}
+
+impl Executable {
+    pub(crate) fn compile(source: &Program, kernels: &Kernels) -> Result<Self> {
+        let mut pass_options = axlane_passes::Options::default();
+        let is_pinned = |op: &Op| kernels.pins(op);
+        pass_options.is_pinned = &is_pinned;
+        let program = axlane_passes::optimize(source, &pass_options)?;
+
+        let mut stages = Vec::new();
+        let mut stage = Stage::default();
+        for node in compile::nodes(&program, kernels) {
+            if let Role::Dynamic = node.role {
+                let bodies = program.instructions()[node.instructions[0]].op.bodies().iter();
+                let bodies = bodies.map(|body| Self::compile(body, kernels)).collect::<Result<_>>()?;
+                stages.push(Stage { ending: Some((node.instructions[0], bodies)), ..std::mem::take(&mut stage) });
+            } else {
+                stage.nodes.push(node);
+            }
+        }
+        stages.push(stage);
+        let mut executable = Self { program, constants: HashMap::new(), stages };
+        executable.connect_stages()?;
+        Ok(executable)
+    }
+
+    /// Works out, from the last stage backwards, what each takes, gives and may drop.
+    fn connect_stages(&mut self) -> Result<()> {
+        let program = &self.program;
+        let returned: Vec<_> = program.outputs().iter().map(|output| output.value).collect();
+        let mut wanted = BTreeSet::new();
+        for stage in self.stages.iter_mut().rev() {
+            let made: BTreeSet<_> = stage.nodes.iter().flat_map(|node| &node.outputs).copied().collect();
+            let mut read: BTreeSet<_> = stage.nodes.iter().flat_map(|node| &node.inputs).copied().collect();
+            let ending_reads =
+                stage.ending.as_ref().map_or(&[][..], |(index, _)| &program.instructions()[*index].operands);
+            stage.spent = read.iter().chain(ending_reads).filter(|value| !wanted.contains(*value)).copied().collect();
+            wanted.extend(ending_reads);
+            if stage.ending.is_some() {
+                stage.outputs = made.intersection(&wanted).copied().collect();
+            } else {
+                stage.outputs = returned.clone();
+                read.extend(&returned);
+            }
+            for &value in read.iter().chain(ending_reads) {
+                if let Some(constant) = program.constant(value).filter(|_| !self.constants.contains_key(&value)) {
+                    self.constants.insert(value, constant.resident()?);
+                }
+            }
+            stage.inputs =
+                read.difference(&made).copied().filter(|value| !self.constants.contains_key(value)).collect();
+            wanted.extend(&stage.inputs);
+            let mut symbols = BTreeSet::new();
+            for &index in stage.nodes.iter().flat_map(|node| &node.instructions) {
+                program.instructions()[index].op.for_each_symbol(&mut |symbol| symbols.extend([symbol.clone()]));
+            }
+            stage.symbols = symbols.into_iter().collect();
+        }
+        // Every input is checked against its type, whether or not it is read.
+        self.stages[0].inputs = program.inputs().map(|input| input.value).collect();
+        Ok(())
+    }
+
+    pub(crate) fn program(&self) -> &Program {
+        &self.program
+    }
+
+    pub(crate) fn constant(&self, value: Value) -> Option<&Constant> {
+        self.constants.get(&value)
+    }
+
+    /// Runs with no symbols known but those that the inputs give.
+    #[inline]
+    pub(crate) fn run(
+        &self,
+        context: &Context,
+        inputs: &[TensorView<'_>],
+        trace: Option<&mut Trace>,
+    ) -> Result<Vec<Tensor>> {
+        // Shapes that have a plan were checked when it was made, and they determine the symbols.
+        if let [stage] = &self.stages[..]
+            && let Some(plan) = stage.plans.find(|plan| plan.takes(inputs))
+        {
+            return plan.run(context, inputs, trace);
+        }
+        let mut sizes = Sizes::default();
+        let declared = self.program.inputs().zip(inputs);
+        let declared =
+            declared.map(|(input, x)| (input.name.as_str(), self.program.type_of(input.value), x.dtype(), x.shape()));
+        sizes.bind(&declared.collect::<Vec<_>>())?;
+        self.run_stages(context, inputs, sizes, trace)
+    }
+
+    fn run_stages(
+        &self,
+        context: &Context,
+        inputs: &[TensorView<'_>],
+        mut sizes: Sizes,
+        mut trace: Option<&mut Trace>,
+    ) -> Result<Vec<Tensor>> {
+        let given: HashMap<_, _> = self.program.inputs().map(|input| input.value).zip(inputs.iter().copied()).collect();
+        let mut carried = HashMap::<Value, Tensor>::new();
+        for stage in &self.stages {
+            let views = self.views(&stage.inputs, &given, &carried)?;
+            let symbols: Vec<_> = stage.symbols.iter().map(|symbol| sizes.get(symbol)).collect();
+            let plan = match stage.plans.find(|plan| plan.takes(&views) && plan.symbols == symbols) {
+                Some(plan) => plan,
+                None => stage
+                    .plans
+                    .insert(plan::plan(context, self, stage, &views, &sizes)?.into(), context.options.plan_cache),
+            };
+            let outputs = plan.run(context, &views, trace.as_deref_mut())?;
+            let Some((index, bodies)) = &stage.ending else { return Ok(outputs) };
+            carried.extend(stage.outputs.iter().copied().zip(outputs));
+
+            let instruction = &self.program.instructions()[*index];
+            let operands = self.views(&instruction.operands, &given, &carried)?;
+            let results = match &instruction.op {
+                Op::If { .. } => branch(context, instruction, bodies, &operands, &mut sizes, trace.as_deref_mut()),
+                op => axlane_eval::evaluate_op(op, &operands, &mut sizes),
+            };
+            carried.extend(instruction.results.iter().copied().zip(results.map_err(|e| e.at(instruction.describe()))?));
+            stage.spent.iter().for_each(|value| drop(carried.remove(value)));
+        }
+        unreachable!("the last stage has no ending")
+    }
+
+    fn views<'a>(
+        &'a self,
+        values: &[Value],
+        given: &HashMap<Value, TensorView<'a>>,
+        carried: &'a HashMap<Value, Tensor>,
+    ) -> Result<Vec<TensorView<'a>>> {
+        let view = |value| match given.get(value).copied().or_else(|| carried.get(value).map(Tensor::view)) {
+            Some(view) => Ok(view),
+            None => Ok(self.constants[value].view()?),
+        };
+        values.iter().map(view).collect()
+    }
+}
+
+fn branch(
+    context: &Context,
+    instruction: &Instruction,
+    bodies: &[Executable],
+    operands: &[TensorView<'_>],
+    sizes: &mut Sizes,
+    trace: Option<&mut Trace>,
+) -> Result<Vec<Tensor>> {
+    let (Op::If { results: types, defines, .. }, &[condition]) = (&instruction.op, operands[0].bytes()) else {
+        return Err(Error::new(format_args!("the condition must be one bool, found shape {:?}", operands[0].shape())));
+    };
+    let results = bodies[usize::from(condition == 0)].run_stages(context, &operands[1..], sizes.clone(), trace)?;
+    for (size, &found) in types.iter().zip(&results).flat_map(|(ty, result)| ty.sizes().zip(result.shape())) {
+        if let Some(symbol) = size.as_symbol().filter(|symbol| defines.contains(symbol)) {
+            sizes.set(symbol.clone(), found as i64);
+        }
+    }
+    Ok(results)
+}
