@@ -1,15 +1,21 @@
-//! A CPU tensor runtime in pure Rust.
+//! A CPU tensor runtime in pure Rust: load a model, or write one, and run it.
 //!
 //! ```
-//! use axlane::hub::ModelSpec;
+//! use axlane::{Options, TensorView};
 //!
-//! let spec: ModelSpec = "hf:Xenova/all-MiniLM-L6-v2".parse()?;
-//! assert!(matches!(spec, ModelSpec::Hub { file: None, .. }));
-//! # Ok::<(), axlane::hub::HubError>(())
+//! # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../axlane-onnx/tests/cases/external_weights/model.onnx");
+//! // A path, or "hf:OWNER/NAME".
+//! let session = axlane::open(model, Options::default().threads(2))?;
+//! let outputs = session.run(&[("x", TensorView::from_slice(&[2, 5], &[0.5f32; 10])?)])?;
+//! println!("{:?}", outputs[0].as_slice::<f32>()?);
+//! # assert_eq!(outputs[0].shape()[0], 2);
+//! # Ok::<(), axlane::Error>(())
 //! ```
 //!
 //! | Feature | What it adds |
 //! |---|---|
+//! | `onnx` | Reading ONNX models |
+//! | `json` | Saving and reading axlane's own format |
 //! | `hub` | Downloads. Without it, `hf:` models are read from the cache only. |
 //! | `text` | Tokenizing, batching and pooling |
 //! | `image` | Decoding and preprocessing pictures; class labels |
@@ -18,11 +24,24 @@
 
 #[cfg(any(feature = "text", feature = "image"))]
 mod config;
+mod error;
 pub mod hub;
 #[cfg(feature = "image")]
 pub mod image;
+mod load;
 #[cfg(feature = "text")]
 pub mod text;
 
 #[cfg(any(feature = "text", feature = "image"))]
 pub use config::ConfigError;
+pub use axlane_eval as eval;
+pub use axlane_ir::{self as ir, Program};
+#[cfg(feature = "onnx")]
+pub use axlane_onnx as onnx;
+pub use axlane_profile as profile;
+pub use axlane_runtime::{self as runtime, Options, Registry, Session};
+pub use axlane_simd as simd;
+pub use axlane_tensor::{self as tensor, DType, Tensor, TensorView};
+pub use axlane_threads as threads;
+pub use error::Error;
+pub use load::{Loader, load, open};

@@ -1,0 +1,23 @@
+//! One error type for everything that the facade offers.
+
+/// Any failure, with a message that names its cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A model could not be found or downloaded.
+    #[error(transparent)]
+    Hub(#[from] crate::hub::HubError),
+    /// An ONNX model could not be imported.
+    #[cfg(feature = "onnx")]
+    #[error(transparent)]
+    Onnx(#[from] axlane_onnx::Error),
+    /// A program is wrong, or could not be read or written.
+    #[error(transparent)]
+    Program(#[from] axlane_ir::Error),
+    /// A session could not be made or run.
+    #[error(transparent)]
+    Runtime(#[from] axlane_runtime::Error),
+    /// A tensor could not be made or read.
+    #[error(transparent)]
+    Tensor(#[from] axlane_tensor::Error),
+}
