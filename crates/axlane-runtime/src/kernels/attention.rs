@@ -32,9 +32,10 @@ pub(super) fn fused(graph: &Graph<'_>, index: usize) -> Option<Node> {
         Some(Op::Permute(order)) if order[3] == 3 => order[..].into(),
         _ => row_major(4),
     };
+    let operand_count = instruction.operands.len();
     Some(graph.single(index, move |planning| {
         planning.write_in(&order);
-        for input in 0..planning.inputs().len() {
+        for input in 0..operand_count {
             if planning.input(input).merged_stride(&[3]) != Some(1) {
                 planning.require_row_major(input)?;
             }

@@ -55,7 +55,7 @@ impl<'a, 'p> Planning<'a, 'p> {
         &self.inputs[index].layout
     }
 
-    pub(crate) fn inputs(&self) -> impl ExactSizeIterator<Item = &Layout> + Clone {
+    pub(crate) fn inputs(&self) -> impl ExactSizeIterator<Item = &Layout> {
         self.inputs.iter().map(|input| &input.layout)
     }
 
