@@ -7,7 +7,7 @@ use axlane_simd::Isa;
 use serde::{Deserialize, Serialize};
 
 use crate::geometry::Shape;
-use crate::{Error, Geometry, direct, winograd};
+use crate::{Error, Geometry, depthwise, direct, winograd};
 
 /// The bytes of cold weights that one core reads from memory in a cycle. In a network, a layer's weights have left the
 /// cache by the time they are needed again.
@@ -16,7 +16,9 @@ const COLD_BYTES_PER_CYCLE: f64 = 5.0;
 const UNHIDDEN: f64 = 0.25;
 /// The microkernel's overhead for each run of inputs and for each tile, as terms of the sum.
 const RUN_OVERHEAD: f64 = 2.0;
-const TILE_OVERHEAD: f64 = 6.0;
+const TILE_OVERHEAD: f64 = 8.0;
+/// The cycles that storing part of a vector takes.
+const PARTIAL_STORE: f64 = 15.0;
 
 /// A way to compute a convolution.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -31,6 +33,8 @@ pub enum Algorithm {
     Stem,
     /// Vectors of channels, for one input and one output channel in each group.
     Depthwise,
+    /// The depthwise kernel with inputs repeated across lanes, for filters three wide and narrow groups.
+    Grouped,
     /// Winograd's F(2,3): 2.25 times fewer multiplications than direct, with 1.78 times the weights.
     Winograd23,
     /// Winograd's F(4,3): 4 times fewer multiplications than direct, with 4 times the weights.
@@ -50,8 +54,8 @@ pub enum Winograd {
 
 impl Algorithm {
     /// Among equal costs, the earlier is preferred.
-    const ALL: [Self; 6] =
-        [Self::Depthwise, Self::Pointwise, Self::Direct, Self::Stem, Self::Winograd23, Self::Winograd43];
+    const ALL: [Self; 7] =
+        [Self::Depthwise, Self::Pointwise, Self::Direct, Self::Stem, Self::Grouped, Self::Winograd23, Self::Winograd43];
 
     /// The algorithm that is expected to be fastest within a network, on any number of threads.
     ///
@@ -80,6 +84,7 @@ impl Algorithm {
             Self::Pointwise => "pointwise",
             Self::Stem => "stem",
             Self::Depthwise => "depthwise",
+            Self::Grouped => "grouped",
             Self::Winograd23 => "winograd23",
             Self::Winograd43 => "winograd43",
         }
@@ -88,6 +93,11 @@ impl Algorithm {
     /// Whether this is one of Winograd's algorithms.
     pub fn is_winograd(self) -> bool {
         matches!(self, Self::Winograd23 | Self::Winograd43)
+    }
+
+    /// Whether the kernel works on strips of pixels, every channel at a time.
+    pub(crate) fn is_depthwise(self) -> bool {
+        matches!(self, Self::Depthwise | Self::Grouped)
     }
 
     pub(crate) fn check(self, shape: &Shape) -> Result<(), Error> {
@@ -107,6 +117,14 @@ impl Algorithm {
                 shape.group_inputs() == 1 && shape.group_outputs() == 1,
                 "one input and one output channel in each group",
             ),
+            Self::Grouped => (
+                (columns.size, columns.dilation) == (3, 1)
+                    && columns.stride <= 2
+                    && shape.groups > 1
+                    && shape.group_inputs() > 0
+                    && matches!(shape.group_outputs(), 1 | 2 | 4 | 8 | 16 | 32),
+                "undilated filter rows of 3 taps at stride 1 or 2, and several groups of 1, 2, 4, 8, 16 or 32 output channels",
+            ),
             Self::Winograd23 | Self::Winograd43 => (
                 shape.window.iter().all(|w| w.size == 3 && w.stride == 1)
                     && shape.in_channels.min(shape.out_channels) >= winograd::MIN_CHANNELS,
@@ -116,16 +134,23 @@ impl Algorithm {
         if legal { Ok(()) } else { Err(Error::Algorithm { algorithm: self, needs }) }
     }
 
+    /// The level that the kernel runs at when `isa` is asked for.
+    pub(crate) fn level(self, shape: &Shape, isa: Isa) -> Isa {
+        if self.is_depthwise() { depthwise::fitting_level(shape, self, isa) } else { isa }
+    }
+
     /// The estimated time on one core that completes two vector multiply-adds in a cycle.
     pub(crate) fn cycles(self, shape: &Shape, isa: Isa) -> f64 {
-        let lanes = Microkernels::of(isa).lanes();
+        let lanes = Microkernels::of(self.level(shape, isa)).lanes();
         let vectors = |channels: usize| channels.div_ceil(lanes) as f64;
         let (pixels, taps, depth) = (shape.pixels() as f64, shape.taps() as f64, shape.group_inputs() as f64);
         // A tile one vector wide waits for its loads and its sums.
         let columns = shape.groups as f64 * vectors(shape.group_outputs()).max(1.5);
+        let partial =
+            if shape.group_outputs().is_multiple_of(lanes) { 0.0 } else { shape.groups as f64 * PARTIAL_STORE };
         let product = |rows: f64, runs: f64, terms: f64| {
             // Fewer than five rows leave too few sums to fill the pipeline.
-            let multiplying = rows.max(5.0) * columns * (terms + runs * RUN_OVERHEAD + TILE_OVERHEAD) / 2.0;
+            let multiplying = rows.max(5.0) * (columns * (terms + runs * RUN_OVERHEAD + TILE_OVERHEAD) / 2.0 + partial);
             let reading = terms * (shape.out_channels * size_of::<f32>()) as f64 / COLD_BYTES_PER_CYCLE;
             multiplying.max(reading) + UNHIDDEN * multiplying.min(reading)
         };
@@ -134,7 +159,14 @@ impl Algorithm {
             // Long runs gain nothing, and cost more to copy where they meet padding.
             Self::Stem if shape.in_channels > 32 => product(pixels, taps + 1.0, taps * depth),
             Self::Stem => product(pixels, shape.window[0].size as f64, taps * depth),
-            Self::Depthwise => pixels * vectors(shape.out_channels) * (taps + 2.0),
+            Self::Depthwise => pixels * vectors(shape.out_channels) * (taps + 2.0) * 0.7,
+            Self::Grouped => {
+                // Each further group in a vector adds a load and a blend for every column of the input.
+                let blends = (lanes.div_ceil(shape.group_outputs()) - 1) * shape.window[1].stride;
+                let strips = pixels / shape.output[1].max(1) as f64 * shape.output[1].div_ceil(depthwise::STRIP) as f64;
+                let per_term = 0.6 + 0.3 * blends as f64;
+                strips * depthwise::STRIP as f64 * vectors(shape.out_channels) * (taps * depth * per_term + 2.0)
+            }
             Self::Winograd23 | Self::Winograd43 => {
                 let (tiles, positions) = (winograd::tiles(shape, self) as f64, winograd::side(self).pow(2) as f64);
                 let transforms = tiles * (4.0 * vectors(shape.in_channels) + 4.0 * vectors(shape.out_channels));

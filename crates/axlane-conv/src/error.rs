@@ -31,6 +31,9 @@ pub enum Error {
     /// The filter was packed under another key than the plan's.
     #[error("the filter was packed for another shape, algorithm or SIMD level than the plan")]
     FilterMismatch,
+    /// The convolutions cannot run as a chain.
+    #[error("a chain of convolutions needs {0}")]
+    Chain(&'static str),
 }
 
 pub(crate) fn check_len(slice: &'static str, expected: usize, found: usize) -> Result<(), Error> {

@@ -154,6 +154,10 @@ impl Shape {
         self.pixels() * self.out_channels
     }
 
+    pub(crate) fn filter_len(&self) -> usize {
+        self.out_channels * self.group_inputs() * self.taps()
+    }
+
     pub(crate) fn group_inputs(&self) -> usize {
         self.in_channels / self.groups
     }

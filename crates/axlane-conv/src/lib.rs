@@ -25,6 +25,7 @@
 //! needs clearing. For one [`Algorithm`] and SIMD level, no thread count or [`Tiling`] changes a bit of the result.
 
 mod algorithm;
+mod chain;
 mod depthwise;
 mod direct;
 mod epilogue;
@@ -40,6 +41,7 @@ mod tiling;
 mod winograd;
 
 pub use algorithm::{Algorithm, Winograd};
+pub use chain::{ChainPlan, Stage};
 pub use epilogue::Epilogue;
 pub use error::Error;
 pub use filter::Filter;

@@ -54,7 +54,7 @@ impl PackedFilter {
         let filter = filter.matrix(key.out_channels(), key.group_inputs * key.taps())?;
         let (sizes, pack): (_, fn(&_, &_, &mut _, &_)) = match key.algorithm {
             Algorithm::Direct | Algorithm::Pointwise | Algorithm::Stem => (direct::packed_sizes(&key), direct::pack),
-            Algorithm::Depthwise => (depthwise::packed_sizes(&key), depthwise::pack),
+            Algorithm::Depthwise | Algorithm::Grouped => (depthwise::packed_sizes(&key), depthwise::pack),
             Algorithm::Winograd23 | Algorithm::Winograd43 => (winograd::packed_sizes(&key), winograd::pack),
         };
         let len = volume("packed filter", &sizes)?;

@@ -3,7 +3,7 @@
 use axlane_simd::Isa;
 use axlane_threads::{Pool, SharedMut};
 
-use crate::depthwise::{self, Band};
+use crate::depthwise;
 use crate::direct::{self, Direct};
 use crate::error::{Error, check_len};
 use crate::geometry::{Shape, whole_rows};
@@ -58,10 +58,10 @@ enum Kernel {
 /// A planned convolution. The crate's front page has an example.
 #[derive(Clone, Debug)]
 pub struct ConvPlan {
-    shape: Shape,
+    pub(crate) shape: Shape,
     key: FilterKey,
     tiling: Tiling,
-    threads: usize,
+    pub(crate) threads: usize,
     kernel: Kernel,
     name: String,
 }
@@ -77,7 +77,7 @@ impl ConvPlan {
         if threads == 0 {
             return Err(Error::Zero("thread count"));
         }
-        let isa = if algorithm == Algorithm::Depthwise { depthwise::fitting_level(isa, shape.groups) } else { isa };
+        let isa = algorithm.level(&shape, isa);
         let key = FilterKey::new(&shape, algorithm, isa);
         let name = format!("conv_{algorithm}_f32_{isa}");
         let tiling = default_tiling(&shape, &key, threads);
@@ -98,17 +98,22 @@ impl ConvPlan {
             Algorithm::Direct | Algorithm::Pointwise | Algorithm::Stem => {
                 Kernel::Direct(Direct::new(shape, key, tiling))
             }
-            Algorithm::Depthwise => Kernel::Depthwise,
+            Algorithm::Depthwise | Algorithm::Grouped => Kernel::Depthwise,
             Algorithm::Winograd23 | Algorithm::Winograd43 => Kernel::Winograd(Transformed::new(shape, key, tiling)?),
         };
         Ok(Self { tiling, kernel, ..self })
+    }
+
+    /// The kernel, if it is a matrix product.
+    pub(crate) fn direct(&self) -> Option<&Direct> {
+        if let Kernel::Direct(direct) = &self.kernel { Some(direct) } else { None }
     }
 
     /// Cuts a tiling's blocks down to the output.
     fn fit(&self, tiling: Tiling) -> Tiling {
         let (shape, algorithm) = (&self.shape, self.key.algorithm);
         let pixels = if algorithm.is_winograd() { winograd::tiles(shape, algorithm) } else { shape.pixels() };
-        let channels = if algorithm == Algorithm::Depthwise { usize::MAX } else { tiling.channels };
+        let channels = if algorithm.is_depthwise() { usize::MAX } else { tiling.channels };
         Tiling { pixels: tiling.pixels.min(pixels).max(1), channels: channels.min(shape.out_channels).max(1), ..tiling }
     }
 
@@ -121,9 +126,9 @@ impl ConvPlan {
     pub fn tiling_candidates(&self) -> Vec<Tiling> {
         let default = self.fit(default_tiling(&self.shape, &self.key, self.threads));
         let Tiling { pixels, channels, .. } = default;
-        let unit = if self.key.algorithm == Algorithm::Depthwise { depthwise::STRIP } else { 6 };
+        let unit = if self.key.algorithm.is_depthwise() { depthwise::STRIP } else { 6 };
         let mut loops = vec![(default.outer, default.parallel)];
-        if self.key.algorithm != Algorithm::Depthwise {
+        if !self.key.algorithm.is_depthwise() {
             let (outer, both) =
                 if self.threads > 1 { (Parallel::Outer, Parallel::Both) } else { (Parallel::None, Parallel::None) };
             loops.extend([(Axis::Pixels, outer), (Axis::Pixels, both), (Axis::Channels, both)]);
@@ -159,7 +164,7 @@ impl ConvPlan {
 
     /// The algorithm, element type and level, such as `conv_winograd43_f32_avx2`.
     ///
-    /// A depthwise convolution with fewer channels than the level has lanes runs at, and names, a narrower level.
+    /// A depthwise or grouped convolution with too few channels for the level's vectors runs at, and names, a narrower level.
     pub fn kernel_name(&self) -> &str {
         &self.name
     }
@@ -203,15 +208,15 @@ impl ConvPlan {
             Kernel::Winograd(winograd) => winograd.run(pool, &operands(output), scratch),
             Kernel::Depthwise => {
                 pool.for_each_chunk(output, self.tiling.pixels * shape.out_channels, |block, output| {
-                    let (input, first) = (Band { values: input, first_row: 0 }, block * self.tiling.pixels);
-                    depthwise::run(self.key.isa, shape, weights, input, &epilogue, first, output);
+                    let first = block * self.tiling.pixels;
+                    depthwise::run(&self.key, shape, weights, input, &epilogue, first, output);
                 })
             }
         }
         Ok(())
     }
 
-    fn weights<'a>(&self, filter: &'a PackedFilter) -> Result<&'a [f32], Error> {
+    pub(crate) fn weights<'a>(&self, filter: &'a PackedFilter) -> Result<&'a [f32], Error> {
         if filter.key() == self.key { Ok(filter.values()) } else { Err(Error::FilterMismatch) }
     }
 }
@@ -226,7 +231,7 @@ fn default_tiling(shape: &Shape, key: &FilterKey, threads: usize) -> Tiling {
             direct::default_tiling(shape, key, threads, tasks)
         }
         Algorithm::Winograd23 | Algorithm::Winograd43 => winograd::default_tiling(shape, key, threads),
-        Algorithm::Depthwise => {
+        Algorithm::Depthwise | Algorithm::Grouped => {
             // A block is small enough to be in cache still if it needs a second pass.
             let pixels = (shape.pixels() / tasks).min((16 << 10) / shape.out_channels).max(1);
             let pixels = whole_rows(pixels.next_multiple_of(depthwise::STRIP), shape.output[1]);

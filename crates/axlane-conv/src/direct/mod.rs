@@ -18,7 +18,7 @@ use crate::geometry::Shape;
 use crate::panels::{Blocks, Columns};
 use crate::plan::{Operands, Scratch};
 use crate::tiling::{Axis, Block, LINE, Parallel, Tiling, piece, piece_size};
-use crate::{Algorithm, FilterKey, epilogue};
+use crate::{Algorithm, FilterKey, Window, epilogue};
 
 /// Values in a block of weights. Two blocks, the one in use and the one being fetched, share an L2 of 512 KB.
 const BLOCK_WEIGHTS: usize = 36 << 10;
@@ -105,21 +105,49 @@ impl Direct {
         let grid = [pixels.div_ceil(size), self.blocks.count];
         self.tiling.for_each_block(grid, pool, scratch, self.scratch().per_thread, &|block, patches| {
             // SAFETY: the plan checked the operands, and blocks are disjoint.
-            unsafe { self.run_block(operands, piece(block.pixels, size, pixels), block, patches) }
+            unsafe { self.run_block(operands, [0; 2], piece(block.pixels, size, pixels), block, patches) }
         });
     }
 
+    /// Whether each output pixel reads just the input pixel of the same number.
+    pub(crate) fn is_dense(&self) -> bool {
+        self.shape.window == [Window::UNIT; 2]
+    }
+
+    /// Computes, on this thread, the pixels from `first` on that fill the operands' output. The input is either whole,
+    /// or for a dense convolution just those pixels.
+    pub(crate) fn run_pixels(&self, operands: &Operands<'_>, first: usize, patches: &mut [f32]) {
+        let pixels = first..first + operands.output.len() / self.shape.out_channels;
+        let whole = operands.input.len() == self.shape.input_len();
+        assert!(whole || self.is_dense() && operands.input.len() == pixels.len() * self.shape.in_channels);
+        assert!(pixels.end <= self.shape.pixels());
+        for channels in 0..self.blocks.count {
+            let block = Block { pixels: 0, channels, next_channels: None };
+            // SAFETY: the plan checked the weights and the epilogue, and the assertions the rest.
+            unsafe { self.run_block(operands, [if whole { 0 } else { first }, first], pixels.clone(), block, patches) }
+        }
+    }
+
+    /// `origins` are the numbers of the first pixels of the operands' input and output.
+    ///
     /// # Safety
     /// The operands must hold these pixels and all that they read, and nothing else may use the block's output.
-    unsafe fn run_block(&self, operands: &Operands<'_>, pixels: Range<usize>, block: Block, patches: &mut [f32]) {
+    unsafe fn run_block(
+        &self,
+        operands: &Operands<'_>,
+        origins: [usize; 2],
+        pixels: Range<usize>,
+        block: Block,
+        patches: &mut [f32],
+    ) {
         let Operands { input, weights, ref epilogue, output } = *operands;
         let (columns, stride) = (&self.columns, self.shape.out_channels);
         let panels = self.blocks.panels(block.channels);
         let channels = columns.channels(panels.clone());
         let at = |values: Option<&[f32]>, offset: usize| values.map_or(ptr::null(), |values| values[offset..].as_ptr());
         let (limits, rest) = epilogue.split_activation();
-        let dense = self.shape.window == [crate::Window::UNIT; 2];
-        let mut gather = (!dense).then(|| Gather::new(&self.shape, self.key.algorithm, input, &self.zeros, patches));
+        let mut gather =
+            (!self.is_dense()).then(|| Gather::new(&self.shape, self.key.algorithm, input, &self.zeros, patches));
 
         for index in 0..self.slabs.count {
             let (slab, last) = (self.slabs.get(index), index + 1 == self.slabs.count);
@@ -136,7 +164,7 @@ impl Direct {
                 gather.seek(pixels.start);
             }
             for rows in columns.kernels.row_tiles(pixels.clone()) {
-                let corner = rows.start * stride + channels.start;
+                let corner = (rows.start - origins[1]) * stride + channels.start;
                 let mut tile = Tile::new();
                 (tile.rows, tile.taps, tile.depth) = (rows.len(), slab.runs.len(), slab.part.len());
                 (tile.c, tile.c_row_stride, tile.accumulate) =
@@ -145,11 +173,13 @@ impl Direct {
                     gather.point(&slab, &mut tile);
                 } else {
                     tile.a_row_stride = self.shape.in_channels;
-                    tile.a = input.as_ptr().wrapping_add(rows.start * tile.a_row_stride + slab.part.start);
+                    tile.a =
+                        input.as_ptr().wrapping_add((rows.start - origins[0]) * tile.a_row_stride + slab.part.start);
                 }
                 if last {
                     tile.bias = at(epilogue.bias, channels.start);
-                    (tile.residual, tile.residual_row_stride) = (at(epilogue.residual, corner), stride);
+                    (tile.residual, tile.residual_row_stride) =
+                        (at(epilogue.residual, corner + origins[1] * stride), stride);
                     tile.clamp = (limits != epilogue::UNLIMITED).then_some(limits);
                 }
                 // SAFETY: the tile lies within the block, which the caller vouches for.

@@ -15,7 +15,7 @@ use crate::error::{Error, volume};
 use crate::geometry::Shape;
 use crate::panels::{Blocks, Columns};
 use crate::plan::{Operands, Scratch};
-use crate::tiling::{Axis, Block, Parallel, Tiling, piece, piece_size};
+use crate::tiling::{Axis, Parallel, Tiling, piece, piece_size};
 use crate::{Algorithm, FilterKey};
 
 /// The transforms work on whole vectors of channels, at every level.
@@ -67,21 +67,24 @@ pub(crate) struct Transformed {
     zeros: Vec<f32>,
 }
 
+/// Whether the whole input is transformed first, for all threads to read.
+fn shares_inputs(tiling: &Tiling) -> bool {
+    tiling.outer == Axis::Channels || tiling.parallel == Parallel::Both
+}
+
 impl Transformed {
     pub(crate) fn new(shape: &Shape, key: &FilterKey, tiling: Tiling) -> Result<Self, Error> {
         let (columns, side, tiles) = (Columns::new(key), side(key.algorithm), tiles(shape, key.algorithm));
-        volume("transformed input", &[4 * side * side, tiles, shape.in_channels.max(shape.out_channels)])?;
-        let blocks = columns.blocks(tiling.channels);
-        let widest = [0, blocks.count - 1].map(|block| columns.channels(blocks.panels(block)).len());
-        let inputs = Planes::new(tiling.pixels, shape.in_channels);
-        let products = Planes::new(tiling.pixels, widest[0].max(widest[1]));
-        let zeros = vec![0.0; shape.in_channels];
+        let (blocks, channels) = (columns.blocks(tiling.channels), shape.in_channels.max(shape.out_channels));
+        volume("transformed input", &[4 * side * side, tiles, channels])?;
+        let widths = if shares_inputs(&tiling) {
+            let [first, last] = [0, blocks.count - 1].map(|block| columns.channels(blocks.panels(block)).len());
+            [shape.in_channels, first.max(last)]
+        } else {
+            [channels; 2]
+        };
+        let ([inputs, products], zeros) = (widths.map(|width| Planes::new(tiling.pixels, width)), vec![0.0; channels]);
         Ok(Self { shape: *shape, key: *key, tiling, side, tiles, columns, blocks, inputs, products, zeros })
-    }
-
-    /// Whether the whole input is transformed first, for all threads to read.
-    fn shares_inputs(&self) -> bool {
-        self.tiling.outer == Axis::Channels || self.tiling.parallel == Parallel::Both
     }
 
     fn block_len(&self, planes: Planes) -> usize {
@@ -90,43 +93,62 @@ impl Transformed {
 
     pub(crate) fn scratch(&self) -> Scratch {
         let (inputs, products) = (self.block_len(self.inputs), self.block_len(self.products));
-        if self.shares_inputs() {
+        if shares_inputs(&self.tiling) {
             Scratch { shared: self.tiles.div_ceil(self.tiling.pixels) * inputs, per_thread: products }
         } else {
-            Scratch { shared: 0, per_thread: inputs + products }
+            Scratch { shared: 0, per_thread: self.products.plane + inputs }
         }
     }
 
     pub(crate) fn run(&self, pool: &Pool, operands: &Operands<'_>, scratch: &mut [f32]) {
-        let (size, inputs_len) = (self.tiling.pixels, self.block_len(self.inputs));
-        let Scratch { shared, per_thread } = self.scratch();
-        let (shared, scratch) = scratch.split_at_mut(shared);
-        if self.shares_inputs() {
-            let shared = SharedMut::new(shared);
-            self.tiling.pool(pool).for_each(self.tiles, |tile| {
-                let first = tile / size * inputs_len + tile % size * self.inputs.row;
-                self.transform_inputs(operands.input, tile..tile + 1, shared, first);
-            });
+        if shares_inputs(&self.tiling) {
+            return self.run_with_shared_inputs(pool, operands, scratch);
         }
-        let grid = [self.tiles.div_ceil(size), self.blocks.count];
-        self.tiling.for_each_block(grid, pool, scratch, per_thread, &|block, scratch| {
-            let tiles = piece(block.pixels, size, self.tiles);
-            let (products, own) = scratch.split_at_mut(self.block_len(self.products));
-            let inputs = if self.shares_inputs() {
-                &shared[block.pixels * inputs_len..][..inputs_len]
-            } else {
-                if block.channels == 0 {
-                    self.transform_inputs(operands.input, tiles.clone(), SharedMut::new(own), 0);
+        let (size, plane) = (self.tiling.pixels, self.inputs.plane);
+        pool.for_each_with(self.tiles.div_ceil(size), scratch, self.scratch().per_thread, |block, planes| {
+            let tiles = piece(block, size, self.tiles);
+            self.transform_inputs(operands.input, tiles.clone(), SharedMut::new(planes), plane);
+            // Each position's products replace the inputs of the one before, which halves what the cache must hold.
+            for position in 0..self.side * self.side {
+                let (products, inputs) = planes[position * plane..].split_at_mut(plane);
+                for block in 0..self.blocks.count {
+                    let next = if block + 1 < self.blocks.count { (position, block + 1) } else { (position + 1, 0) };
+                    let first = self.columns.channels(self.blocks.panels(block)).start;
+                    let weights = [(position, block), (next.0 % (self.side * self.side), next.1)];
+                    self.multiply(inputs, operands.weights, weights, tiles.len(), &mut products[first..]);
                 }
-                own
-            };
-            self.multiply(inputs, operands.weights, tiles.len(), block, products);
-            let (shape, planes, isa) = (&self.shape, self.products, self.key.isa);
-            let channels = self.columns.channels(self.blocks.panels(block.channels));
-            match self.side {
-                4 => isa.dispatch(Outputs::<4> { shape, products, planes, tiles, channels, operands, isa }),
-                _ => isa.dispatch(Outputs::<6> { shape, products, planes, tiles, channels, operands, isa }),
             }
+            self.transform_outputs(planes, tiles, 0..self.shape.out_channels, operands);
+        });
+    }
+
+    fn run_with_shared_inputs(&self, pool: &Pool, operands: &Operands<'_>, scratch: &mut [f32]) {
+        let (size, inputs_len, positions) = (self.tiling.pixels, self.block_len(self.inputs), self.side * self.side);
+        let Scratch { shared, per_thread } = self.scratch();
+        let (inputs, scratch) = scratch.split_at_mut(shared);
+        let shared = SharedMut::new(inputs);
+        pool.for_each(self.tiles, |tile| {
+            let first = tile / size * inputs_len + tile % size * self.inputs.row;
+            self.transform_inputs(operands.input, tile..tile + 1, shared, first);
+        });
+        let grid = [self.tiles.div_ceil(size), self.blocks.count];
+        self.tiling.for_each_block(grid, pool, scratch, per_thread, &|block, products| {
+            let (tiles, inputs) = (piece(block.pixels, size, self.tiles), &inputs[block.pixels * inputs_len..]);
+            for position in 0..positions {
+                let next = match block.next_channels {
+                    Some(next) if position + 1 == positions => (0, next),
+                    _ => ((position + 1).min(positions - 1), block.channels),
+                };
+                let (inputs, products) =
+                    (&inputs[position * self.inputs.plane..], &mut products[position * self.products.plane..]);
+                self.multiply(inputs, operands.weights, [(position, block.channels), next], tiles.len(), products);
+            }
+            self.transform_outputs(
+                products,
+                tiles,
+                self.columns.channels(self.blocks.panels(block.channels)),
+                operands,
+            );
         });
     }
 
@@ -138,29 +160,36 @@ impl Transformed {
         }
     }
 
-    fn multiply(&self, inputs: &[f32], weights: &[f32], tiles: usize, block: Block, products: &mut [f32]) {
-        let (columns, depth, positions) = (&self.columns, self.key.group_inputs, self.side * self.side);
-        assert!(tiles <= self.tiling.pixels && inputs.len() == self.block_len(self.inputs));
-        assert!(products.len() == self.block_len(self.products));
-        let panels = self.blocks.panels(block.channels);
-        let slab = |position: usize, panels| columns.weights(weights, position * depth..(position + 1) * depth, panels);
-        let next_panels = block.next_channels.map(|next| self.blocks.panels(next));
-        for position in 0..positions {
-            let next = match &next_panels {
-                _ if position + 1 < positions => slab(position + 1, &panels),
-                Some(panels) => slab(0, panels),
-                None => &[],
-            };
-            let mut sweep = columns.sweep(&panels, tiles, slab(position, &panels), next);
-            for rows in columns.kernels.row_tiles(0..tiles) {
-                let corner = |planes: Planes| position * planes.plane + rows.start * planes.row;
-                let mut tile = Tile::new();
-                (tile.rows, tile.depth) = (rows.len(), depth);
-                (tile.a, tile.a_row_stride) = (inputs[corner(self.inputs)..].as_ptr(), self.inputs.row);
-                (tile.c, tile.c_row_stride) = (products[corner(self.products)..].as_mut_ptr(), self.products.row);
-                // SAFETY: each plane has a row for every tile, as wide as the input or the widest block.
-                unsafe { sweep.run(tile) };
-            }
+    fn transform_outputs(
+        &self,
+        products: &[f32],
+        tiles: Range<usize>,
+        channels: Range<usize>,
+        operands: &Operands<'_>,
+    ) {
+        let (shape, zeros, planes, isa) = (&self.shape, &self.zeros[..], self.products, self.key.isa);
+        match self.side {
+            4 => isa.dispatch(Outputs::<4> { shape, products, planes, tiles, channels, zeros, operands, isa }),
+            _ => isa.dispatch(Outputs::<6> { shape, products, planes, tiles, channels, zeros, operands, isa }),
+        }
+    }
+
+    /// Multiplies a plane of inputs by the weights of one position and block of channels, while fetching another's.
+    fn multiply(&self, inputs: &[f32], packed: &[f32], which: [(usize, usize); 2], tiles: usize, products: &mut [f32]) {
+        let (columns, depth, panels) = (&self.columns, self.key.group_inputs, self.blocks.panels(which[0].1));
+        let [weights, next] = which.map(|(position, block)| {
+            columns.weights(packed, position * depth..(position + 1) * depth, &self.blocks.panels(block))
+        });
+        assert!(tiles * self.inputs.row <= inputs.len());
+        assert!((tiles - 1) * self.products.row + columns.channels(panels.clone()).len() <= products.len());
+        let mut sweep = columns.sweep(&panels, tiles, weights, next);
+        for rows in columns.kernels.row_tiles(0..tiles) {
+            let mut tile = Tile::new();
+            (tile.rows, tile.depth) = (rows.len(), depth);
+            (tile.a, tile.a_row_stride) = (inputs[rows.start * self.inputs.row..].as_ptr(), self.inputs.row);
+            (tile.c, tile.c_row_stride) = (products[rows.start * self.products.row..].as_mut_ptr(), self.products.row);
+            // SAFETY: the assertions cover the last tile's inputs and products.
+            unsafe { sweep.run(tile) };
         }
     }
 }

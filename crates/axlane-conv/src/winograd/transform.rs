@@ -2,6 +2,7 @@
 //!
 //! A transformed block is `N * N` planes, one for each position in a tile. A plane has a row of channels for each tile.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use axlane_simd::{Activation, Isa, Simd, SimdOp, Vector};
@@ -12,6 +13,9 @@ use crate::epilogue::activate;
 use crate::geometry::{Segment, Shape, segments};
 use crate::plan::Operands;
 use crate::tiling::LINE;
+
+/// The channels of a tile that are transformed together.
+const CHUNK: usize = 64;
 
 /// The distances, in values, within a transformed block.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +51,62 @@ fn origin<const N: usize>(shape: &Shape, axis: usize, tile: usize) -> usize {
     }
 }
 
+/// The values between a transform's pass down the columns and its pass along the rows. Each pass is a tight loop over
+/// channels, which reads and writes whole cache lines and spills no register.
+#[repr(align(64))]
+struct Halfway<const N: usize>(MaybeUninit<[[[f32; CHUNK]; N]; N]>);
+
+impl<const N: usize> Halfway<N> {
+    /// The rows of column `j`.
+    #[inline(always)]
+    fn column(start: *mut f32, j: usize) -> [*mut f32; N] {
+        spaced(start.wrapping_add(j * CHUNK), N * CHUNK)
+    }
+
+    /// The columns of row `i`.
+    #[inline(always)]
+    fn row(start: *mut f32, i: usize) -> [*const f32; N] {
+        spaced(start.wrapping_add(i * N * CHUNK), CHUNK).map(<*mut f32>::cast_const)
+    }
+}
+
+#[inline(always)]
+fn spaced<const N: usize>(first: *mut f32, step: usize) -> [*mut f32; N] {
+    std::array::from_fn(|index| first.wrapping_add(index * step))
+}
+
+/// Cuts `len` channels into whole vectors, at most a chunk at a time. The last vector may overlap the one before it.
+#[inline(always)]
+fn chunks<S: Simd>(len: usize) -> impl Iterator<Item = Range<usize>> {
+    let (whole, mut next) = (len - len % S::LANES, 0);
+    std::iter::from_fn(move || {
+        let chunk = if next < whole { next..whole.min(next + CHUNK) } else { len - S::LANES..len };
+        (std::mem::replace(&mut next, chunk.end) < len).then_some(chunk)
+    })
+}
+
+/// # Safety
+/// Each source must hold a vector at `offset`.
+#[inline(always)]
+unsafe fn load<S: Simd, const N: usize>(simd: S, sources: &[*const f32; N], offset: usize) -> [S::F32; N] {
+    let mut values = [simd.zero(); N];
+    for (value, source) in values.iter_mut().zip(sources) {
+        // SAFETY: the caller vouches for the extent.
+        *value = unsafe { simd.load_ptr(source.add(offset)) };
+    }
+    values
+}
+
+/// # Safety
+/// Each target must have room for a vector at `offset`.
+#[inline(always)]
+unsafe fn store<V: Vector>(values: &[V], targets: &[*mut f32], offset: usize) {
+    for (value, target) in values.iter().zip(targets) {
+        // SAFETY: the caller vouches for the extent.
+        unsafe { value.store_ptr(target.add(offset)) };
+    }
+}
+
 /// Transforms the input under some tiles.
 pub(super) struct Inputs<'a, const N: usize> {
     pub(super) shape: &'a Shape,
@@ -69,40 +129,36 @@ impl<const N: usize> SimdOp for Inputs<'_, N> {
         let ([height, width], [rows, columns], channels) = (shape.input, shape.window, shape.in_channels);
         assert!(input.len() == shape.input_len() && (S::LANES..=zeros.len().min(planes.row)).contains(&channels));
         assert!(first + tiles.len() * planes.row + (N * N - 1) * planes.plane <= block.len());
-        let mut target = block.as_ptr().wrapping_add(first);
+        let mut halfway = Halfway::<N>(MaybeUninit::uninit());
+        let (halfway, mut target) = (halfway.0.as_mut_ptr().cast::<f32>(), block.as_ptr().wrapping_add(first));
         for Segment { image, y, xs } in segments(tiles, grid(shape, N)) {
             let top = origin::<N>(shape, 0, y);
-            for x in xs {
-                let left = origin::<N>(shape, 1, x);
-                let mut pixels = [[zeros.as_ptr(); N]; N];
-                for (j, column) in pixels.iter_mut().enumerate() {
-                    for (i, pixel) in column.iter_mut().enumerate() {
-                        let (y, x) = (rows.position(top, i), columns.position(left, j));
-                        if y < height && x < width {
-                            *pixel = input.as_ptr().wrapping_add(((image * height + y) * width + x) * channels);
+            let image_rows: [_; N] = std::array::from_fn(|i| {
+                let y = rows.position(top, i);
+                (y < height).then(|| (image * height + y) * width * channels)
+            });
+            for left in xs.map(|x| origin::<N>(shape, 1, x)) {
+                for chunk in chunks::<S>(channels) {
+                    for j in 0..N {
+                        let x = columns.position(left, j);
+                        let sources = image_rows.map(|row| match row {
+                            Some(row) if x < width => input.as_ptr().wrapping_add(row + x * channels + chunk.start),
+                            _ => zeros.as_ptr(),
+                        });
+                        let targets = Halfway::<N>::column(halfway, j);
+                        for at in (0..chunk.len()).step_by(S::LANES) {
+                            // SAFETY: each source is a pixel of the input or of zeros, and the chunk fits `halfway`.
+                            unsafe { store(&matrices::input(load(simd, &sources, at)), &targets, at) };
                         }
                     }
-                }
-                for channel in (0..channels).step_by(S::LANES) {
-                    // The last vector may overlap the one before it.
-                    let channel = channel.min(channels - S::LANES);
-                    let mut halfway = [[simd.zero(); N]; N];
-                    for (j, column) in pixels.iter().enumerate() {
-                        let mut values = [simd.zero(); N];
-                        for (value, pixel) in values.iter_mut().zip(column) {
-                            // SAFETY: each pixel is in the input or is `zeros`, and has `channels` values.
-                            *value = unsafe { simd.load_ptr(pixel.add(channel)) };
-                        }
-                        for (row, value) in halfway.iter_mut().zip(matrices::input(values)) {
-                            row[j] = value;
-                        }
-                    }
-                    let mut place = target.wrapping_add(channel);
-                    for row in halfway {
-                        for value in matrices::input(row) {
-                            // SAFETY: the assertions cover the last plane of the last tile, and the row is this task's.
-                            unsafe { value.store_ptr(place) };
-                            place = place.wrapping_add(planes.plane);
+                    for i in 0..N {
+                        let sources = Halfway::<N>::row(halfway, i);
+                        let targets =
+                            spaced::<N>(target.wrapping_add(i * N * planes.plane + chunk.start), planes.plane);
+                        for at in (0..chunk.len()).step_by(S::LANES) {
+                            // SAFETY: the first pass wrote these values, the assertions cover the last plane of the
+                            // last tile, and the tile's rows are this task's.
+                            unsafe { store(&matrices::input(load(simd, &sources, at)), &targets, at) };
                         }
                     }
                 }
@@ -119,6 +175,8 @@ pub(super) struct Outputs<'a, const N: usize> {
     pub(super) planes: Planes,
     pub(super) tiles: Range<usize>,
     pub(super) channels: Range<usize>,
+    /// A bias for when there is none.
+    pub(super) zeros: &'a [f32],
     /// No other task may use these channels of these tiles of the output.
     pub(super) operands: &'a Operands<'a>,
     pub(super) isa: Isa,
@@ -129,48 +187,52 @@ impl<const N: usize> SimdOp for Outputs<'_, N> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self { shape, products, planes, tiles, channels, operands, isa } = self;
+        let Self { shape, products, planes, tiles, channels, zeros, operands, isa } = self;
         let Operands { epilogue, output, .. } = *operands;
         let ([height, width], [rows, columns], stride) = (shape.output, shape.window, shape.out_channels);
         assert!(channels.end <= stride && (S::LANES..=planes.row).contains(&channels.len()));
         assert!(tiles.len() * planes.row + (N * N - 1) * planes.plane <= products.len());
         assert!(output.len() == shape.output_len() && epilogue.residual.is_none_or(|r| r.len() == output.len()));
+        let bias = &epilogue.bias.unwrap_or(zeros)[channels.clone()];
         let ([low, high], rest) = epilogue.split_activation();
+        let (low, high) = (simd.splat(low), simd.splat(high));
         let steps = [rows.dilation.min(height) * width * stride, columns.dilation.min(width) * stride];
-        let mut source = products.as_ptr();
+        let mut halfway = Halfway::<N>(MaybeUninit::uninit());
+        let (halfway, mut source) = (halfway.0.as_mut_ptr().cast::<f32>(), products.as_ptr());
         for Segment { image, y, xs } in segments(tiles, grid(shape, N)) {
             let top = origin::<N>(shape, 0, y);
             let tile_height = (0..N - 2).filter(|i| top + i * rows.dilation < height).count();
-            for x in xs {
-                let left = origin::<N>(shape, 1, x);
+            for left in xs.map(|x| origin::<N>(shape, 1, x)) {
                 let tile_width = (0..N - 2).filter(|j| left + j * columns.dilation < width).count();
-                let corner = ((image * height + top) * width + left) * stride;
-                for channel in channels.clone().step_by(S::LANES) {
-                    let channel = channel.min(channels.end - S::LANES);
-                    let mut halfway = [[simd.zero(); N]; 4];
+                let corner = ((image * height + top) * width + left) * stride + channels.start;
+                for chunk in chunks::<S>(channels.len()) {
                     for j in 0..N {
-                        let mut values = [simd.zero(); N];
-                        for (i, value) in values.iter_mut().enumerate() {
-                            let at = (i * N + j) * planes.plane + channel - channels.start;
-                            // SAFETY: the assertions cover the last plane of the last tile.
-                            *value = unsafe { simd.load_ptr(source.add(at)) };
-                        }
-                        for (row, value) in halfway.iter_mut().zip(matrices::output(values)) {
-                            row[j] = value;
+                        let sources =
+                            std::array::from_fn(|i| source.wrapping_add((i * N + j) * planes.plane + chunk.start));
+                        let targets = Halfway::<N>::column(halfway, j);
+                        for at in (0..chunk.len()).step_by(S::LANES) {
+                            // SAFETY: the assertions cover the last plane of the last tile; the chunk fits `halfway`.
+                            unsafe {
+                                store(&matrices::output(load::<S, N>(simd, &sources, at))[..N - 2], &targets, at)
+                            };
                         }
                     }
-                    let bias = if let Some(bias) = epilogue.bias { simd.load(&bias[channel..]) } else { simd.zero() };
-                    for (i, row) in halfway.into_iter().enumerate() {
-                        for (j, value) in matrices::output(row).into_iter().enumerate() {
-                            if i < tile_height.min(N - 2) && j < tile_width.min(N - 2) {
-                                let (at, mut value) = (corner + i * steps[0] + j * steps[1] + channel, value + bias);
-                                // SAFETY: the pixel is inside the image, and the vector within this task's channels.
-                                unsafe {
-                                    if let Some(residual) = epilogue.residual {
-                                        value = value + simd.load_ptr(residual.as_ptr().add(at));
+                    for i in 0..tile_height {
+                        let (sources, first) = (Halfway::<N>::row(halfway, i), corner + i * steps[0] + chunk.start);
+                        for at in (0..chunk.len()).step_by(S::LANES) {
+                            // SAFETY: the first pass wrote these values, each pixel is inside the image, and the
+                            // vector lies within this task's channels.
+                            unsafe {
+                                let values = load(simd, &sources, at);
+                                let bias = simd.load_ptr(bias.as_ptr().add(chunk.start + at));
+                                for (j, value) in matrices::output(values).into_iter().enumerate().take(N - 2) {
+                                    if j == 0 || j < tile_width {
+                                        let (place, mut value) = (first + j * steps[1] + at, value + bias);
+                                        if let Some(residual) = epilogue.residual {
+                                            value = value + simd.load_ptr(residual.as_ptr().add(place));
+                                        }
+                                        value.at_least(low).at_most(high).store_ptr(output.as_ptr().add(place));
                                     }
-                                    let value = value.at_least(simd.splat(low)).at_most(simd.splat(high));
-                                    value.store_ptr(output.as_ptr().add(at));
                                 }
                             }
                         }
@@ -180,7 +242,7 @@ impl<const N: usize> SimdOp for Outputs<'_, N> {
                     for (i, j) in (0..tile_height).flat_map(|i| (0..tile_width).map(move |j| (i, j))) {
                         let pixel = corner + i * steps[0] + j * steps[1];
                         // SAFETY: these outputs were just stored.
-                        activate(isa, rest, unsafe { output.slice(pixel + channels.start..pixel + channels.end) });
+                        activate(isa, rest, unsafe { output.slice(pixel..pixel + channels.len()) });
                     }
                 }
                 source = source.wrapping_add(planes.row);

@@ -124,6 +124,19 @@ proptest! {
     }
 
     #[test]
+    fn grouped(
+        geometry in geometries(
+            [0..3usize, 0..24usize],
+            (2..8usize, 1..5usize, select(vec![1, 2, 4, 4, 8, 16, 32])),
+            (windows(1..4usize), 1..3usize, [0..4usize, 0..4usize])
+                .prop_map(|(rows, stride, pads)| [rows, Window { pads, ..Window::new(3, stride, 0) }]),
+        ),
+        extras in extras(),
+    ) {
+        check(&geometry, &extras, |algorithm| algorithm == Algorithm::Grouped);
+    }
+
+    #[test]
     fn winograd(
         geometry in geometries(
             [0..6usize, 0..8usize],
