@@ -50,7 +50,7 @@ fn slice_axis<'a>(x: Val<'a>, axis: usize, bounds: [&Dim; 2], step: &Dim) -> Res
     let size = x.size(axis)?;
     // Exporters write the largest `i32` or `i64` for "to the end".
     let [start, end] = bounds.map(|bound| match bound.as_fixed() {
-        Some(far) if far >= FAR || (far == i32::MAX.into() && size.as_fixed().is_none()) => size.clone(),
+        Some(far) if far >= FAR || (far == i64::from(i32::MAX) && size.as_fixed().is_none()) => size.clone(),
         Some(far) if far <= -FAR => Dim::fixed(-1),
         _ => bound.if_negative(bound + &size, bound),
     });

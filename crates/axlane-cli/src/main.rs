@@ -1,0 +1,3 @@
+//! The `axlane` command.
+
+fn main() {}
