@@ -22,19 +22,29 @@ use crate::error::Result;
 /// The most elements that an operator's setting (sizes, axes, scales) may have.
 const MAX_PARAMETER: usize = 1 << 16;
 
+/// Keeps a small file from growing into a huge program.
+const MAX_UNROLLED_STEPS: usize = 8192;
+
 /// An assembler behind a shared reference, so that [`Val`]s combine in expressions.
 #[derive(Default)]
 pub(crate) struct Graph {
     asm: RefCell<Assembler>,
     knowledge: RefCell<Knowledge>,
-    /// The names of the symbols so far, in this program and in those around and within it.
-    symbols: Rc<RefCell<HashSet<String>>>,
+    shared: Rc<RefCell<Shared>>,
+}
+
+/// What a program has in common with those around and within it.
+#[derive(Default)]
+struct Shared {
+    symbol_names: HashSet<String>,
+    unrolled_steps: usize,
+    seeds: u64,
 }
 
 impl Graph {
     /// An empty graph for a body of this one.
     pub(crate) fn nested(&self) -> Self {
-        Self { symbols: self.symbols.clone(), ..Self::default() }
+        Self { shared: self.shared.clone(), ..Self::default() }
     }
 
     pub(crate) fn program(&self) -> Ref<'_, Program> {
@@ -79,6 +89,11 @@ impl Graph {
         }
     }
 
+    /// `parts` along a new axis.
+    pub(crate) fn stack(&self, parts: &[Val], axis: usize) -> Result<Val<'_>> {
+        self.concat(&parts.iter().map(|part| part.unsqueeze(axis)).collect::<Result<Vec<_>>>()?, axis)
+    }
+
     pub(crate) fn literal(&self, constant: impl Into<Constant>) -> Result<Val<'_>> {
         self.apply(Op::Constant(constant.into()), &[])
     }
@@ -111,18 +126,39 @@ impl Graph {
 
     /// Keeps a declared symbol's name from being given to a fresh one.
     pub(crate) fn reserve_symbol(&self, name: &str) {
-        self.symbols.borrow_mut().insert(name.to_owned());
+        self.shared.borrow_mut().symbol_names.insert(name.to_owned());
     }
 
     /// A symbol name that is not in use: `hint`, with a number after it if need be.
     pub(crate) fn fresh_name(&self, hint: &str) -> String {
-        let mut taken = self.symbols.borrow_mut();
+        let taken = &mut self.shared.borrow_mut().symbol_names;
         let (mut name, mut number) = (hint.to_owned(), taken.len());
         while !taken.insert(name.clone()) {
             name = format!("{hint}{number}");
             number += 1;
         }
         name
+    }
+
+    /// A seed that no other random operator of the model has been given.
+    pub(crate) fn next_seed(&self) -> u64 {
+        let seeds = &mut self.shared.borrow_mut().seeds;
+        *seeds += 1;
+        *seeds
+    }
+
+    /// Permission to write out a loop of `length` steps.
+    pub(crate) fn unroll(&self, length: &Dim) -> Result<usize> {
+        let Some(steps) = length.as_size() else {
+            bail!("it takes one step for each of {length} positions, and only a fixed number of steps is supported");
+        };
+        let total = &mut self.shared.borrow_mut().unrolled_steps;
+        *total = total.saturating_add(steps);
+        ensure!(
+            *total <= MAX_UNROLLED_STEPS,
+            "the model's recurrences take more than {MAX_UNROLLED_STEPS} steps in all"
+        );
+        Ok(steps)
     }
 
     fn knowledge(&self) -> Ref<'_, Knowledge> {

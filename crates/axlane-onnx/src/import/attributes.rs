@@ -136,6 +136,11 @@ impl<'m> Attributes<'m> {
             .map(|attribute| proto::text(attribute.s.as_deref().unwrap_or(b""))))
     }
 
+    pub(crate) fn texts(&self, name: &str) -> Result<Option<Vec<String>>> {
+        let list = self.get(name, kind::STRINGS, "a list of strings")?;
+        Ok(list.map(|attribute| attribute.strings.iter().map(|text| proto::text(text)).collect()))
+    }
+
     /// One of `choices`, the first by default.
     pub(crate) fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
         let Some(text) = self.text(name)? else { return Ok(choices[0]) };

@@ -1,6 +1,6 @@
 //! Operators that give the same elements another shape or order.
 
-use axlane_ir::{Combine, DType, Dim, Op};
+use axlane_ir::{Combine, DType, Dim, Op, Reduction};
 
 use crate::{
     error::Result,
@@ -56,6 +56,16 @@ pub(super) fn other_axes(axes: Val, rank: usize) -> Result<Val> {
     is_listed.apply(Op::ArgSort { axis: 0, descending: false })?.slice(0, 0, remaining)
 }
 
+/// The number of elements before an axis, along it and after it. The axis is a scalar that may be known only in a run.
+pub(super) fn around_axis<'a>(x: Val<'a>, axis: Val<'a>) -> Result<[Dim; 3]> {
+    let (shape, all) = (x.graph.sizes(&x.dims())?, x.graph.iota(x.rank())?);
+    let axis = all.gather(0, &[axis])?;
+    let product = |part: Val<'a>| shape.where_else(part, 1.0)?.reduce(Reduction::Product, &[0], true);
+    let parts = [product(all.less(axis)?)?, product(all.equal(axis)?)?, product(all.greater(axis)?)?];
+    let sizes = x.graph.concat(&parts, 0)?.to_sizes()?;
+    Ok([0, 1, 2].map(|part| sizes[part].clone()))
+}
+
 pub(super) fn list_length(list: Val) -> Result<usize> {
     let length = list.count().as_size().filter(|&length| length <= 2 * axlane_ir::MAX_RANK);
     length.ok_or_else(|| failure!("expected a short list of known length, found {}", list.ty()))
@@ -65,12 +75,9 @@ pub(super) fn squeeze(node: Node) -> Result<Val> {
     let x = node.input(0)?;
     let dims = x.dims();
     let Some(list) = node.list("axes", 1, 13)?.filter(|list| !list.count().is(0)) else {
-        ensure!(
-            dims.iter().all(|size| size.is(1) || size.known_to_differ(&1.into())),
-            "without axes, the rank of the result would depend on which sizes of {} are 1",
-            x.ty()
-        );
-        return x.reshape(dims.iter().filter(|size| !size.is(1)));
+        // The rank cannot depend on a run, so one in which another size is 1 fails, by a division by zero.
+        let unless_one = |size: &Dim| size.floor_div((size - 1).if_zero(0, 1));
+        return x.reshape(dims.iter().filter(|size| !size.is(1)).map(unless_one));
     };
     let Some(listed) = list.known_ints() else {
         return x.reshape(node.graph.sizes(&dims)?.gather(0, &[other_axes(list, x.rank())?])?.to_sizes()?);
@@ -134,6 +141,14 @@ pub(super) fn tile(node: Node) -> Result<Val> {
         }
     }
     Ok(x)
+}
+
+/// `x` with each position along `axis` there `times` over.
+pub(super) fn repeat_each(x: Val, axis: usize, times: Dim) -> Result<Val> {
+    let single = x.unsqueeze(axis + 1)?;
+    let mut dims = single.dims();
+    dims[axis + 1] = times;
+    single.broadcast(&dims)?.merge(axis..axis + 2)
 }
 
 /// The block's size, and whether the channel varies fastest within the deep axis.

@@ -1,8 +1,12 @@
 //! Convolution.
 
-use axlane_ir::{Dim, Op, Window};
+use axlane_ir::{Combine, Dim, Op, UnaryFn, Window};
 
-use crate::{error::Result, graph::Val, import::Node};
+use crate::{
+    error::Result,
+    graph::{Graph, Val},
+    import::Node,
+};
 
 /// Windows of these sizes with the node's strides, dilations and explicit padding.
 pub(super) fn explicit_windows(node: Node, sizes: &[Dim]) -> Result<Vec<Window>> {
@@ -71,4 +75,121 @@ pub(super) fn with_bias<'a>(x: Val<'a>, bias: Option<Val<'a>>) -> Result<Val<'a>
 
 pub(super) fn conv(node: Node) -> Result<Val> {
     with_bias(convolve(node, node.input(0)?, node.input(1)?)?, node.optional(2))
+}
+
+pub(super) fn causal_conv(node: Node) -> Result<Vec<Val>> {
+    let [x, filters] = node.inputs()?;
+    let ([_, channels, length], [_, _, taps]) = (x.shape()?, filters.shape()?);
+    let Some(groups) = channels.as_size() else { bail!("the number of channels in {} must be known", x.ty()) };
+    let window = Window { dilation: node.positive("dilation", Some(1))?, ..Window::new(taps) };
+    let history = window.span() - 1;
+    let extended = match node.optional(3) {
+        Some(past) => node.graph.concat(&[past, x], 2)?,
+        None => x.pad_axis(2, [history.clone(), 0.into()], 0.0)?,
+    };
+    let convolve = || node.graph.apply(Op::Conv { windows: vec![window], groups }, &[extended, filters]);
+    let mut y = with_bias(if length.is(0) { x } else { convolve()? }, node.optional(2))?;
+    if node.choice("activation", &["none", "silu", "swish"])? != "none" {
+        y = y.unary(UnaryFn::Silu)?;
+    }
+    Ok(vec![y, extended.slice(2, length, history)?])
+}
+
+/// The positions of the full result that a transposed convolution keeps: the first, and how many.
+fn kept_ranges(node: Node, windows: &[Window], lengths: &[Dim]) -> Result<Vec<[Dim; 2]>> {
+    let (count, mode) = (windows.len(), auto_pad(node)?);
+    let (extra, shape) = (node.ints("output_padding")?, node.ints("output_shape")?);
+    ensure!(extra.is_none_or(|extra| extra.len() == count), "attribute \"output_padding\" must have {count} values");
+    let shape = shape.map(|shape| if shape.len() == count + 2 { &shape[2..] } else { shape });
+    ensure!(shape.is_none_or(|shape| shape.len() == count), "attribute \"output_shape\" must have {count} values");
+    let range = |i: usize| {
+        let (window, [before, after]) = (&windows[i], &windows[i].padding);
+        let full = (&lengths[i] - 1) * window.stride + window.span() + extra.map_or(0, |extra| extra[i]);
+        let length = match (shape, mode) {
+            (Some(shape), _) => shape[i].into(),
+            (None, "NOTSET") => return [before.clone(), full - before - after],
+            (None, "VALID") => full.clone(),
+            (None, _) => &lengths[i] * window.stride,
+        };
+        [halves(&(full - &length).at_least(0), mode)[0].clone(), length]
+    };
+    Ok((0..count).map(range).collect())
+}
+
+/// A convolution with one set of filters for each remainder of a position by the stride, whose results interleave.
+pub(super) fn conv_transpose(node: Node) -> Result<Val> {
+    let [x, mut filters] = node.inputs()?;
+    let (given, groups) = (explicit_windows(node, &filter_sizes(node, filters)?)?, node.positive("group", Some(1))?);
+    let (rank, out_channels) = (given.len(), filters.size(1)? * groups);
+    ensure!(x.rank() == rank + 2, "expected batch, channels and {rank} spatial axes, found {}", x.ty());
+    let lengths = x.dims().split_off(2);
+    let (mut windows, mut cuts) = (Vec::new(), Vec::new());
+    for (i, [start, length]) in kept_ranges(node, &given, &lengths)?.into_iter().enumerate() {
+        let (window, axis) = (&given[i], 2 + 2 * i);
+        let (stride, mut dilation) = (window.stride, window.dilation);
+        if stride > 1 && dilation > 1 {
+            let spaced = filters.unsqueeze(axis + 1)?.pad_axis(axis + 1, [0.into(), (dilation - 1).into()], 0.0)?;
+            (filters, dilation) = (spaced.merge(axis..axis + 2)?.slice(axis, 0, window.span())?, 1);
+        }
+        let taps = filters.size(axis)?.ceil_div(stride);
+        filters = filters.pad_axis(axis, [0.into(), &taps * stride - filters.size(axis)?], 0.0)?;
+        filters = filters.regroup(axis..axis + 1, &[taps.clone(), stride.into()])?.reversed(axis)?;
+        let reach = (&taps - 1) * dilation;
+        let (skipped, needed) = (start.floor_div(stride).at_most(&reach), (&start + &length).ceil_div(stride));
+        let padding = [reach - &skipped, (needed - &lengths[i]).at_least(0)];
+        windows.push(Window { dilation, padding, ..Window::new(taps) });
+        cuts.push([start - skipped * stride, length]);
+    }
+    // From [group, in, out, (tap, phase)...] to [group, out, phase..., in, tap...].
+    let order: Vec<_> =
+        [0].into_iter().chain((0..=rank).map(|i| 2 + 2 * i)).chain((0..=rank).map(|i| 1 + 2 * i)).collect();
+    let grouped = filters.regroup(0..1, &[groups.into(), filters.size(0)?.floor_div(groups)])?;
+    let phases = node.graph.apply(Op::Conv { windows, groups }, &[x, grouped.permute(&order)?.merge(0..rank + 2)?])?;
+    let split: Vec<_> = [out_channels].into_iter().chain(given.iter().map(|window| window.stride.into())).collect();
+    let order: Vec<_> = [0, 1].into_iter().chain((0..rank).flat_map(|i| [2 + rank + i, 2 + i])).collect();
+    let mut y = phases.regroup(1..2, &split)?.permute(&order)?;
+    for (axis, [start, length]) in (2..).zip(cuts) {
+        y = y.merge(axis..axis + 2)?.slice(axis, start, length)?;
+    }
+    with_bias(y, node.optional(2))
+}
+
+/// Where each tap of each window lies.
+pub(super) struct TapGrid<'a> {
+    pub(super) taps: Vec<Dim>,
+    pub(super) places: Vec<Dim>,
+    /// For each spatial axis, positions that broadcast to `[taps..., places...]`. Those in the padding lie outside.
+    pub(super) positions: Vec<Val<'a>>,
+}
+
+pub(super) fn tap_positions<'a>(graph: &'a Graph, windows: &[Window], lengths: &[Dim]) -> Result<TapGrid<'a>> {
+    let rank = windows.len();
+    let places: Vec<_> = windows.iter().zip(lengths).map(|(window, length)| window.positions(length)).collect();
+    let of_axis = |(i, window): (usize, &Window)| {
+        let within = (graph.iota(&window.size)? * window.dilation as f64)?.along(i, 2 * rank)?;
+        (within + (graph.iota(&places[i])? * window.stride as f64)?.along(rank + i, 2 * rank))? - &window.padding[0]
+    };
+    let positions = windows.iter().enumerate().map(of_axis).collect::<Result<_>>()?;
+    Ok(TapGrid { taps: windows.iter().map(|window| window.size.clone()).collect(), places, positions })
+}
+
+pub(super) fn col2im(node: Node) -> Result<Val> {
+    let [columns, image, block] = node.inputs()?;
+    let ([batch, depth, _], image, block) = (columns.shape()?, image.to_dims()?, block.to_dims()?);
+    ensure!(image.len() == block.len(), "the image has {} axes, but the block has {}", image.len(), block.len());
+    let windows = explicit_windows(node, &block)?;
+    let grid = tap_positions(node.graph, &windows, &image)?;
+    let leading = [batch, depth.floor_div(block.iter().product::<Dim>())];
+    let padded = windows.iter().zip(&image).map(|(window, size)| window.padding.iter().sum::<Dim>() + size);
+    let canvas = node
+        .graph
+        .scalar(columns.dtype(), 0.0)?
+        .broadcast(&leading.iter().cloned().chain(padded).collect::<Vec<_>>())?;
+    let targets = grid.positions.iter().zip(&windows).map(|(&position, window)| position + &window.padding[0]);
+    let updates = columns.reshape([&leading[..], &grid.taps, &grid.places].concat())?;
+    let mut sums = canvas.scatter(2, &targets.collect::<Result<Vec<_>>>()?, updates, Combine::Add)?;
+    for (axis, (window, size)) in (2..).zip(windows.iter().zip(image)) {
+        sums = sums.slice(axis, &window.padding[0], size)?;
+    }
+    Ok(sums)
 }

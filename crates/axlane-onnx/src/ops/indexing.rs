@@ -1,6 +1,6 @@
 //! Operators that read or write at computed positions.
 
-use axlane_ir::{BinaryFn, Combine, DType, Dim, Op, Symbol};
+use axlane_ir::{BinaryFn, Combine, DType};
 
 use crate::{
     error::Result,
@@ -56,24 +56,34 @@ pub(super) fn gather_nd(node: Node) -> Result<Val> {
     x.gather(0, &[batch.collect::<Result<_>>()?, coordinates].concat())
 }
 
-fn combine(node: Node) -> Result<Combine> {
-    Ok(match node.choice("reduction", &["none", "add", "mul", "max", "min"])? {
+fn scatter<'a>(node: Node<'a>, indices: &[Val<'a>]) -> Result<Val<'a>> {
+    let [x, _, updates] = node.inputs()?;
+    let combine = match node.choice("reduction", &["none", "add", "mul", "max", "min", "mean"])? {
+        "none" => Combine::Replace,
         "add" => Combine::Add,
         "mul" => Combine::Mul,
         "max" => Combine::Max,
         "min" => Combine::Min,
-        _ => Combine::Replace,
-    })
+        _ => {
+            // The element that is there counts too. Integers round down.
+            let wide = if x.dtype().is_float() { DType::F64 } else { DType::I64 };
+            let ones = |like: Val| node.graph.scalar(wide, 1.0)?.broadcast(&like.dims());
+            let counts = ones(x)?.scatter(0, indices, ones(updates)?, Combine::Add)?;
+            let sums = x.cast(wide)?.scatter(0, indices, updates.cast(wide)?, Combine::Add)?;
+            let whole = if wide.is_float() { sums } else { (sums - sums.binary(BinaryFn::Mod, counts))? };
+            return (whole / counts)?.cast(x.dtype());
+        }
+    };
+    x.scatter(0, indices, updates, combine)
 }
 
 pub(super) fn scatter_elements(node: Node) -> Result<Val> {
-    let [x, indices, updates] = node.inputs()?;
-    x.scatter(0, &element_indices(indices, node.axis(x, 0)?, x.rank())?, updates, combine(node)?)
+    let [x, indices] = node.inputs()?;
+    scatter(node, &element_indices(indices, node.axis(x, 0)?, x.rank())?)
 }
 
 pub(super) fn scatter_nd(node: Node) -> Result<Val> {
-    let [x, indices, updates] = node.inputs()?;
-    x.scatter(0, &coordinates(indices)?, updates, combine(node)?)
+    scatter(node, &coordinates(node.input(1)?)?)
 }
 
 pub(super) fn tensor_scatter(node: Node) -> Result<Val> {
@@ -102,39 +112,6 @@ pub(super) fn one_hot(node: Node) -> Result<Val> {
     }
     let is_hot = indices.equal(node.graph.iota(depth)?.along(axis, indices.rank()))?;
     values.at(0, 1)?.where_else(is_hot, values.at(0, 0))
-}
-
-/// The coordinates `[rank, count]` of the elements that are not zero.
-pub(super) fn coordinates_of(x: Val) -> Result<Val> {
-    x.apply(Op::NonZero(Symbol::size(&x.graph.fresh_name("count"))))
-}
-
-pub(super) fn non_zero(node: Node) -> Result<Val> {
-    coordinates_of(node.input(0)?)
-}
-
-/// The positions along `axis` where the vector `keep` holds.
-pub(super) fn compressed<'a>(x: Val<'a>, axis: usize, keep: Val<'a>) -> Result<Val<'a>> {
-    keep.shape::<1>()?;
-    x.gather(axis, &[coordinates_of(keep)?.squeeze(0)?])
-}
-
-pub(super) fn compress(node: Node) -> Result<Val> {
-    let [x, keep] = node.inputs()?;
-    match node.optional_int("axis")? {
-        Some(axis) => compressed(x, import::axis(axis, x.rank())?, keep),
-        None => compressed(x.flattened()?, 0, keep),
-    }
-}
-
-pub(super) fn top_k(node: Node) -> Result<Vec<Val>> {
-    let x = node.input(0)?;
-    let axis = node.axis(x, -1)?;
-    let count = if node.opset < 10 { Dim::fixed(node.required_int("k")?) } else { node.input(1)?.to_dim()? };
-    // The order is ours to choose when it need not be sorted.
-    node.flag("sorted", true)?;
-    let best = x.apply(Op::ArgSort { axis, descending: node.flag("largest", true)? })?.slice(axis, 0, count)?;
-    Ok(vec![take_along(x, axis, best)?, best])
 }
 
 pub(super) fn reverse_sequence(node: Node) -> Result<Val> {

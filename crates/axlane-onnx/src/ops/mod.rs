@@ -2,15 +2,24 @@
 
 mod activations;
 mod arrange;
+mod attention;
 mod conv;
+mod einsum;
 mod elementwise;
 mod indexing;
+mod losses;
 mod norms;
+mod packing;
 mod pool;
 mod products;
 mod quantized;
+mod random;
+mod recurrent;
 mod reduce;
 mod resize;
+mod sampling;
+mod selection;
+mod signal;
 mod slicing;
 mod sources;
 mod table;

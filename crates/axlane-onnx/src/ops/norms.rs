@@ -1,9 +1,13 @@
 //! Normalisation.
 
-use axlane_ir::{DType, NormKind, Op, Real, Reduction, UnaryFn};
+use axlane_ir::{DType, NormKind, Op, PoolKind, Real, Reduction, UnaryFn, Window};
 
 use super::conv::per_channel;
-use crate::{error::Result, graph::Val, import::Node};
+use crate::{
+    error::Result,
+    graph::Val,
+    import::{self, Node},
+};
 
 fn epsilon(node: Node) -> Result<f64> {
     node.float("epsilon", 1e-5)
@@ -97,4 +101,29 @@ pub(super) fn group_norm(node: Node) -> Result<Val> {
     // Opset 18 has one scale for each group.
     let normal = if node.opset < 21 && scale.count() != x.size(1)? { normal } else { normal.reshape(x.dims())? };
     (normal * per_channel(scale, normal) + per_channel(bias, normal)?)?.reshape(x.dims())
+}
+
+pub(super) fn lp_normalization(node: Node) -> Result<Val> {
+    let x = node.input(0)?;
+    let axis = node.axis(x, -1)?;
+    let norm = super::pool::lp_norm(node, &|powers| powers.reduce(Reduction::Sum, &[axis], true))?;
+    (x.widened()? / norm.replace(norm.equal(0.0)?, 1.0))?.cast(x.dtype())
+}
+
+pub(super) fn mean_variance_normalization(node: Node) -> Result<Val> {
+    let input = node.input(0)?;
+    let (x, mut axes) = (input.widened()?, import::axes(node.ints("axes")?.unwrap_or(&[0, 2, 3]), input.rank())?);
+    axes.sort_unstable();
+    let (mean, variance) = moments(x, &if axes.is_empty() { (0..x.rank()).collect() } else { axes })?;
+    ((x - mean) / (variance.sqrt()? + node.float("epsilon", 1e-9)?)?)?.cast(input.dtype())
+}
+
+pub(super) fn local_response(node: Node) -> Result<Val> {
+    let (input, size) = (node.input(0)?, node.positive("size", None)?);
+    let x = input.widened()?;
+    let across_channels = Window { padding: [((size - 1) / 2).into(), (size / 2).into()], ..Window::new(size) };
+    let pool = Op::Pool { kind: PoolKind::AverageWithPadding, windows: vec![across_channels, Window::new(1)] };
+    let mean_square = (x * x)?.merge(2..x.rank().max(2))?.unsqueeze(1)?.apply(pool)?.reshape(x.dims())?;
+    let energy = ((mean_square * node.float("alpha", 1e-4)?)? + node.float("bias", 1.0)?)?;
+    (x / energy.pow(node.float("beta", 0.75)?))?.cast(input.dtype())
 }

@@ -1,8 +1,8 @@
 //! Pooling.
 
-use axlane_ir::{Dim, Op, PoolKind, Reduction, Window};
+use axlane_ir::{Combine, Dim, Op, PoolKind, Reduction, Window};
 
-use super::conv;
+use super::{conv, indexing::take_along};
 use crate::{
     error::Result,
     graph::Val,
@@ -18,16 +18,79 @@ fn windows(node: Node, x: Val) -> Result<Vec<Window>> {
     Ok(conv::windows(node, x, &kernel_shape(node)?)?.into_iter().map(|window| Window { round_up, ..window }).collect())
 }
 
-pub(super) fn average_pool(node: Node) -> Result<Val> {
-    let x = node.input(0)?;
-    let kind = if node.flag("count_include_pad", false)? { PoolKind::AverageWithPadding } else { PoolKind::Average };
-    x.apply(Op::Pool { kind, windows: windows(node, x)? })
+/// The same windows, with padding wherever the last one overhangs.
+fn padded_to_fit(mut windows: Vec<Window>, x: Val) -> Vec<Window> {
+    for (window, length) in windows.iter_mut().zip(&x.dims()[2..]).filter(|(window, _)| window.round_up) {
+        let reach = (window.positions(length) - 1) * window.stride + window.span() - &window.padding[0];
+        (window.padding[1], window.round_up) = ((reach - length).at_least(0), false);
+    }
+    windows
 }
 
-pub(super) fn max_pool(node: Node) -> Result<Vec<Val>> {
+pub(super) fn average_pool(node: Node) -> Result<Val> {
     let x = node.input(0)?;
-    node.flag("storage_order", false)?;
-    Ok(vec![x.apply(Op::Pool { kind: PoolKind::Max, windows: windows(node, x)? })?])
+    let (mut windows, counts_padding) = (windows(node, x)?, node.flag("count_include_pad", false)?);
+    // PyTorch, which cannot dilate, leaves an overhang out of the count. The standard's dilated test counts it.
+    if counts_padding && windows.iter().any(|window| window.dilation > 1) {
+        windows = padded_to_fit(windows, x);
+    }
+    x.apply(Op::Pool { kind: if counts_padding { PoolKind::AverageWithPadding } else { PoolKind::Average }, windows })
+}
+
+pub(super) fn max_pool<'a>(node: Node<'a>) -> Result<Vec<Val<'a>>> {
+    let x = node.input(0)?;
+    let (windows, column_major) = (windows(node, x)?, node.flag("storage_order", false)?);
+    let peaks = x.apply(Op::Pool { kind: PoolKind::Max, windows: windows.clone() })?;
+    if !node.wants(1) {
+        return Ok(vec![peaks]);
+    }
+    let (lengths, rank) = (x.dims().split_off(2), windows.len());
+    let grid = conv::tap_positions(node.graph, &windows, &lengths)?;
+    let inside = grid.positions.iter().zip(&lengths).map(|(position, length)| position.clamp(0.0, &(length - 1)));
+    let inside = inside.collect::<Result<Vec<_>>>()?;
+    let taps = x.gather(2, &inside)?;
+    let mut is_peak = taps.equal(peaks.regroup(2..2, &vec![1.into(); rank]))?.or(taps.equal(taps)?.inverted())?;
+    let mut flat = ((taps.positions(0)? * &x.size(1)?)? + taps.positions(1))?;
+    for i in 0..rank {
+        let axis = if column_major { rank - 1 - i } else { i };
+        is_peak = is_peak.and(inside[axis].equal(grid.positions[axis]))?;
+        flat = ((flat * &lengths[axis])? + inside[axis])?;
+    }
+    let by_tap = |all: Val<'a>| all.broadcast(&taps.dims())?.merge(2..2 + rank);
+    let first = by_tap(is_peak)?.reduce(Reduction::ArgMax, &[2], true)?;
+    Ok(vec![peaks, take_along(by_tap(flat)?, 2, first)?.squeeze(2)?])
+}
+
+pub(super) fn max_unpool(node: Node) -> Result<Val> {
+    let [x, indices] = node.inputs()?;
+    let (windows, mut dims) = (conv::windows(node, x, &kernel_shape(node)?)?, x.dims());
+    for (size, window) in dims[2..].iter_mut().zip(windows) {
+        *size = (&*size - 1) * window.stride + window.span() - window.padding.iter().sum::<Dim>();
+    }
+    let zeros = node.graph.scalar(x.dtype(), 0.0)?.broadcast(&node.optional(2).map_or(Ok(dims), Val::to_dims)?)?;
+    zeros.flattened()?.scatter(0, &[indices], x, Combine::Replace)?.reshape(zeros.dims())
+}
+
+/// The `p`-norm, given a way to sum.
+pub(super) fn lp_norm<'a>(node: Node<'a>, sum: &dyn Fn(Val<'a>) -> Result<Val<'a>>) -> Result<Val<'a>> {
+    let x = node.input(0)?.widened()?;
+    match node.positive("p", Some(2))? as f64 {
+        1.0 => sum(x.abs()?),
+        2.0 => sum((x * x)?)?.sqrt(),
+        p => sum(x.abs()?.pow(p)?)?.pow(p.recip()),
+    }
+}
+
+pub(super) fn lp_pool(node: Node) -> Result<Val> {
+    let x = node.input(0)?;
+    let windows = padded_to_fit(windows(node, x)?, x);
+    let count: Dim = windows.iter().map(|window| &window.size).product();
+    let mean = Op::Pool { kind: PoolKind::AverageWithPadding, windows };
+    lp_norm(node, &|powers| powers.apply(mean.clone())? * &count)?.cast(x.dtype())
+}
+
+pub(super) fn global_lp_pool(node: Node) -> Result<Val> {
+    lp_norm(node, &|powers| global(powers, Reduction::Sum))?.cast(node.input(0)?.dtype())
 }
 
 pub(super) fn global(x: Val, reduction: Reduction) -> Result<Val> {

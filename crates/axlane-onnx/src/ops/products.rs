@@ -1,8 +1,12 @@
 //! Matrix products.
 
-use axlane_ir::{Contraction, Op};
+use axlane_ir::{Contraction, Op, Reduction};
 
-use crate::{error::Result, graph::Val, import::Node};
+use crate::{
+    error::Result,
+    graph::Val,
+    import::{self, Node},
+};
 
 /// The labels of NumPy's `matmul` for operands of these ranks.
 pub(super) fn matmul_labels(lhs_rank: usize, rhs_rank: usize) -> Result<Contraction> {
@@ -30,14 +34,65 @@ pub(super) fn scaled(x: Val, factor: f64) -> Result<Val> {
 pub(super) fn gemm(node: Node) -> Result<Val> {
     let [lhs, rhs] = node.inputs()?;
     let (alpha, beta) = (node.float("alpha", 1.0)?, node.float("beta", 1.0)?);
-    let lhs_labels = if node.int("transA", 0)? == 0 { "mk" } else { "km" };
-    let rhs_labels = if node.int("transB", 0)? == 0 { "kn" } else { "nk" };
-    let product = scaled(lhs.contract(rhs, [lhs_labels, rhs_labels, "mn"])?, alpha)?;
+    ensure!(
+        rhs.rank() == 2 && (lhs.rank() == 2 || node.opset >= 29),
+        "expected matrices, found {} and {}",
+        lhs.ty(),
+        rhs.ty()
+    );
+    let mut labels = matmul_labels(lhs.rank(), 2)?;
+    for (name, labels) in [("transA", &mut labels.lhs), ("transB", &mut labels.rhs)] {
+        if node.int(name, 0)? != 0 {
+            transpose_labels(labels);
+        }
+    }
+    let product = scaled(node.graph.apply(Op::Contract(labels), &[lhs, rhs])?, alpha)?;
     match node.optional(2).filter(|_| beta != 0.0) {
         Some(bias) => {
-            ensure!(bias.rank() <= 2, "the bias {} has more than two axes", bias.ty());
+            ensure!(bias.rank() <= product.rank(), "the bias {} has more axes than the product", bias.ty());
             product + scaled(bias, beta)
         }
         None => Ok(product),
     }
+}
+
+/// Swaps the last two labels, if there are two.
+pub(super) fn transpose_labels(labels: &mut [u8]) {
+    if let [.., rows, columns] = labels {
+        std::mem::swap(rows, columns);
+    }
+}
+
+pub(super) fn grouped_matmul(node: Node) -> Result<Val> {
+    let [x, weights, groups] = node.inputs()?;
+    let weight_labels = if node.int("transB", 0)? == 0 { "gkn" } else { "gnk" };
+    // Multiplying by every group is cheaper than copying a matrix for each choice.
+    let mut products = x.contract(weights, ["mk", weight_labels, "mgn"])?;
+    if let Some(bias) = node.optional(3) {
+        products = (products + bias)?;
+    }
+    products.gather(0, &[groups.positions(0)?, groups])
+}
+
+/// By Gaussian elimination, with the largest element of each column as its pivot.
+pub(super) fn determinant(node: Node) -> Result<Val> {
+    let x = node.input(0)?;
+    let rows = import::axis(-2, x.rank())?;
+    let size = x.size(rows)?;
+    ensure!(!size.known_to_differ(&x.size(rows + 1)?), "expected square matrices, found {}", x.ty());
+    let mut rest = x.widened()?.merge(0..rows)?;
+    let batch = node.graph.iota(rest.size(0)?)?.unsqueeze(1)?;
+    let mut product = node.graph.scalar(rest.dtype(), 1.0)?.broadcast(&batch.dims())?;
+    for remaining in (0..node.graph.unroll(&size)?).rev() {
+        let best = rest.at(2, 0)?.abs()?.reduce(Reduction::ArgMax, &[1], true)?;
+        let others = (node.graph.iota(remaining)? + 1.0)?;
+        // The pivot's row changes places with the first.
+        let (top, below) =
+            (rest.gather(0, &[batch, best])?, rest.gather(0, &[batch, others.replace(others.equal(best)?, 0.0)?])?);
+        let pivot = top.at(2, 0)?;
+        product = (product * pivot.where_else(best.equal(0.0)?, pivot.negated()))?;
+        let multiples = below.slice(2, 0, 1) / pivot.replace(pivot.equal(0.0)?, 1.0)?.unsqueeze(2)?;
+        rest = (below - multiples * top)?.slice(2, 1, remaining)?;
+    }
+    product.reshape(&x.dims()[..rows])?.cast(x.dtype())
 }

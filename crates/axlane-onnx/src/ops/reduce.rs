@@ -1,8 +1,8 @@
 //! Reductions and running totals.
 
-use axlane_ir::{DType, Dim, Op, Reduction};
+use axlane_ir::{DType, Dim, Op, Reduction, UnaryFn};
 
-use super::arrange::{other_axes, spread};
+use super::arrange::{around_axis, other_axes, spread};
 use crate::{
     error::Result,
     graph::Val,
@@ -88,14 +88,7 @@ fn running<'a>(node: Node<'a>, identity: f64, scan: fn(Val<'a>, usize) -> Result
     let (input, position) = (node.input(0)?, node.input(1)?.to_scalar()?);
     let (mut x, axis) = match position.known_ints().as_deref() {
         Some(&[axis]) => (input, import::axis(axis, input.rank())?),
-        _ => {
-            // The axes before the chosen one, it, and those after it.
-            let (shape, all) = (node.graph.sizes(&input.dims())?, node.graph.iota(input.rank())?);
-            let axis = all.gather(0, &[position])?;
-            let product = |part: Val<'a>| shape.where_else(part, 1.0)?.reduce(Reduction::Product, &[0], true);
-            let parts = [product(all.less(axis)?)?, product(all.equal(axis)?)?, product(all.greater(axis)?)?];
-            (input.reshape(node.graph.concat(&parts, 0)?.to_sizes()?)?, 1)
-        }
+        _ => (input.reshape(around_axis(input, position)?)?, 1),
     };
     let reverse = node.flag("reverse", false)?;
     let turned = |x: Val<'a>| if reverse { x.reversed(axis) } else { Ok(x) };
@@ -107,10 +100,37 @@ fn running<'a>(node: Node<'a>, identity: f64, scan: fn(Val<'a>, usize) -> Result
 }
 
 /// `x` moved `distance` places along `axis`, with `fill` before it.
-fn shifted(x: Val, axis: usize, distance: usize, fill: f64) -> Result<Val> {
-    x.pad_axis(axis, [distance.into(), 0.into()], fill)?.slice(axis, 0, x.size(axis)?)
+fn shifted(x: Val, axis: usize, distance: i64, fill: f64) -> Result<Val> {
+    let size = x.size(axis)?;
+    x.pad_axis(axis, [size.at_most(distance), 0.into()], fill)?.slice(axis, 0, size)
 }
 
 pub(super) fn cumulative_sum(node: Node) -> Result<Val> {
     running(node, 0.0, |x, axis| x.apply(Op::CumulativeSum(axis)))
+}
+
+/// Running totals of an associative operation, each step doubling the number of elements in them.
+fn by_doubling<'a>(
+    x: Val<'a>,
+    axis: usize,
+    identity: f64,
+    combine: fn(Val<'a>, Val<'a>) -> Result<Val<'a>>,
+) -> Result<Val<'a>> {
+    let length = x.size(axis)?.as_fixed().unwrap_or(1 << 36);
+    let mut distances = (0..62).map(|power| 1i64 << power).take_while(|&distance| distance < length);
+    distances.try_fold(x, |totals, distance| combine(totals, shifted(totals, axis, distance, identity)?))
+}
+
+pub(super) fn cumulative_product(node: Node) -> Result<Val> {
+    running(node, 1.0, |x, axis| by_doubling(x.widened()?, axis, 1.0, |a, b| a * b)?.cast(x.dtype()))
+}
+
+pub(super) fn log_cumulative_sum_exp(node: Node) -> Result<Val> {
+    let x = node.input(0)?;
+    let totals = by_doubling(x.widened()?, node.axis(x, 0)?, f64::NEG_INFINITY, |a, b| {
+        // Two equal infinities are no distance apart.
+        let gap = (a - b)?.abs()?.replace(a.equal(b)?, 0.0)?;
+        a.max(b)? + gap.negated()?.unary(UnaryFn::Softplus)
+    });
+    totals?.cast(x.dtype())
 }

@@ -156,9 +156,7 @@ fn repetition(change: &Change, length: &Dim, method: &Method) -> Option<Dim> {
 fn resize_axis<'a>(x: Val<'a>, change: &Change<'a>, method: &Method) -> Result<Val<'a>> {
     let (axis, length) = (change.axis, x.size(change.axis)?);
     if let Some(factor) = repetition(change, &length, method) {
-        let mut dims = x.dims();
-        dims.insert(axis + 1, factor);
-        return x.unsqueeze(axis + 1)?.broadcast(&dims)?.merge(axis..axis + 2);
+        return super::arrange::repeat_each(x, axis, factor);
     }
     let (centres, last) = (coordinates(change, &length, method.transform)?, &length - 1);
     let pick = |positions: Val<'a>| x.gather(axis, &[positions.clamp(0.0, &last)?.cast(DType::I64)?]);

@@ -109,32 +109,33 @@ pub(super) fn pad(node: Node) -> Result<Val> {
         None => node.graph.scalar(x.dtype(), if node.opset < 11 { node.float("value", 0.0)? } else { 0.0 })?,
     };
     let mode = node.choice("mode", &["constant", "reflect", "edge", "wrap"])?;
-    // Negative amounts crop, and what is left is extended.
-    for (axis, amounts) in padding.iter_mut().enumerate() {
-        let [front, back] = amounts.each_ref().map(|amount| (-amount).at_least(0));
-        x = x.slice(axis, &front, x.size(axis)? - &front - back)?;
-        *amounts = amounts.each_ref().map(|amount| amount.at_least(0));
-    }
+    let added: Vec<_> = padding.iter().map(|amounts| amounts.each_ref().map(|amount| amount.at_least(0))).collect();
     if mode == "constant" {
-        return x.pad(padding, fill);
+        x = x.pad(added.clone(), fill)?;
     }
-    for (axis, [before, after]) in
-        padding.iter().enumerate().filter(|(_, [before, after])| !before.is(0) || !after.is(0))
-    {
-        let size = x.size(axis)?;
-        let positions = (node.graph.iota(before + &size + after)? - before)?;
-        let sources = match mode {
-            "edge" => positions.clamp(0.0, &(&size - 1))?,
-            "wrap" => positions.binary(BinaryFn::Mod, &size)?,
-            _ => {
-                let period = (&size * 2 - 2).at_least(1);
-                let phase = positions.binary(BinaryFn::Mod, &period)?;
-                phase.min(node.graph.size(DType::I64, &period) - phase)?
-            }
-        };
-        x = x.gather(axis, &[sources])?;
+    // Negative amounts crop. The other modes extend what is left.
+    for (axis, (amounts, [before, after])) in padding.iter().zip(&added).enumerate() {
+        let [front, back] = amounts.each_ref().map(|amount| (-amount).at_least(0));
+        let size = x.size(axis)? - &front - back;
+        x = x.slice(axis, front, &size)?;
+        if mode != "constant" && !(before.is(0) && after.is(0)) {
+            let positions = (node.graph.iota(before + &size + after)? - before)?;
+            let sources = match mode {
+                "edge" => positions.clamp(0.0, &(&size - 1))?,
+                "wrap" => positions.binary(BinaryFn::Mod, &size)?,
+                _ => mirrored(positions, &size, false)?,
+            };
+            x = x.gather(axis, &[sources])?;
+        }
     }
     Ok(x)
+}
+
+/// Positions reflected into an axis of `size`, about its ends or else about its first and last elements.
+pub(super) fn mirrored<'a>(positions: Val<'a>, size: &Dim, about_ends: bool) -> Result<Val<'a>> {
+    let period = (size * 2 - if about_ends { 0 } else { 2 }).at_least(1);
+    let phase = positions.binary(BinaryFn::Mod, &period)?;
+    phase.min(positions.graph.size(phase.dtype(), &(period - i64::from(about_ends))) - phase)
 }
 
 pub(super) fn center_crop_pad(node: Node) -> Result<Val> {

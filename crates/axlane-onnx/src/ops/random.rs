@@ -1,0 +1,75 @@
+//! Random numbers. Programs are pure, so each number is a hash of a seed and its position.
+
+use std::f64::consts::TAU;
+
+use axlane_ir::{BinaryFn, DType, Dim, UnaryFn};
+use axlane_tensor::Tensor;
+
+use crate::{
+    error::Result,
+    graph::Val,
+    import::{Node, required},
+};
+
+/// The constants of the SplitMix64 generator: its increment, and the shift and factor of each round of mixing.
+const INCREMENT: u64 = 0x9e37_79b9_7f4a_7c15;
+const ROUNDS: [(u64, u64); 3] = [(30, 0xbf58_476d_1ce4_e5b9), (27, 0x94d0_49bb_1331_11eb), (31, 1)];
+
+/// `f32` numbers in `[0, 1)`, in two independent streams.
+fn uniform<'a>(node: Node<'a>, seed: Option<f64>, dims: &[Dim]) -> Result<[Val<'a>; 2]> {
+    let word = |value: u64| node.graph.literal(Tensor::from_slice(&[], &[value])?);
+    let seed = seed.map_or(node.graph.next_seed(), f64::to_bits);
+    let counter = node.graph.iota(dims.iter().product::<Dim>())?.cast(DType::U64)?;
+    let mut bits = (counter * word(INCREMENT)? + word(seed.wrapping_mul(ROUNDS[0].1).wrapping_add(INCREMENT))?)?;
+    for (shift, factor) in ROUNDS {
+        bits = (bits.binary(BinaryFn::Xor, bits.binary(BinaryFn::ShiftRight, word(shift))) * word(factor)?)?;
+    }
+    let fraction = |shift| {
+        let part = bits.binary(BinaryFn::ShiftRight, word(shift))?.and(word((1 << 24) - 1))?;
+        (part.cast(DType::F32)? / f64::from(1 << 24))?.reshape(dims)
+    };
+    Ok([fraction(40)?, fraction(16)?])
+}
+
+/// The shape and element type of the result, from the node's input if it has one.
+fn result_type(node: Node) -> Result<(Vec<Dim>, DType)> {
+    let (dims, default) = match node.optional(0) {
+        Some(like) => (like.dims(), like.dtype()),
+        None => (required("shape", node.ints("shape")?)?.iter().map(|&size| size.into()).collect(), DType::F32),
+    };
+    Ok((dims, node.dtype("dtype")?.unwrap_or(default)))
+}
+
+pub(super) fn random_uniform(node: Node) -> Result<Val> {
+    let ((dims, dtype), low, high) = (result_type(node)?, node.float("low", 0.0)?, node.float("high", 1.0)?);
+    ((uniform(node, node.optional_float("seed")?, &dims)?[0] * (high - low))? + low)?.cast(dtype)
+}
+
+/// By the Box-Muller transform.
+pub(super) fn random_normal(node: Node) -> Result<Val> {
+    let (dims, dtype) = result_type(node)?;
+    let [radial, angular] = uniform(node, node.optional_float("seed")?, &dims)?;
+    let standard = (((1.0 - radial)?.log()? * -2.0)?.sqrt() * (angular * TAU)?.unary(UnaryFn::Cos)?)?;
+    ((standard * node.float("scale", 1.0)?)? + node.float("mean", 0.0)?)?.cast(dtype)
+}
+
+pub(super) fn bernoulli(node: Node) -> Result<Val> {
+    let (chances, (dims, dtype)) = (node.input(0)?, result_type(node)?);
+    uniform(node, node.optional_float("seed")?, &dims)?[0].less(chances.cast(DType::F32))?.cast(dtype)
+}
+
+pub(super) fn dropout(node: Node) -> Result<Vec<Val>> {
+    let (x, seed) = (node.input(0)?, node.optional_int("seed")?.map(|seed| seed as f64));
+    node.ignore(&["ratio"]);
+    let Some(training) = node.optional(2).filter(|training| training.known_ints().is_none_or(|known| known != [0]))
+    else {
+        let mask_type = if node.opset < 10 { x.dtype() } else { DType::Bool };
+        return Ok(vec![x, node.graph.scalar(mask_type, 1.0)?.broadcast(&x.dims())?]);
+    };
+    let ratio = node
+        .optional(1)
+        .map_or_else(|| node.graph.scalar(DType::F32, 0.5), |ratio| ratio.to_scalar()?.cast(DType::F32))?;
+    let ratio = ratio.where_else(training.to_scalar()?, 0.0)?;
+    let kept = uniform(node, seed, &x.dims())?[0].greater_equal(ratio)?;
+    Ok(vec![(x / (1.0 - ratio)?.cast(x.dtype()))?.where_else(kept, 0.0)?, kept])
+}
