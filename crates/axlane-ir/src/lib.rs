@@ -2,7 +2,8 @@
 //!
 //! A [`Program`] is a list of [`Instruction`]s in single-assignment form. Every value has a [`Type`]: an element type
 //! and axes, each with an optional name and a symbolic size ([`Dim`]). Programs are immutable and always well typed,
-//! because the [`Assembler`] checks each instruction as it is added.
+//! because the [`Assembler`] checks each instruction as it is added. The [`Builder`] does the same by axis name, and
+//! [`Program::insert_after`] and its neighbours make edited copies. The `json` feature saves and loads programs.
 //!
 //! ```
 //! use axlane_ir::{Assembler, Axis, BinaryFn, DType, Dim, Type, UnaryFn};
@@ -24,12 +25,13 @@
 mod error;
 
 mod assembler;
+mod builder;
 mod decompose;
 mod dim;
+mod edit;
 mod infer;
 #[cfg(feature = "json")]
 mod json;
-#[cfg(feature = "json")]
 mod labels;
 mod op;
 mod parse;
@@ -40,7 +42,9 @@ mod types;
 
 pub use assembler::Assembler;
 pub use axlane_tensor::{Constant, DType};
+pub use builder::{Builder, Comparison, Operand, Over, Var, lora};
 pub use dim::{Dim, Symbol};
+pub use edit::{Diff, Node};
 pub use error::Error;
 pub use op::{
     Attribute, BinaryFn, Combine, Composite, Contraction, Custom, EmptyRows, NormKind, Op, PoolKind, Real, Reduction,

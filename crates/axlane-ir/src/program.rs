@@ -25,7 +25,7 @@ impl Value {
 }
 
 /// Where a value comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     /// This position in [`Program::bindings`].
     Binding(usize),
@@ -206,7 +206,6 @@ impl Program {
     }
 
     /// The bindings and instructions, in an order that defines the values in the order they have.
-    #[cfg(feature = "json")]
     pub(crate) fn steps(&self) -> Vec<Source> {
         let (mut steps, mut next) = (Vec::new(), 0);
         for &(_, source) in &self.values {

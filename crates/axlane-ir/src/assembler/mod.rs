@@ -127,6 +127,30 @@ impl Assembler {
         self.program
     }
 
+    /// Runs `add`, which may only push instructions, and takes them all back if it fails.
+    pub(crate) fn all_or_nothing<T>(&mut self, add: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (values, instructions) = (self.value_count(), self.instructions().len());
+        add(self).inspect_err(|_| {
+            self.program.values.truncate(values);
+            for instruction in self.program.instructions.drain(instructions..) {
+                self.defined_symbols.retain(|symbol| !instruction.op.defined_symbols().contains(symbol));
+            }
+        })
+    }
+
+    pub(crate) fn binding_metadata_mut(&mut self, index: usize) -> &mut Metadata {
+        &mut self.program.bindings[index].metadata
+    }
+
+    /// Whether a binding's type mentions `symbol`, or an instruction defines it.
+    pub(crate) fn knows(&self, symbol: &Symbol) -> bool {
+        let mut known = self.defined_symbols.contains(symbol);
+        for size in self.bindings().iter().flat_map(|binding| self.type_of(binding.value).sizes()) {
+            size.for_each_symbol(&mut |other| known |= other == symbol);
+        }
+        known
+    }
+
     fn define(&mut self, ty: Type, source: Source) -> Value {
         self.program.values.push((ty, source));
         Value(self.program.values.len() as u32 - 1)

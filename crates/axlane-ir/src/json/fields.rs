@@ -56,9 +56,9 @@ fn size_text(dim: &Dim) -> Result<String> {
 }
 
 fn read_size<T: From<i64> + std::str::FromStr<Err = crate::Error>>(node: &Node) -> Result<T> {
-    match node.string() {
-        Ok(text) => node.check(text.parse()),
-        Err(_) => node.parse::<i64>("a whole number or a size in quotes").map(T::from),
+    match node.if_string() {
+        Some(text) => node.check(text.parse()),
+        None => node.parse::<i64>("a whole number or a size in quotes").map(T::from),
     }
 }
 
@@ -118,7 +118,7 @@ impl Field for Contraction {
     }
 
     fn read(node: &Node, reader: &Reader) -> Result<Self> {
-        let Ok(text) = node.string() else {
+        let Some(text) = node.if_string() else {
             return Field::read(node, reader).map(|[lhs, rhs, out]: [_; 3]| Self { lhs, rhs, out });
         };
         let text = text.replace(' ', "");

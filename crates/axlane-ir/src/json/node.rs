@@ -132,6 +132,11 @@ impl<'a> Node<'a> {
         self.parse("a string")
     }
 
+    /// For a value that may be something else: wording an error takes a pass over the file.
+    pub(super) fn if_string(&self) -> Option<String> {
+        self.text.starts_with('"').then(|| serde_json::from_str(self.text).ok()).flatten()
+    }
+
     fn child(&self, raw: &'a RawValue, step: fmt::Arguments) -> Result<Self> {
         if self.depth == MAX_DEPTH {
             return Err(self.error(format_args!("values are nested more than {MAX_DEPTH} deep")));

@@ -48,15 +48,15 @@ pub(super) fn float_text(dtype: DType, bits: u64) -> String {
 }
 
 pub(super) fn float_bits(dtype: DType, node: &Node) -> Result<u64> {
-    let bits = match node.string().as_deref() {
-        Ok("nan") => Some(plain_nan(dtype)),
-        Ok("inf") => Some(narrow(dtype, f64::INFINITY)),
-        Ok("-inf") => Some(narrow(dtype, f64::NEG_INFINITY)),
-        Ok(text) => text
+    let bits = match node.if_string().as_deref() {
+        Some("nan") => Some(plain_nan(dtype)),
+        Some("inf") => Some(narrow(dtype, f64::INFINITY)),
+        Some("-inf") => Some(narrow(dtype, f64::NEG_INFINITY)),
+        Some(text) => text
             .strip_prefix("0x")
             .filter(|digits| digits.len() == 2 * dtype.size())
             .and_then(|digits| u64::from_str_radix(digits, 16).ok()),
-        Err(_) => {
+        None => {
             // By way of `f64`, an `f32` would round twice.
             let value = if dtype == DType::F32 { node.text.parse::<f32>().map(f64::from) } else { node.text.parse() };
             value.ok().map(|value| narrow(dtype, value)).filter(|&bits| widen(dtype, bits).is_finite())

@@ -1,0 +1,94 @@
+//! Finding values and nodes by name.
+
+use std::{collections::HashSet, sync::Arc};
+
+use crate::{Origin, Program, Source, Value, error::Result};
+
+/// The instructions that stand for one node of a file, or one line of a builder.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Node {
+    /// Its name, operator and notes.
+    pub origin: Arc<Origin>,
+    /// Its positions in [`Program::instructions`], in order.
+    pub instructions: Vec<usize>,
+    /// The values from outside that it reads, in the order that it first reads them.
+    pub inputs: Vec<Value>,
+    /// Its results that are read outside it, returned, or not read at all, in the order that it computes them.
+    pub outputs: Vec<Value>,
+}
+
+impl Program {
+    /// The origin of every node, in order.
+    pub fn origins(&self) -> impl Iterator<Item = &Origin> {
+        let mut seen = HashSet::new();
+        let origins = self.instructions.iter().filter_map(|instruction| instruction.origin.as_deref());
+        origins.filter(move |origin| seen.insert((&origin.name, &origin.operator)))
+    }
+
+    /// The node with this name.
+    pub fn node(&self, name: &str) -> Result<Node> {
+        let mut origins = self.instructions.iter().filter_map(|step| step.origin.as_ref()).filter(|o| o.name == name);
+        let Some(origin) = origins.next() else { bail!("no node is named {name:?}{}", self.suggestions(name)) };
+        ensure!(origins.all(|other| other == origin), "several nodes are named {name:?}; name a value instead");
+        let instructions = self.members(origin, self.instructions.len());
+        let (mut read_inside, mut read_outside) = (HashSet::<Value>::new(), HashSet::new());
+        for step in &self.instructions {
+            if step.origin.as_ref() == Some(origin) { &mut read_inside } else { &mut read_outside }
+                .extend(&step.operands);
+        }
+        read_outside.extend(self.outputs.iter().map(|output| output.value));
+        let results = instructions.iter().flat_map(|&index| &self.instructions[index].results).copied();
+        let outputs = results.filter(|result| read_outside.contains(result) || !read_inside.contains(result)).collect();
+        Ok(Node { origin: origin.clone(), inputs: self.read_by(&instructions), instructions, outputs })
+    }
+
+    /// The value with this name, or else the one output of the node with this name.
+    pub fn locate(&self, name: &str) -> Result<Value> {
+        if let Some(value) = self.find(name) {
+            return Ok(value);
+        }
+        let is_node = self.origins().any(|origin| origin.name == name);
+        ensure!(is_node, "no value or node is named {name:?}{}", self.suggestions(name));
+        match self.node(name)?.outputs[..] {
+            [value] => Ok(value),
+            ref outputs => bail!("node {name:?} has {} outputs; name one of them", outputs.len()),
+        }
+    }
+
+    /// The inputs of the node that computes `value`, as far as that instruction.
+    pub(super) fn inputs_behind(&self, value: Value) -> Vec<Value> {
+        let Source::Instruction(index) = self.source(value) else { return Vec::new() };
+        let origin = self.instructions[index].origin.as_ref();
+        self.read_by(&origin.map_or(vec![index], |origin| self.members(origin, index + 1)))
+    }
+
+    fn members(&self, origin: &Arc<Origin>, end: usize) -> Vec<usize> {
+        (0..end).filter(|&index| self.instructions[index].origin.as_ref() == Some(origin)).collect()
+    }
+
+    fn read_by(&self, instructions: &[usize]) -> Vec<Value> {
+        let steps = instructions.iter().map(|&index| &self.instructions[index]);
+        let mut seen: HashSet<_> = steps.clone().flat_map(|step| &step.results).collect();
+        steps.flat_map(|step| &step.operands).filter(|operand| seen.insert(operand)).copied().collect()
+    }
+
+    /// The end of a message: the few names that share the most pairs of letters with `name`.
+    pub(crate) fn suggestions(&self, name: &str) -> String {
+        let pairs =
+            |text: &str| text.to_lowercase().as_bytes().windows(2).map(|w| [w[0], w[1]]).collect::<HashSet<_>>();
+        let wanted = pairs(name);
+        let likeness = |other: &str| {
+            let theirs = pairs(other);
+            200 * wanted.intersection(&theirs).count() / (wanted.len() + theirs.len()).max(1)
+        };
+        let known = self.names().map(|(name, _)| name).chain(self.outputs.iter().map(|output| &*output.name));
+        let known = known.chain(self.origins().map(|origin| &*origin.name)).filter(|&other| other != name);
+        let mut ranked: Vec<_> =
+            known.map(|other| (100 - likeness(other), other)).filter(|&(far, _)| far <= 60).collect();
+        ranked.sort_unstable();
+        ranked.dedup();
+        let nearest: Vec<_> = ranked.iter().take(3).map(|(_, other)| format!("{other:?}")).collect();
+        if nearest.is_empty() { String::new() } else { format!("; did you mean {}?", nearest.join(" or ")) }
+    }
+}
