@@ -2,6 +2,7 @@
 
 mod exact;
 mod known;
+mod minimums;
 mod tidy;
 mod val;
 
@@ -15,6 +16,7 @@ use std::{
 use axlane_ir::{Assembler, Constant, DType, Dim, Op, Origin, Program, Symbol, Value};
 use axlane_tensor::Tensor;
 use known::Knowledge;
+use minimums::Minimums;
 pub(crate) use val::Val;
 
 use crate::error::Result;
@@ -30,6 +32,7 @@ const MAX_UNROLLED_STEPS: usize = 8192;
 pub(crate) struct Graph {
     asm: RefCell<Assembler>,
     knowledge: RefCell<Knowledge>,
+    minimums: RefCell<Minimums>,
     shared: Rc<RefCell<Shared>>,
 }
 
@@ -44,7 +47,7 @@ struct Shared {
 impl Graph {
     /// An empty graph for a body of this one.
     pub(crate) fn nested(&self) -> Self {
-        Self { shared: self.shared.clone(), ..Self::default() }
+        Self { shared: self.shared.clone(), minimums: self.minimums.clone(), ..Self::default() }
     }
 
     pub(crate) fn program(&self) -> Ref<'_, Program> {
@@ -74,7 +77,17 @@ impl Graph {
     }
 
     pub(crate) fn apply(&self, op: Op, operands: &[Val]) -> Result<Val<'_>> {
-        self.build(|asm| asm.apply(op, &values(operands)))
+        let slides = matches!(op, Op::Conv { .. } | Op::Pool { .. });
+        let op = op.map_dims(&mut |dim| self.simplify(dim));
+        let result = self.build(|asm| asm.apply(op, &values(operands)))?;
+        if slides {
+            result.dims()[2..].iter().for_each(|count| self.minimums.borrow_mut().require_positive(count));
+        }
+        Ok(result)
+    }
+
+    fn simplify(&self, dim: &Dim) -> Dim {
+        self.minimums.borrow().simplify(dim)
     }
 
     /// Applies `op` to operands whose ranks are aligned as NumPy does.
@@ -227,7 +240,9 @@ impl<'g> Val<'g> {
             return None;
         }
         let constant = self.constant().map(|tensor| tensor.view().to_i64_vec().into_iter().map(Dim::fixed).collect());
-        constant.or_else(|| self.graph.knowledge().dims(self.value))
+        constant.or_else(|| {
+            Some(self.graph.knowledge().dims(self.value)?.iter().map(|dim| self.graph.simplify(dim)).collect())
+        })
     }
 
     /// The elements of an integer tensor. Those that depend on data become symbols.

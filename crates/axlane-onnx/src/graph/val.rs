@@ -173,7 +173,7 @@ impl<'g> Val<'g> {
     }
 
     pub(crate) fn reshape(self, dims: impl IntoIterator<Item = impl Into<Dim>>) -> Result<Self> {
-        let dims: Vec<Dim> = dims.into_iter().map(Into::into).collect();
+        let dims: Vec<Dim> = dims.into_iter().map(|dim| self.graph.simplify(&dim.into())).collect();
         self.graph.build(|asm| asm.reshape(self.value, dims))
     }
 
@@ -238,7 +238,9 @@ impl<'g> Val<'g> {
 
     pub(crate) fn stepped(self, axis: usize, start: Dim, length: Dim, step: i64) -> Result<Self> {
         match step {
-            1 => self.graph.build(|asm| asm.slice(self.value, axis, start, length)),
+            1 => self
+                .graph
+                .build(|asm| asm.slice(self.value, axis, self.graph.simplify(&start), self.graph.simplify(&length))),
             _ => self.apply(Op::Slice { axis, start, length, step }),
         }
     }

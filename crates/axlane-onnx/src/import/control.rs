@@ -21,8 +21,15 @@ use crate::{
 /// How deep branches and calls may nest.
 const MAX_DEPTH: usize = 32;
 
-/// How many nodes calls may add. A small file could otherwise double its size at every level.
-const MAX_INLINED_NODES: usize = 500_000;
+/// How many times over calls may repeat a model's nodes. A small file could otherwise double its size at every level.
+const MAX_EXPANSION: usize = 500;
+
+/// The [`weight`] of all the function bodies that a model may inline.
+pub(super) fn inlining_allowance(model: &proto::Model) -> usize {
+    let bodies =
+        model.graph.iter().map(|graph| &graph.node).chain(model.functions.iter().map(|function| &function.node));
+    (MAX_EXPANSION * bodies.map(|nodes| weight(nodes) + 1).sum::<usize>()).min(4 << 20)
+}
 
 /// The results of a node; `None` if a failure that has been reported stands in their way.
 type Results<'g> = Result<Option<Vec<Val<'g>>>>;
@@ -46,16 +53,19 @@ impl<'m, 'g> Scope<'m, 'g> {
         attributes: &Attributes<'m>,
         origin: &Origin,
     ) -> Results<'g> {
-        let inlined = &self.importer.inlined_nodes;
-        if inlined.get() > MAX_INLINED_NODES {
-            return Ok(None);
-        }
-        inlined.set(inlined.get() + node_count(&function.node) + 1);
-        ensure!(inlined.get() <= MAX_INLINED_NODES, "the functions expand to more than {MAX_INLINED_NODES} nodes");
+        let allowance = &self.importer.inlining_allowance;
+        // Once it is spent every call fails, and one report is enough.
+        let Some(left) = allowance.get() else { return Ok(None) };
+        allowance
+            .set(left.checked_sub(weight(&function.node) + function.input.len() + function.attribute_proto.len() + 1));
+        ensure!(
+            allowance.get().is_some(),
+            "the functions expand to more than {MAX_EXPANSION} times the model's size, or about a million nodes"
+        );
         let expected = function.input.len();
         ensure!(inputs.len() <= expected, "it has {} inputs, expected at most {expected}", inputs.len());
         // Recursion fails at every leaf of its tree of calls: once is enough.
-        let mut body = self.enter(self.graph, origin).inspect_err(|_| inlined.set(usize::MAX))?;
+        let mut body = self.enter(self.graph, origin).inspect_err(|_| allowance.set(None))?;
         let mut arguments = attributes.take_all();
         let defaults = function.attribute_proto.iter();
         let declared: HashSet<_> =
@@ -163,8 +173,10 @@ fn subgraphs(node: &proto::Node) -> impl Iterator<Item = &proto::Graph> {
     node.attribute.iter().filter_map(|attribute| attribute.g.as_deref())
 }
 
-fn node_count(nodes: &[proto::Node]) -> usize {
-    nodes.len() + nodes.iter().flat_map(subgraphs).map(|graph| node_count(&graph.node)).sum::<usize>()
+/// A measure of the work of importing `nodes`.
+fn weight(nodes: &[proto::Node]) -> usize {
+    let own = nodes.iter().map(|node| 1 + node.input.len() + node.output.len() + node.attribute.len());
+    own.chain(nodes.iter().flat_map(subgraphs).map(|graph| weight(&graph.node) + graph.initializer.len())).sum()
 }
 
 /// Every name that a body reads, in its own bodies too.

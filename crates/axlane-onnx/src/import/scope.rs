@@ -27,14 +27,15 @@ pub(super) struct Importer<'m> {
     /// By domain, name and overload.
     functions: HashMap<[&'m str; 3], &'m proto::Function>,
     pub(super) problems: RefCell<Vec<Problem>>,
-    /// The nodes that calls of functions have added so far.
-    pub(super) inlined_nodes: Cell<usize>,
+    /// How much more calls of functions may add; `None` once that has run out.
+    pub(super) inlining_allowance: Cell<Option<usize>>,
 }
 
 impl<'m> Importer<'m> {
     pub(super) fn new(model: &'m proto::Model, tensors: &'m Tensors<'m>, options: &'m Options) -> Self {
         let functions = model.functions.iter().map(|f| ([domain(&f.domain), &f.name, &f.overload], f)).collect();
-        Self { tensors, options, functions, problems: RefCell::default(), inlined_nodes: Cell::new(0) }
+        let inlining_allowance = Cell::new(Some(super::control::inlining_allowance(model)));
+        Self { tensors, options, functions, problems: RefCell::default(), inlining_allowance }
     }
 
     pub(super) fn report(&self, node: Option<&Origin>, cause: &axlane_ir::Error) {

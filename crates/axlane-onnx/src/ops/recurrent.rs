@@ -167,7 +167,9 @@ pub(super) fn linear_attention<'a>(node: Node<'a>) -> Result<Vec<Val<'a>>> {
     let [batch, _, length, key_width] = keys.shape()?;
     let start = node.optional(3).map_or_else(|| graph.scalar(input.dtype(), 0.0), Ok)?;
     let mut state = start.cast(DType::F32)?.broadcast(&[batch, heads.into(), key_width, values.size(3)?])?;
-    let (mut outputs, mut states) = (Vec::new(), Vec::new());
+    let no_steps = |like: Val<'a>| like.unsqueeze(1)?.slice(1, 0, 0);
+    let read = |state: Val<'a>| repeat_heads(state, 1, &readers);
+    let (mut outputs, mut states) = (vec![no_steps(read(state)?.at(2, 0)?)?], vec![no_steps(state)?]);
     for time in 0..graph.unroll(&length)? {
         let (key, mut value) = (keys.at(2, time)?, values.at(2, time)?);
         if let Some(decay) = decay {
@@ -178,9 +180,9 @@ pub(super) fn linear_attention<'a>(node: Node<'a>) -> Result<Vec<Val<'a>>> {
             value = (surprise * rate.cast(DType::F32)?.at(1, time)?.unsqueeze(2)?)?;
         }
         state = (state + key.unsqueeze(3)? * value.unsqueeze(2))?;
-        states.push(state);
-        outputs.push(queries.at(2, time)?.contract(repeat_heads(state, 1, &readers)?, ["bhk", "bhkv", "bhv"])?);
+        states.push(state.unsqueeze(1)?);
+        outputs.push(queries.slice(2, time, 1)?.contract(read(state)?, ["bhtk", "bhkv", "bthv"])?);
     }
-    let output = (graph.stack(&outputs, 1)? * scale)?.merge(2..4)?.cast(input.dtype())?;
-    Ok(vec![output, state.cast(start.dtype())?, graph.stack(&states, 1)?.cast(start.dtype())?])
+    let output = (graph.concat(&outputs, 1)? * scale)?.merge(2..4)?.cast(input.dtype())?;
+    Ok(vec![output, state.cast(start.dtype())?, graph.concat(&states, 1)?.cast(start.dtype())?])
 }

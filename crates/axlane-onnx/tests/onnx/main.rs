@@ -1,0 +1,25 @@
+//! Tests of the importer, through the reference evaluator.
+
+mod bad_files;
+mod case;
+mod graphs;
+mod writer;
+
+use std::path::{Path, PathBuf};
+
+fn case_folders() -> Vec<PathBuf> {
+    case::folders(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases")).unwrap()
+}
+
+#[test]
+fn every_case_gives_its_expected_outputs() {
+    let folders = case_folders();
+    assert!(folders.len() >= 14);
+    let failures: Vec<_> = folders.iter().filter_map(|folder| Some((folder, case::run(folder).err()?))).collect();
+    assert!(failures.is_empty(), "{failures:#?}");
+}
+
+#[test]
+fn operators_are_sorted_and_distinct() {
+    assert!(axlane_onnx::operators().is_sorted_by(|a, b| a.name() < b.name()));
+}
