@@ -41,8 +41,12 @@ impl<'a> Copies<'a> {
     }
 
     fn finish(&self, mut asm: Assembler, program: &Program) -> Result<Program> {
+        let added = asm.outputs().len();
         program.outputs().iter().try_for_each(|output| asm.output(&output.name, self.of(output.value)))?;
-        Ok(asm.finish())
+        let mut copy = asm.finish();
+        // Outputs that a rule added go last, so that the others keep their positions.
+        copy.outputs.rotate_left(added);
+        Ok(copy)
     }
 }
 

@@ -34,10 +34,18 @@ pub(super) fn save(program: &Program, path: &Path) -> Result<()> {
     }
     let staged =
         stage(folder, &weights_path, &|file| weights.write_to(file)).map_err(|e| e.at(shown(&weights_path)))?;
-    commit(staged, &pending(&weights_path), folder)
+    finish_interrupted_save(&path, &weights_path)
+.and_then(|()| commit(staged, &pending(&weights_path), folder))
         .and_then(|()| commit(staged_text, &path, folder))
         .and_then(|()| fs::rename(pending(&weights_path), &weights_path))
         .map_err(Error::new)
+}
+
+/// Frees the pending name if the present text still depends on it.
+fn finish_interrupted_save(path: &Path, weights: &Path) -> io::Result<()> {
+    let digest = WeightsFile::open(&pending(weights), None).ok().and_then(|file| file.digest);
+    let in_use = digest.is_some_and(|digest| fs::read_to_string(path).is_ok_and(|text| text.contains(&digest)));
+    if in_use { fs::rename(pending(weights), weights) } else { Ok(()) }
 }
 
 /// A complete temporary file, fit to replace `target`.

@@ -92,6 +92,7 @@ impl Weights {
 
 /// An open weights file.
 pub(super) struct WeightsFile {
+    pub(super) digest: Option<String>,
     name: String,
     table: Metadata,
     bytes: SharedBytes,
@@ -109,7 +110,7 @@ impl WeightsFile {
             digest.is_none() || digest == found.map(String::as_str),
             "{name} was not saved with this program; to use it all the same, remove \"digest\""
         );
-        Ok(Self { name, table, bytes, data_start: PREFIX + header })
+        Ok(Self { digest: found.cloned(), name, table, bytes, data_start: PREFIX + header })
     }
 
     pub(super) fn tensor(&self, key: &str, dtype: DType, shape: &[usize]) -> Result<Constant> {

@@ -1,4 +1,4 @@
-use axlane_ir::{Dim, Symbol, Window};
+use axlane_ir::{Axis, DType, Dim, Symbol, Type, Window};
 use proptest::prelude::*;
 
 #[test]
@@ -24,6 +24,26 @@ fn overflow_and_runaway_growth_are_invalid() {
     assert!(!Dim::fixed(i64::MIN).floor_div(-1).is_valid());
     assert!(!Dim::symbol("S").floor_div(0).is_valid());
     assert!(!(0..64).fold(Dim::symbol("S") + Dim::symbol("T"), |size, _| &size * &size).is_valid());
+}
+
+#[test]
+fn types_read_back_from_their_text() {
+    let odd = "a \"b\"\\\n\u{301}\u{7f}é'=,]";
+    let sizes = [Dim::symbol(odd), Dim::symbol("min") * i64::MIN + Symbol::integer("")];
+    let ty = Type::new(DType::BF16, [Axis::named(odd, &sizes[0]), (&sizes[1]).into(), Axis::named("x.y", 0)]);
+    assert_eq!(ty.to_string().parse(), Ok(ty));
+    assert_eq!(" 2 * (S+1) -S".parse(), Ok(Dim::symbol("S") + 2));
+    for (text, cause) in [
+        ("float[2]", "\"float\" is not one of f32"),
+        ("f32[2 3]", "expected ',' or ']' at \"3]\""),
+        ("f32[-2]", "negative size"),
+        ("f32[floor_div(S, 0)]", "divides by zero"),
+        ("f32[min(S)]", "no function \"min\" of 1 sizes"),
+        ("f32[\"S]", "closing quote"),
+        (&format!("f32[{}", "max(".repeat(100_000)), "nested too deeply"),
+    ] {
+        crate::fails(text.parse::<Type>(), cause);
+    }
 }
 
 /// A symbolic expression, and its value by plain arithmetic for `a` and `b`.
@@ -55,5 +75,9 @@ proptest! {
         let found = dim.substitute(&|symbol| Some(Dim::fixed(if symbol.name() == "a" { a } else { b })));
         prop_assert_eq!(found.as_fixed(), Some(expected));
         prop_assert!(!dim.known_to_differ(&expected.into()));
+        let wider = dim.broadcast(&Dim::symbol("a")).broadcast(&dim.at_most(7));
+        for dim in [dim, wider].into_iter().filter(Dim::is_valid) {
+prop_assert_eq!(dim.to_string().parse(), Ok(dim));
+}
     }
 }
