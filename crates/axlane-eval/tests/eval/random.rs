@@ -4,7 +4,7 @@ use axlane_eval::{
     evaluate, evaluate_op,
     testing::{Case, cases, compare},
 };
-use axlane_ir::{Constant, DType, Op, Program, Sizes};
+use axlane_ir::{Constant, DType, Op, Program, Sizes, UnaryFn};
 use axlane_tensor::{Tensor, TensorView};
 use proptest::prelude::*;
 
@@ -46,6 +46,21 @@ proptest! {
         prop_assert!(loaded == case.program);
         prop_assert_eq!(&evaluate(&loaded, &case.input_views()).unwrap(), &case.expected);
         prop_assert!(Program::from_json(loaded.to_json().unwrap().as_bytes()).unwrap() == case.program);
+    }
+
+    #[test]
+    fn edits_that_keep_the_meaning_keep_the_results(case in cases(), choice: prop::sample::Index) {
+        let program = &case.program;
+        let (first, middle) = (&program.outputs()[0].name, &choice.get(program.outputs()).name);
+        let edited = program.insert_after(middle, |b, x| b.map(UnaryFn::Neg, b.map(UnaryFn::Neg, x)?)).unwrap();
+        prop_assert!(edited.same_bindings(program) && !program.diff(&edited).is_empty());
+        prop_assert_eq!(&evaluate(&edited, &case.input_views()).unwrap(), &case.expected);
+
+        let tail = program.cut(&[middle], &[first]).unwrap();
+        let mut inputs = vec![(middle.as_str(), choice.get(&case.expected).view())];
+        let is_kept = |name: &str| tail.inputs().any(|input| input.name == name);
+        inputs.extend(case.input_views().into_iter().filter(|(name, _)| is_kept(name)));
+        prop_assert_eq!(&evaluate(&tail, &inputs).unwrap()[0], &case.expected[0]);
     }
 
     #[test]

@@ -35,7 +35,7 @@ pub(super) fn save(program: &Program, path: &Path) -> Result<()> {
     let staged =
         stage(folder, &weights_path, &|file| weights.write_to(file)).map_err(|e| e.at(shown(&weights_path)))?;
     finish_interrupted_save(&path, &weights_path)
-.and_then(|()| commit(staged, &pending(&weights_path), folder))
+        .and_then(|()| commit(staged, &pending(&weights_path), folder))
         .and_then(|()| commit(staged_text, &path, folder))
         .and_then(|()| fs::rename(pending(&weights_path), &weights_path))
         .map_err(Error::new)

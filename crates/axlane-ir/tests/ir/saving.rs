@@ -39,7 +39,8 @@ fn version_1() -> Result<Program, Error> {
     let w = asm.bank("w", floats(&[2, 2, 1, 1], &[1, 2, 3, 4]).into())?;
     let index = asm.binding("#index", "i64[]".parse()?, BindingKind::Bank(None), Metadata::new())?;
     asm.set_origin(Some(Arc::new(Origin { name: "first".into(), operator: "Example".into(), metadata: notes })));
-    let (one, byte, flag) = (asm.scalar(DType::F32, 0.1)?, asm.scalar(DType::U8, 255.0)?, asm.scalar(DType::Bool, 1.0)?);
+    let (one, byte, flag) =
+        (asm.scalar(DType::F32, 0.1)?, asm.scalar(DType::U8, 255.0)?, asm.scalar(DType::Bool, 1.0)?);
     asm.set_origin(None);
     let row = asm.apply(Op::Gather(3), &[x, index])?;
     let (windows, size) = (vec![Window { stride: 2, round_up: true, ..Window::new(1) }; 2], Dim::symbol("S"));
@@ -77,7 +78,14 @@ fn version_1() -> Result<Program, Error> {
         (Op::Quantize, &[x, one, byte]),
         (Op::Dequantize, &[byte, one, byte]),
         (Op::IntegerContract(Contraction::new("", "", "")), &[byte; 4]),
-        (Op::Composite(Arc::new(Composite { name: "negate".into(), attributes: attributes.clone(), body: negation()? })), &[x]),
+        (
+            Op::Composite(Arc::new(Composite {
+                name: "negate".into(),
+                attributes: attributes.clone(),
+                body: negation()?,
+            })),
+            &[x],
+        ),
         (Op::Custom(Arc::new(Custom { name: "com.example.Swirl".into(), attributes, results: vec![ty] })), &[x]),
         (Op::ReadSizes(vec![Symbol::integer("read")]), &[index]),
         (Op::NonZero(Symbol::size("count")), &[x]),
@@ -185,10 +193,11 @@ fn holding(tensor: impl Into<Constant>) -> Result<Program, Error> {
 
 #[test]
 fn mapped_weights_can_be_saved_over_their_own_file() -> Outcome {
-    const COUNT: usize = 300_000;
+    // Just large enough to be mapped.
+    const COUNT: usize = 4 << 20;
     let (folder, path, _) = scratch();
     let source = folder.path().join("source");
-    fs::write(&source, b"0123456789".repeat(COUNT)).unwrap();
+    fs::write(&source, b"0123456".repeat(4 * COUNT / 7 + 2)).unwrap();
     let unaligned = SharedBytes::from_file(&source)?.slice(1..4 * COUNT + 1).unwrap();
     let program = holding(Constant::new(DType::F32, &[COUNT], unaligned)?)?;
     program.save(&path)?;
