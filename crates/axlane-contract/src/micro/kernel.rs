@@ -68,6 +68,12 @@ pub(super) unsafe fn multiply<S: Simd, W: Weight, const ROWS: usize, const VECTO
     let mut col = first;
     while col < end {
         let mut sums: Sums<S, ROWS, VECTORS> = [[simd.zero(); VECTORS]; ROWS];
+        if tile.prefetch_results {
+            prefetch_rows::<ROWS>(tile.c.wrapping_add(col), tile.c_row_stride, VECTORS * S::LANES);
+            if !tile.residual.is_null() {
+                prefetch_rows::<ROWS>(tile.residual.wrapping_add(col), tile.residual_row_stride, VECTORS * S::LANES);
+            }
+        }
         // SAFETY: each step touches only the tile's rows and the columns from `col` to `end`.
         unsafe {
             if tile.accumulate && partial {
@@ -86,6 +92,15 @@ pub(super) unsafe fn multiply<S: Simd, W: Weight, const ROWS: usize, const VECTO
             }
         }
         col += VECTORS * S::LANES;
+    }
+}
+
+#[inline(always)]
+fn prefetch_rows<const ROWS: usize>(matrix: *const f32, row_stride: usize, cols: usize) {
+    for row in 0..ROWS {
+        for col in (0..cols).step_by(LINE_BYTES / size_of::<f32>()) {
+            prefetch(matrix.wrapping_add(row * row_stride + col));
+        }
     }
 }
 

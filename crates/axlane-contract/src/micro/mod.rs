@@ -122,6 +122,8 @@ pub struct Tile {
     pub prefetch: *const u8,
     /// Bytes by which `prefetch` advances for each row of each panel: at most the size of such a row.
     pub prefetch_step: usize,
+    /// Whether to fetch each panel's results and residual while summing. It pays when they are not in L2.
+    pub prefetch_results: bool,
 }
 
 impl Tile {
@@ -150,6 +152,7 @@ impl Tile {
             clamp: None,
             prefetch: ptr::null(),
             prefetch_step: 0,
+            prefetch_results: false,
         }
     }
 }
