@@ -1,24 +1,12 @@
-//! The algorithms, the geometries that each can compute, and the model of their cost that picks one.
+//! The algorithms, and the geometries that each can compute.
 
 use std::fmt;
 
-use axlane_contract::micro::Microkernels;
 use axlane_simd::Isa;
 use serde::{Deserialize, Serialize};
 
 use crate::geometry::Shape;
-use crate::{Error, Geometry, depthwise, direct, winograd};
-
-/// The bytes of cold weights that one core reads from memory in a cycle. In a network, a layer's weights have left the
-/// cache by the time they are needed again.
-const COLD_BYTES_PER_CYCLE: f64 = 5.0;
-/// The share of the shorter of reading and multiplying that prefetching fails to hide behind the longer.
-const UNHIDDEN: f64 = 0.25;
-/// The microkernel's overhead for each run of inputs and for each tile, as terms of the sum.
-const RUN_OVERHEAD: f64 = 2.0;
-const TILE_OVERHEAD: f64 = 8.0;
-/// The cycles that storing part of a vector takes.
-const PARTIAL_STORE: f64 = 15.0;
+use crate::{Error, Geometry, cost, depthwise, direct, winograd};
 
 /// A way to compute a convolution.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -73,7 +61,7 @@ impl Algorithm {
         let shape = Shape::new(geometry)?;
         let allowed = |algorithm: &Self| winograd == Winograd::On || !algorithm.is_winograd();
         let mut legal: Vec<_> = Self::ALL.into_iter().filter(allowed).filter(|a| a.check(&shape).is_ok()).collect();
-        legal.sort_by(|a, b| a.cycles(&shape, isa).total_cmp(&b.cycles(&shape, isa)));
+        legal.sort_by(|&a, &b| cost::cycles(a, &shape, isa).total_cmp(&cost::cycles(b, &shape, isa)));
         Ok(legal)
     }
 
@@ -137,42 +125,6 @@ impl Algorithm {
     /// The level that the kernel runs at when `isa` is asked for.
     pub(crate) fn level(self, shape: &Shape, isa: Isa) -> Isa {
         if self.is_depthwise() { depthwise::fitting_level(shape, self, isa) } else { isa }
-    }
-
-    /// The estimated time on one core that completes two vector multiply-adds in a cycle.
-    pub(crate) fn cycles(self, shape: &Shape, isa: Isa) -> f64 {
-        let lanes = Microkernels::of(self.level(shape, isa)).lanes();
-        let vectors = |channels: usize| channels.div_ceil(lanes) as f64;
-        let (pixels, taps, depth) = (shape.pixels() as f64, shape.taps() as f64, shape.group_inputs() as f64);
-        // A tile one vector wide waits for its loads and its sums.
-        let columns = shape.groups as f64 * vectors(shape.group_outputs()).max(1.5);
-        let partial =
-            if shape.group_outputs().is_multiple_of(lanes) { 0.0 } else { shape.groups as f64 * PARTIAL_STORE };
-        let product = |rows: f64, runs: f64, terms: f64| {
-            // Fewer than five rows leave too few sums to fill the pipeline.
-            let multiplying = rows.max(5.0) * (columns * (terms + runs * RUN_OVERHEAD + TILE_OVERHEAD) / 2.0 + partial);
-            let reading = terms * (shape.out_channels * size_of::<f32>()) as f64 / COLD_BYTES_PER_CYCLE;
-            multiplying.max(reading) + UNHIDDEN * multiplying.min(reading)
-        };
-        match self {
-            Self::Direct | Self::Pointwise => product(pixels, taps, taps * depth),
-            // Long runs gain nothing, and cost more to copy where they meet padding.
-            Self::Stem if shape.in_channels > 32 => product(pixels, taps + 1.0, taps * depth),
-            Self::Stem => product(pixels, shape.window[0].size as f64, taps * depth),
-            Self::Depthwise => pixels * vectors(shape.out_channels) * (taps + 2.0) * 0.7,
-            Self::Grouped => {
-                // Each further group in a vector adds a load and a blend for every column of the input.
-                let blends = (lanes.div_ceil(shape.group_outputs()) - 1) * shape.window[1].stride;
-                let strips = pixels / shape.output[1].max(1) as f64 * shape.output[1].div_ceil(depthwise::STRIP) as f64;
-                let per_term = 0.6 + 0.3 * blends as f64;
-                strips * depthwise::STRIP as f64 * vectors(shape.out_channels) * (taps * depth * per_term + 2.0)
-            }
-            Self::Winograd23 | Self::Winograd43 => {
-                let (tiles, positions) = (winograd::tiles(shape, self) as f64, winograd::side(self).pow(2) as f64);
-                let transforms = tiles * (4.0 * vectors(shape.in_channels) + 4.0 * vectors(shape.out_channels));
-                positions * (product(tiles, 1.0, depth) + transforms)
-            }
-        }
     }
 }
 

@@ -8,13 +8,11 @@ use crate::direct::Direct;
 use crate::error::{Error, check_len};
 use crate::geometry::Shape;
 use crate::plan::{Operands, Scratch};
-use crate::tiling::{LINE, piece};
+use crate::tiling::{CACHED_VALUES, LINE, piece};
 use crate::{ConvPlan, Epilogue, PackedFilter, depthwise};
 
 /// The fewest pixels in a step, so that few of its tiles are short.
 const STEP_PIXELS: usize = 48;
-/// An array of up to this many values stays in L2 without help.
-const CACHED_VALUES: usize = 64 << 10;
 /// Each step reads all the weights, so they too must stay in L2.
 const MAX_WEIGHTS: usize = 40 << 10;
 /// The fewest steps for each thread. Its first step computes again the rows that it shares with another thread's last.

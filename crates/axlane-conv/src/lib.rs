@@ -26,6 +26,7 @@
 
 mod algorithm;
 mod chain;
+mod cost;
 mod depthwise;
 mod direct;
 mod epilogue;

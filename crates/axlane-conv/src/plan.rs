@@ -9,7 +9,7 @@ use crate::error::{Error, check_len};
 use crate::geometry::{Shape, whole_rows};
 use crate::tiling::{Axis, LINE, Parallel, Tiling, aligned};
 use crate::winograd::{self, Transformed};
-use crate::{Algorithm, Epilogue, FilterKey, Geometry, PackedFilter};
+use crate::{Algorithm, Epilogue, FilterKey, Geometry, PackedFilter, cost};
 
 /// The cycles of work that repay handing a task to another thread.
 const TASK_CYCLES: f64 = 6000.0;
@@ -222,7 +222,7 @@ impl ConvPlan {
 }
 
 fn default_tiling(shape: &Shape, key: &FilterKey, threads: usize) -> Tiling {
-    let worthwhile = (key.algorithm.cycles(shape, key.isa) / TASK_CYCLES) as usize;
+    let worthwhile = (cost::cycles(key.algorithm, shape, key.isa) / TASK_CYCLES) as usize;
     let threads = threads.min(worthwhile).clamp(1, u16::MAX.into());
     let tasks = if threads == 1 { 1 } else { worthwhile.min(threads * TASKS_PER_THREAD) };
     let tiling = match key.algorithm {

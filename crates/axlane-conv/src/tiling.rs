@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 /// The `f32` values in a cache line.
 pub(crate) const LINE: usize = 16;
+/// An array of up to this many values stays in L2 from one layer to the next.
+pub(crate) const CACHED_VALUES: usize = 64 << 10;
 
 /// One of the two loops over blocks of the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

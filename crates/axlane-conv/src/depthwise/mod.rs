@@ -119,6 +119,11 @@ impl SimdOp for Choose<'_> {
             match (columns.size, columns.stride, columns.dilation) {
                 (3, 1, 1) => return simd.outline(Strips::<3, 1, 0>(row)),
                 (3, 2, 1) => return simd.outline(Strips::<3, 2, 0>(row)),
+                _ => {}
+            }
+        }
+        if const { S::HAS_FMA } {
+            match (columns.size, columns.stride, columns.dilation) {
                 (5, 1, 1) => return simd.outline(Strips::<5, 1, 0>(row)),
                 (5, 2, 1) => return simd.outline(Strips::<5, 2, 0>(row)),
                 (7, 1, 1) => return simd.outline(Strips::<7, 1, 0>(row)),

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use axlane_contract::micro::{MAX_MR, Tile};
+use axlane_threads::SharedMut;
 
 use super::slabs::{MAX_RUNS, Slab};
 use crate::Algorithm;
@@ -16,7 +17,7 @@ pub(super) struct Gather<'a> {
     /// A run of padding.
     zeros: &'a [f32],
     /// Room for the runs of one tile of a stem.
-    patches: &'a mut [f32],
+    patches: SharedMut<'a, f32>,
     pointers: [[*const f32; MAX_MR]; MAX_RUNS],
     /// The image, row and column of the next pixel.
     next: [usize; 3],
@@ -29,7 +30,7 @@ impl<'a> Gather<'a> {
         algorithm: Algorithm,
         input: &'a [f32],
         zeros: &'a [f32],
-        patches: &'a mut [f32],
+        patches: SharedMut<'a, f32>,
     ) -> Self {
         let pointers = [[std::ptr::null(); MAX_MR]; MAX_RUNS];
         Self { shape, algorithm, input, zeros, patches, pointers, next: [0; 3] }
@@ -104,7 +105,7 @@ impl<'a> Gather<'a> {
     fn list_filter_rows(&mut self, filter_rows: Range<usize>, row: usize, patched: &mut usize) {
         let ([image, y, x], [height, width], [rows, columns]) = (self.next, self.shape.input, self.shape.window);
         let (taps, channels) = (columns.taps(x, width), self.shape.in_channels);
-        let (patches, run_len) = (self.patches.as_mut_ptr(), columns.size * channels);
+        let run_len = columns.size * channels;
         for (pointers, i) in self.pointers.iter_mut().zip(filter_rows) {
             let y = rows.position(y, i);
             if y >= height || taps.is_empty() {
@@ -117,9 +118,8 @@ impl<'a> Gather<'a> {
                 pointers[row] = inside.as_ptr();
                 continue;
             }
-            assert!(*patched + run_len <= self.patches.len());
-            // SAFETY: the patch lies in `patches`. Borrowing it through a pointer keeps the earlier patches' valid.
-            let patch = unsafe { std::slice::from_raw_parts_mut(patches.add(*patched), run_len) };
+            // SAFETY: the patches of a tile are disjoint, and the last tile's are no longer in use.
+            let patch = unsafe { self.patches.slice(*patched..*patched + run_len) };
             patch.fill(0.0);
             patch[taps.start * channels..taps.end * channels].copy_from_slice(inside);
             pointers[row] = patch.as_ptr();

@@ -17,7 +17,7 @@ use crate::filter::Matrix;
 use crate::geometry::Shape;
 use crate::panels::{Blocks, Columns};
 use crate::plan::{Operands, Scratch};
-use crate::tiling::{Axis, Block, LINE, Parallel, Tiling, piece, piece_size};
+use crate::tiling::{Axis, Block, CACHED_VALUES, LINE, Parallel, Tiling, piece, piece_size};
 use crate::{Algorithm, FilterKey, Window, epilogue};
 
 /// Values in a block of weights. Two blocks, the one in use and the one being fetched, share an L2 of 512 KB.
@@ -146,8 +146,12 @@ impl Direct {
         let channels = columns.channels(panels.clone());
         let at = |values: Option<&[f32]>, offset: usize| values.map_or(ptr::null(), |values| values[offset..].as_ptr());
         let (limits, rest) = epilogue.split_activation();
-        let mut gather =
-            (!self.is_dense()).then(|| Gather::new(&self.shape, self.key.algorithm, input, &self.zeros, patches));
+        // While there are no weights to fetch, each tile fetches the next one's rows of a large input.
+        let fetches_input = self.slabs.count == 1 && input.len() > CACHED_VALUES;
+        let input_step =
+            (MAX_MR * size_of::<f32>() * self.shape.groups).div_ceil(panels.len()).min(LINE * size_of::<f32>());
+        let mut gather = (!self.is_dense())
+            .then(|| Gather::new(&self.shape, self.key.algorithm, input, &self.zeros, SharedMut::new(patches)));
 
         for index in 0..self.slabs.count {
             let (slab, last) = (self.slabs.get(index), index + 1 == self.slabs.count);
@@ -175,7 +179,12 @@ impl Direct {
                     tile.a_row_stride = self.shape.in_channels;
                     tile.a =
                         input.as_ptr().wrapping_add((rows.start - origins[0]) * tile.a_row_stride + slab.part.start);
+                    if fetches_input {
+                        (tile.prefetch, tile.prefetch_step) =
+                            (tile.a.wrapping_add(rows.len() * tile.a_row_stride).cast(), input_step);
+                    }
                 }
+                tile.prefetch_results = self.shape.output_len() > CACHED_VALUES;
                 if last {
                     tile.bias = at(epilogue.bias, channels.start);
                     (tile.residual, tile.residual_row_stride) =

@@ -20,6 +20,11 @@ use crate::{Algorithm, FilterKey};
 
 /// The transforms work on whole vectors of channels, at every level.
 pub(crate) const MIN_CHANNELS: usize = 16;
+/// Up to this many transformed weights stay in L2 or just beyond it; and up to this many in L3.
+const NEAR_WEIGHTS: usize = 300 << 10;
+const L3_WEIGHTS: usize = 1 << 20;
+/// The output channels that meet one plane of inputs while it is in L1.
+const BLOCK_CHANNELS: usize = 64;
 
 /// The side of an input tile.
 pub(crate) fn side(algorithm: Algorithm) -> usize {
@@ -35,20 +40,22 @@ pub(crate) fn default_tiling(shape: &Shape, key: &FilterKey, threads: usize) -> 
     let (columns, tiles) = (Columns::new(key), tiles(shape, key.algorithm));
     let (mr, positions) = (columns.kernels.mr(), side(key.algorithm).pow(2));
     let weights = (positions * shape.group_inputs()).saturating_mul(shape.out_channels);
-    let target = if weights <= 300 << 10 {
-        18
-    } else if weights <= 1 << 20 {
-        30
-    } else {
-        54
+    // Each block of tiles reads all the weights, so the farther away they are, the more tiles must share the reading.
+    let target = match weights {
+        ..=NEAR_WEIGHTS => 18,
+        _ if weights <= L3_WEIGHTS => 30,
+        _ => 54,
     };
-    let down = tiles.div_ceil(target).max(1);
-    if threads == 1 || tiles >= 12 * threads && (down >= threads || weights <= 300 << 10) {
+    // Wider vectors use weights up sooner, and come with a larger L2.
+    let down = tiles.div_ceil(target * columns.kernels.lanes().div_ceil(8)).max(1);
+    if threads == 1 || tiles >= 2 * mr * threads && (down >= threads || weights <= NEAR_WEIGHTS) {
         let pixels = piece_size(tiles, down.next_multiple_of(threads), if down > 2 * threads { mr } else { 1 });
-        return Tiling::new(pixels, 64, Axis::Pixels, Parallel::Outer);
+        return Tiling::new(pixels, BLOCK_CHANNELS, Axis::Pixels, Parallel::Outer);
     }
-    let across = shape.out_channels.div_ceil(64).max(threads.div_ceil(down)).next_multiple_of(threads);
+    // With few tiles, threads divide the weights instead.
+    let across = shape.out_channels.div_ceil(BLOCK_CHANNELS).max(threads.div_ceil(down)).next_multiple_of(threads);
     let channels = piece_size(shape.out_channels, across, columns.nr);
+    let down = down.max(threads.div_ceil(shape.out_channels.div_ceil(channels)).min(tiles / mr));
     Tiling::new(piece_size(tiles, down, 1), channels, Axis::Channels, Parallel::Both)
 }
 
