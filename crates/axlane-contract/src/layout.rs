@@ -87,7 +87,7 @@ pub(crate) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = R
 /// The size, a multiple of `unit`, that cuts `len` into the fewest even pieces of about `limit` at most.
 pub(crate) fn even_size(len: usize, limit: usize, unit: usize) -> usize {
     let units = len.div_ceil(unit).max(1);
-    units.div_ceil(units.div_ceil((limit / unit).max(1))) * unit
+    units.div_ceil(units.div_ceil(limit.div_ceil(unit).max(1))) * unit
 }
 
 /// A value that holds pointers, which tasks share.

@@ -1,6 +1,6 @@
 //! The functions that a kernel can apply to its result before storing it.
 
-use crate::{Simd, Vector, math};
+use crate::{Simd, Vector, interleaved::Paired, math};
 
 /// A function applied to each result of a product or a convolution.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -39,7 +39,16 @@ impl Activation {
     pub fn apply<S: Simd>(self, simd: S, values: &mut [f32]) {
         macro_rules! each {
             (|$x:ident| $body:expr) => {{
-                let mut chunks = values.chunks_exact_mut(S::LANES);
+                let mut rest = values;
+                if const { S::HAS_FMA } {
+                    let mut groups = rest.chunks_exact_mut(4 * S::LANES);
+                    for group in &mut groups {
+                        let $x = Paired(Paired(simd)).load(group);
+                        $body.store(group);
+                    }
+                    rest = groups.into_remainder();
+                }
+                let mut chunks = rest.chunks_exact_mut(S::LANES);
                 for chunk in &mut chunks {
                     let $x = simd.load(chunk);
                     $body.store(chunk);
@@ -53,7 +62,7 @@ impl Activation {
         }
         match self {
             Self::Identity => {}
-            Self::Clamp { low, high } => each!(|x| x.at_least(simd.splat(low)).at_most(simd.splat(high))),
+            Self::Clamp { low, high } => each!(|x| x.at_least(x.simd().splat(low)).at_most(x.simd().splat(high))),
             Self::Gelu => each!(|x| math::gelu(x)),
             Self::GeluTanh => each!(|x| math::gelu_tanh(x)),
             Self::Silu => each!(|x| math::silu(x)),

@@ -31,6 +31,7 @@
 
 mod activation;
 mod arch;
+mod interleaved;
 mod level;
 pub mod math;
 mod vector;

@@ -106,8 +106,8 @@ pub struct AttentionSpec {
 }
 
 impl AttentionSpec {
-    /// Dense queries of `[batch, heads, queries, depth]` and values of `[batch, kv_heads, keys, value_depth]`, with keys
-    /// and output to match, a scale of `1 / sqrt(depth)` and no mask.
+    /// Dense queries of `[batch, heads, queries, depth]` and values of `[batch, kv_heads, keys, value_depth]`, with
+    /// keys and output to match, a scale of `1 / sqrt(depth)` and no mask.
     pub fn dense([batch, heads, queries, depth]: [usize; 4], [kv_heads, keys, value_depth]: [usize; 3]) -> Self {
         Self {
             batch,

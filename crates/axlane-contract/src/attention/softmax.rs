@@ -1,11 +1,14 @@
 //! Softmax over one block of keys at a time, keeping each row's maximum and sum so far.
 
-use axlane_simd::{Simd, SimdOp, Vector, math};
+use axlane_simd::{Bits, Simd, SimdOp, Vector};
 use bytemuck::{Pod, Zeroable};
 
 use crate::micro::MAX_MR;
 
 pub(super) const ROW_STATE_LEN: usize = size_of::<RowState>() / size_of::<f32>();
+
+/// Vectors whose exponentials are interleaved, since each is one long chain of dependent instructions.
+const GROUP: usize = 4;
 
 const LANE_INDICES: [f32; 16] = [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0, 10.0, 11.0, 12.0, 13.0, 14.0, 15.0];
 
@@ -78,33 +81,68 @@ impl SimdOp for Weigh<'_> {
                 max = max.at_least(score);
             }
             // `at_least` ignores NaN, which reaches the sum through the exponential instead.
-            let max = largest(simd, max);
+            let max = largest::<S>(max);
             shifts[row] = if max == f32::NEG_INFINITY { 0.0 } else { max };
             factors[row] = state.max - shifts[row];
             state.max = max;
         }
         for factors in factors[..self.states.len().next_multiple_of(S::LANES)].chunks_exact_mut(S::LANES) {
-            math::exp_non_positive(simd.load(factors)).store(factors);
+            exponentiate::<S, 1>(simd, factors, simd.zero(), simd.zero());
         }
         for (row, state) in self.states.iter_mut().enumerate() {
             let scores = &mut self.scores[row * self.stride..][..self.keys.next_multiple_of(S::LANES)];
             let (seen, unseen) = scores.split_at_mut(seen(state).next_multiple_of(S::LANES));
             let (shift, mut sum) = (simd.splat(shifts[row]), simd.zero());
-            for scores in seen.chunks_exact_mut(S::LANES) {
-                let weight = math::exp_non_positive(simd.load(scores) - shift);
-                weight.store(scores);
-                sum = sum + weight;
+            let mut groups = seen.chunks_exact_mut(GROUP * S::LANES);
+            for scores in &mut groups {
+                sum = exponentiate::<S, GROUP>(simd, scores, shift, sum);
             }
-            unseen.fill(0.0);
+            for scores in groups.into_remainder().chunks_exact_mut(S::LANES) {
+                sum = exponentiate::<S, 1>(simd, scores, shift, sum);
+            }
+            for scores in unseen.chunks_exact_mut(S::LANES) {
+                simd.zero().store(scores);
+            }
             state.sum = state.sum * factors[row] + sum.sum();
         }
         factors
     }
 }
 
+/// Replaces `N` vectors of scores by `exp(score - shift)`, which is at most 1, and adds them to `sum` in order.
+///
+/// The error is below 5e-7 of the largest weight. Weights under 2^-100 become exactly 0, so none is subnormal.
+#[inline(always)]
+fn exponentiate<S: Simd, const N: usize>(simd: S, scores: &mut [f32], shift: S::F32, mut sum: S::F32) -> S::F32 {
+    /// Adding this rounds to an integer, and leaves it in the low bits with an exponent's bias.
+    const ROUNDER: f32 = 12_582_912.0 + 127.0;
+    const LOWEST_POWER: i32 = -100;
+    /// A minimax fit of `2^r` for `|r| <= 1/2`, highest power first.
+    const POWER_OF_TWO: [f32; 6] = [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_146_97, 1.0];
+    let (mut rests, mut rounded, mut weights) = ([shift; N], [shift; N], [simd.splat(POWER_OF_TWO[0]); N]);
+    for index in 0..N {
+        let power = (simd.load(&scores[index * S::LANES..]) - shift) * simd.splat(std::f32::consts::LOG2_E);
+        let power = power.at_least(simd.splat(LOWEST_POWER as f32));
+        rounded[index] = power + simd.splat(ROUNDER);
+        rests[index] = power - (rounded[index] - simd.splat(ROUNDER));
+    }
+    for coefficient in &POWER_OF_TWO[1..] {
+        for index in 0..N {
+            weights[index] = weights[index].mul_add(rests[index], simd.splat(*coefficient));
+        }
+    }
+    for index in 0..N {
+        let scale = rounded[index].to_bits().shift_left(23).to_float_bits();
+        let weight = weights[index].mul_add(scale, simd.splat(-2f32.powi(LOWEST_POWER)));
+        weight.store(&mut scores[index * S::LANES..]);
+        sum = sum + weight;
+    }
+    sum
+}
+
 /// The largest lane of a vector that holds no NaN, which is cheaper than `max_lane`.
 #[inline(always)]
-fn largest<S: Simd>(_: S, vector: S::F32) -> f32 {
+fn largest<S: Simd>(vector: S::F32) -> f32 {
     let mut lanes = [0.0; 16];
     vector.store(&mut lanes);
     for half in [8, 4, 2, 1] {

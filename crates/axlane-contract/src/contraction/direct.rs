@@ -86,7 +86,7 @@ impl SimdOp for Part<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(mut self, simd: S) {
-        let &Direct { ref outer, planes, rows, cols, depth } = self.plan;
+        let &Direct { ref outer, planes, rows, cols, .. } = self.plan;
         let (mut col, index) = (self.first % cols.size, self.first / cols.size);
         let (mut row, index) = (index % rows.size, index / rows.size);
         let (mut plane, mut index) = (index % planes.size, index / planes.size);
@@ -96,16 +96,18 @@ impl SimdOp for Part<'_> {
         loop {
             let len = (cols.size - col).min(self.out.len() - done);
             let start = cols.step(at, col);
-            if len <= S::LANES {
-                self.vector(simd, [start[A], start[B], done], 0..depth.size);
+            let start = [start[A], start[B], done];
+            let mut advanced = 1;
+            if cols.size <= S::LANES && col == 0 {
+                advanced = self.vectors(simd, start, Loop { size: rows.size - row, strides: rows.strides });
             } else {
-                self.long_row(simd, [start[A], start[B], done], len);
+                self.long_row(simd, start, len);
             }
-            done += len;
+            done += len * advanced;
             if done == self.out.len() {
                 return;
             }
-            (col, row, at) = (0, row + 1, rows.step(at, 1));
+            (col, row, at) = (0, row + advanced, rows.step(at, advanced));
             if row == rows.size {
                 (row, plane) = (0, plane + 1);
                 if plane == planes.size {
@@ -131,8 +133,10 @@ impl Part<'_> {
                 }
             }
         }
-        for col in (whole..len).step_by(S::LANES) {
-            self.vector(simd, cols.step(start, col), 0..depth.size);
+        let mut col = whole;
+        while col < len {
+            let along = Loop { size: (len - col).div_ceil(S::LANES), strides: cols.step([0; 3], S::LANES) };
+            col += S::LANES * self.vectors(simd, cols.step(start, col), along);
         }
     }
 
@@ -165,27 +169,44 @@ impl Part<'_> {
         }
     }
 
-    /// Computes one vector. Lanes past the end of the row land on later rows, which are written afterwards.
+    /// Computes the first few of the vectors `along` a loop, and says how many.
+    ///
+    /// Lanes past the end of a row land on later rows, which are written afterwards.
     #[inline(always)]
-    fn vector<S: Simd>(&mut self, simd: S, start: [usize; 3], terms: Range<usize>) {
+    fn vectors<S: Simd>(&mut self, simd: S, start: [usize; 3], along: Loop) -> usize {
         let Direct { cols, depth, .. } = *self.plan;
-        let last = depth.step(start, terms.end - 1);
-        let mut sum = simd.zero();
-        if last[A] + S::LANES <= self.a.len() && last[B] + S::LANES <= self.b.len() {
-            let (mut a, mut b) = (self.a.as_ptr().wrapping_add(start[A]), self.b.as_ptr().wrapping_add(start[B]));
-            for _ in terms {
-                // SAFETY: even the last term's vectors lie within the slices.
-                sum = unsafe { load(simd, a, cols.strides[A]).mul_add(load(simd, b, cols.strides[B]), sum) };
-                (a, b) = (a.wrapping_add(depth.strides[A]), b.wrapping_add(depth.strides[B]));
-            }
-        } else {
-            for term in terms {
+        let count = along.size.min(CHAINS);
+        let last = depth.step(along.step(start, count - 1), depth.size - 1);
+        let mut sums = [simd.zero(); CHAINS];
+        if last[A] + S::LANES > self.a.len()
+            || last[B] + S::LANES > self.b.len()
+            || last[OUT] + S::LANES > self.out.len()
+        {
+            for term in 0..depth.size {
                 let at = depth.step(start, term);
                 let a = load_near_end(simd, &self.a[at[A]..], cols.strides[A]);
-                sum = a.mul_add(load_near_end(simd, &self.b[at[B]..], cols.strides[B]), sum);
+                sums[0] = a.mul_add(load_near_end(simd, &self.b[at[B]..], cols.strides[B]), sums[0]);
             }
+            sums[0].store_partial(&mut self.out[start[OUT]..]);
+            return 1;
         }
-        sum.store_partial(&mut self.out[start[OUT]..]);
+        // With fewer vectors than chains, the last is computed more than once: that costs less than its latency.
+        let starts: [_; CHAINS] = std::array::from_fn(|chain| along.step(start, chain.min(count - 1)));
+        let (mut a, mut b) = (self.a.as_ptr(), self.b.as_ptr());
+        for _ in 0..depth.size {
+            for chain in 0..CHAINS {
+                let at = starts[chain];
+                // SAFETY: even the last term's last vectors lie within the slices.
+                let (a, b) =
+                    unsafe { (load(simd, a.add(at[A]), cols.strides[A]), load(simd, b.add(at[B]), cols.strides[B])) };
+                sums[chain] = a.mul_add(b, sums[chain]);
+            }
+            (a, b) = (a.wrapping_add(depth.strides[A]), b.wrapping_add(depth.strides[B]));
+        }
+        for chain in 0..CHAINS {
+            sums[chain].store(&mut self.out[starts[chain][OUT]..]);
+        }
+        count
     }
 }
 

@@ -80,7 +80,7 @@ impl DotLoops {
         let work = self.cost(8) as usize;
         let threads = useful_threads(work, pool.threads());
         let across = useful_tasks(work, threads).div_ceil(products);
-        let task_cols = even_size(self.cols.size, self.cols.size.div_ceil(across).next_multiple_of(DOT_COLS), DOT_COLS);
+        let task_cols = even_size(self.cols.size, self.cols.size.div_ceil(across), DOT_COLS);
         let across = self.cols.size.div_ceil(task_cols);
         run_tasks(pool, threads, products * across, &mut [], 0, &|task, _| {
             let (product, cols) = (task / across, span(task % across * task_cols, task_cols, self.cols.size));

@@ -58,10 +58,15 @@ impl Route {
     pub(super) fn cheapest(kernels: &Microkernels, kept: &[Loop], summed: &[Loop]) -> Self {
         let arithmetic = nest::steps(kept) as f32 * nest::steps(summed) as f32 / (2 * kernels.lanes()) as f32;
         let mut best: Option<Self> = None;
+        let least_costs = [A, B, OUT].map(|operand| least_copy_cost(kept, summed, operand));
         for copied in 0..8 {
             let copied = [A, B, OUT].map(|operand| copied >> operand & 1 == 1);
             for (swapped, leader) in [(false, A), (true, A), (false, B), (true, B)] {
-                if leader == B && summed.len() <= 1 {
+                let sources = if swapped { [B, A, OUT] } else { [A, B, OUT] };
+                let copying: f32 =
+                    (0..3).filter(|&operand| copied[operand]).map(|operand| least_costs[sources[operand]]).sum();
+                let bound = best.as_ref().map_or(f32::INFINITY, |best| best.cost);
+                if leader == B && summed.len() <= 1 || arithmetic + copying >= bound {
                     continue;
                 }
                 let mut axes: Nest = kept.iter().chain(summed).copied().collect();
@@ -69,7 +74,6 @@ impl Route {
                     axes.iter_mut().for_each(|axis| axis.strides.swap(A, B));
                 }
                 axes[kept.len()..].sort_by_key(|axis| Reverse((axis.strides[leader], axis.strides[1 - leader])));
-                let bound = best.as_ref().map_or(f32::INFINITY, |best| best.cost);
                 best = Self::new(kernels, axes, swapped, copied, bound).or(best);
             }
             if best.as_ref().is_some_and(|best| best.cost <= 300.0 + GOOD_ENOUGH * arithmetic) {
@@ -103,6 +107,17 @@ impl Route {
         let cost = (cost + copying).min(f32::MAX);
         (cost < bound).then_some(Self { swapped, copies, kernel, cost })
     }
+}
+
+/// A lower bound on the cycles that copying an operand takes. Infinite for a matrix that needs no copy.
+fn least_copy_cost(kept: &[Loop], summed: &[Loop], operand: usize) -> f32 {
+    let axes = || kept.iter().chain(summed).filter(|axis| axis.strides[operand] != 0);
+    let single = |wanted| axes().filter(|axis| role(axis) == wanted).count() <= 1;
+    let matrix = summed.len() <= 1 && single(Role::Row) && single(Role::Col);
+    if matrix && axes().any(|axis| axis.strides[operand] == 1 && role(axis) != Role::Batch && axis.size >= 16) {
+        return f32::INFINITY;
+    }
+    200.0 + 0.6 * axes().map(|axis| axis.size as f32).product::<f32>()
 }
 
 /// Gives an operand dense strides under which the axes of each role fold into one, and returns the copy that takes.

@@ -84,8 +84,8 @@ impl Product {
             RhsLayout::Strided(b) => (b.col != 1 || m > 2 * mr, even_size(k, MAX_DEPTH_BLOCK / 2, LINE)),
         };
         let block_depth = block_depth.min(k).max(1);
-        // One row walks four panels at once.
-        let unit = if m <= 2 && !copies_b { 4 * nr } else { nr };
+        // One or two rows walk several panels at once.
+        let unit = if m <= 2 && !copies_b { nr.max(8 * kernels.lanes()) } else { nr };
         let widest = (block / block_depth).min(1024);
 
         // Waiting for a vector of B costs about as much as using it on a few rows.
@@ -135,7 +135,7 @@ impl Product {
     }
 }
 
-/// Cuts a grid of tasks finer until there are `wanted`, as far as tasks stay efficient, and `threads` share them evenly.
+/// Cuts a grid of tasks finer until there are `wanted`, shared evenly by `threads`, or they would be too small.
 fn balance(
     (mut down, mut across): (usize, usize),
     (rows, panels): (usize, usize),

@@ -153,6 +153,7 @@ impl Product {
                     (tile.prefetch, tile.prefetch_step) =
                         (block.next.wrapping_add((index - prefetch_from) * share), step);
                 }
+                (tile.prefetch_results, tile.prefetch_rows_below) = (rows.end < block.rows.end, rows.len());
                 index += 1;
                 if last {
                     operands.epilogue.configure(&mut tile, rows.start, block.cols.start);

@@ -38,7 +38,7 @@ pub struct IntWeightSource<'a> {
 }
 
 impl<'a> IntWeightSource<'a> {
-    /// Strides are `row` along K, and `col` along N. There are no zero points, one, or one per column, of the same type.
+    /// Strides are `row` along K, and `col` along N. Zero points have the same type: none, one, or one per column.
     pub fn new(bytes: &'a [u8], element: ByteType, cols: usize, strides: Strides, zero_points: &'a [u8]) -> Self {
         Self { bytes, element, cols, strides, zero_points }
     }

@@ -3,11 +3,11 @@
 // Indexing by constants is what keeps the sums in registers.
 #![expect(clippy::needless_range_loop)]
 
-use std::slice;
+use std::{ptr, slice};
 
 use axlane_simd::{Simd, SimdOp, Vector, prefetch};
 
-use super::{MAX_NR, Tile, tiles};
+use super::{MAX_MR, MAX_NR, Panels, Tile, tiles};
 use crate::WeightType;
 
 const LINE_BYTES: usize = 64;
@@ -64,14 +64,41 @@ pub(super) unsafe fn multiply<S: Simd, W: Weight, const ROWS: usize, const VECTO
 ) {
     let nr = const { tiles::panel_width(S::LEVEL) };
     let partial = end - first < VECTORS * S::LANES;
+    if const {
+        let one_panel = VECTORS * S::LANES == tiles::panel_width(S::LEVEL);
+        S::HAS_FMA && ROWS == MAX_MR && one_panel && size_of::<W>() == 4
+    } {
+        // The main tile is compiled once more for the commonest arguments, which halves the set-up of each panel.
+        let plain = tile.taps == 1 && tile.a_pointers.is_null() && tile.a_depth_stride == 1;
+        if plain && !partial && tile.b.depth_stride == nr && tile.depth.is_multiple_of(UNROLL) {
+            let (b, depth) = (Panels { depth_stride: nr, ..tile.b }, tile.depth / UNROLL * UNROLL);
+            let tile = Tile { taps: 1, a_pointers: ptr::null(), a_depth_stride: 1, b, depth, ..*tile };
+            // SAFETY: the tile is the same.
+            return unsafe { walk_panels::<S, W, ROWS, VECTORS>(simd, &tile, first, end, false) };
+        }
+    }
+    // SAFETY: the caller vouches for the tile.
+    unsafe { walk_panels::<S, W, ROWS, VECTORS>(simd, tile, first, end, partial) }
+}
+
+#[inline(always)]
+unsafe fn walk_panels<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    tile: &Tile,
+    first: usize,
+    end: usize,
+    partial: bool,
+) {
+    let nr = const { tiles::panel_width(S::LEVEL) };
     let mut ahead = tile.prefetch.wrapping_add(first / nr * tile.taps * tile.depth * tile.prefetch_step);
     let mut col = first;
     while col < end {
         let mut sums: Sums<S, ROWS, VECTORS> = [[simd.zero(); VECTORS]; ROWS];
         if tile.prefetch_results {
-            prefetch_rows::<ROWS>(tile.c.wrapping_add(col), tile.c_row_stride, VECTORS * S::LANES);
+            let (below, cols) = (tile.prefetch_rows_below, VECTORS * S::LANES);
+            prefetch_rows::<ROWS>(tile.c.wrapping_add(col), tile.c_row_stride, below, cols);
             if !tile.residual.is_null() {
-                prefetch_rows::<ROWS>(tile.residual.wrapping_add(col), tile.residual_row_stride, VECTORS * S::LANES);
+                prefetch_rows::<ROWS>(tile.residual.wrapping_add(col), tile.residual_row_stride, below, cols);
             }
         }
         // SAFETY: each step touches only the tile's rows and the columns from `col` to `end`.
@@ -96,10 +123,10 @@ pub(super) unsafe fn multiply<S: Simd, W: Weight, const ROWS: usize, const VECTO
 }
 
 #[inline(always)]
-fn prefetch_rows<const ROWS: usize>(matrix: *const f32, row_stride: usize, cols: usize) {
+fn prefetch_rows<const ROWS: usize>(matrix: *const f32, row_stride: usize, first_row: usize, cols: usize) {
     for row in 0..ROWS {
         for col in (0..cols).step_by(LINE_BYTES / size_of::<f32>()) {
-            prefetch(matrix.wrapping_add(row * row_stride + col));
+            prefetch(matrix.wrapping_add((first_row + row).wrapping_mul(row_stride).wrapping_add(col)));
         }
     }
 }

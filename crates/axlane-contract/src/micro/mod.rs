@@ -69,9 +69,9 @@ impl Panels {
 
 /// The arguments of one microkernel call. Strides count elements.
 ///
-/// For each of `rows` by `cols` results, the kernel starts from C or from zero, and adds `A(row, tap, k) * B(tap * depth
-/// + k, col)` for every tap and every `k` below `depth`. It stores `clamp(alpha * sum + bias + residual)` in C. Leave
-/// those four at their defaults until the last block of the sum.
+/// For each of `rows` by `cols` results, the kernel starts from C or from zero. For every tap and every `k` below
+/// `depth`, it adds `A(row, tap, k) * B(tap * depth + k, col)`. It stores `clamp(alpha * sum + bias + residual)` in C.
+/// Leave those four at their defaults until the last block of the sum.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Tile {
@@ -124,6 +124,8 @@ pub struct Tile {
     pub prefetch_step: usize,
     /// Whether to fetch each panel's results and residual while summing. It pays when they are not in L2.
     pub prefetch_results: bool,
+    /// Makes that fetch the results this many rows further down instead, such as the next tile's.
+    pub prefetch_rows_below: usize,
 }
 
 impl Tile {
@@ -153,6 +155,7 @@ impl Tile {
             prefetch: ptr::null(),
             prefetch_step: 0,
             prefetch_results: false,
+            prefetch_rows_below: 0,
         }
     }
 }

@@ -65,7 +65,12 @@ fn masks(rows: usize, keys: usize, hidden: f32, seed: u64) -> Vec<f32> {
 }
 
 fn lengths() -> impl Strategy<Value = (usize, usize)> {
-    prop_oneof![2 => (Just(1), size()), 5 => (0..20usize, size()), 1 => (1..11usize, 500..1100usize), 1 => (90..130usize, 1..70usize)]
+    prop_oneof![
+        2 => (Just(1), size()),
+        5 => (0..20usize, size()),
+        1 => (1..11usize, 500..1100usize),
+        1 => (90..130usize, 1..70usize),
+    ]
 }
 
 proptest! {
@@ -90,7 +95,11 @@ proptest! {
         spec.causal = causal.map(|offset| offset + (seed >> 8 & 1) as isize * (keys as isize - queries as isize));
         spec.masked_rows = if zeros { MaskedRows::Zero } else { MaskedRows::Nan };
         let (dense, keep) = (HeadStrides::dense(heads, queries, keys), broadcast.map(usize::from));
-        spec.bias = hidden.map(|_| HeadStrides { batch: dense.batch * keep[0], head: dense.head * keep[1], row: dense.row * keep[2] });
+        spec.bias = hidden.map(|_| HeadStrides {
+            batch: dense.batch * keep[0],
+            head: dense.head * keep[1],
+            row: dense.row * keep[2],
+        });
         let bias = hidden.map(|hidden| masks(batch * heads * queries, keys, hidden, seed));
 
         let q = values(len(spec.q, [batch, heads, queries, depth]), 1);

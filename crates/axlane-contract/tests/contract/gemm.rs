@@ -6,6 +6,8 @@ use proptest::prelude::*;
 
 use crate::support::*;
 
+const ELEMENTS: [WeightType; 3] = [WeightType::F32, WeightType::F16, WeightType::Bf16];
+
 /// Small sizes, or ones at which one dimension crosses the cache blocks and the tasks.
 fn sizes() -> impl Strategy<Value = (usize, usize, usize)> {
     prop_oneof![
@@ -51,7 +53,7 @@ proptest! {
         isa in isa(),
         (m, n, k) in sizes(),
         (a_kind, b_kind, gap) in (0..6u8, 0..6u8, 0..3usize),
-        packed in prop::option::weighted(0.6, prop::sample::select(vec![WeightType::F32, WeightType::F16, WeightType::Bf16])),
+        packed in prop::option::weighted(0.6, prop::sample::select(&ELEMENTS[..])),
         cut in any::<prop::sample::Index>(),
         parts in parts(),
     ) {
@@ -61,7 +63,8 @@ proptest! {
         let weights = packed.map(|element| {
             let (bytes, cut) = (encode(&mut b, element), cut.index(n + 1));
             let right = bytes.get(1 + cut * b_strides.col * element.size()..).unwrap_or_default();
-            let sources = [(&bytes[1..], cut), (right, n - cut)].map(|(bytes, cols)| WeightSource::new(bytes, element, cols, b_strides));
+            let sources = [(&bytes[1..], cut), (right, n - cut)]
+                .map(|(bytes, cols)| WeightSource::new(bytes, element, cols, b_strides));
             PackedWeights::pack(isa, k, &sources, pools()[1]).unwrap()
         });
         let finishing = Finishing::new(parts, m, n, if gap == 2 { 0 } else { n + 1 });
@@ -77,7 +80,10 @@ proptest! {
         });
         let mut expected = vec![f64::NAN; m * stride];
         for (row, col) in (0..m).flat_map(|row| (0..n).map(move |col| (row, col))) {
-            let term = |i: usize| f64::from(a[row * a_strides.row + i * a_strides.col]) * f64::from(b[i * b_strides.row + col * b_strides.col]);
+            let term = |i: usize| {
+                f64::from(a[row * a_strides.row + i * a_strides.col])
+                    * f64::from(b[i * b_strides.row + col * b_strides.col])
+            };
             expected[row * stride + col] = finishing.apply((0..k).map(term).sum(), row, col);
         }
         assert_close(&found, &expected, 2e-6 + 2e-7 * k as f64);

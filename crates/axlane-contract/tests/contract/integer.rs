@@ -48,26 +48,46 @@ proptest! {
         let (a, b) = (signed_values(m * k, a_spread, 1), signed_values(k * n, b_spread, 2));
         let element = if b_signed { ByteType::I8 } else { ByteType::U8 };
         let b_points = signed_values([0, 1, n][points], 2, 3);
-        let (a_bytes, b_bytes, point_bytes) = (stored(&a, ByteType::U8), stored(&b, element), stored(&b_points, element));
+        let (a_bytes, b_bytes, point_bytes) =
+            (stored(&a, ByteType::U8), stored(&b, element), stored(&b_points, element));
         let cut = cut.index(n + 1);
         let sources = [0..cut, cut..n].map(|cols| {
             let bytes = b_bytes.get(cols.start * b_strides.col..).unwrap_or_default();
-            IntWeightSource::new(bytes, element, cols.len(), b_strides, if points == 2 { &point_bytes[cols] } else { &point_bytes })
+            IntWeightSource::new(
+                bytes,
+                element,
+                cols.len(),
+                b_strides,
+                if points == 2 { &point_bytes[cols] } else { &point_bytes },
+            )
         });
         let weights = PackedIntWeights::pack(isa, k, &sources, pools()[1]).unwrap();
-        let activations = if a_signed { IntActivations::i8(&a, zero_point) } else { IntActivations::u8(&a_bytes, zero_point as u8 ^ 0x80) };
+        let activations = if a_signed {
+            IntActivations::i8(&a, zero_point)
+        } else {
+            IntActivations::u8(&a_bytes, zero_point as u8 ^ 0x80)
+        };
 
         let mut expected = vec![7; m * (n + 1)];
         for (row, col) in (0..m).flat_map(|row| (0..n).map(move |col| (row, col))) {
-            let point = [Some(if b_signed { &0 } else { &i8::MIN }), b_points.first(), b_points.get(col)][points].unwrap();
+            let point =
+                [Some(if b_signed { &0 } else { &i8::MIN }), b_points.first(), b_points.get(col)][points].unwrap();
             let a = |i| i32::from(a[row * a_strides.row + i * a_strides.col]) - i32::from(zero_point);
-            expected[row * (n + 1) + col] = (0..k).map(|i| a(i) * (i32::from(b[i * b_strides.row + col * b_strides.col]) - i32::from(*point))).sum();
+            expected[row * (n + 1) + col] = (0..k)
+                .map(|i| a(i) * (i32::from(b[i * b_strides.row + col * b_strides.col]) - i32::from(*point)))
+                .sum();
         }
         let scales: Vec<f32> = values(if one_scale { 1 } else { n }, 4).iter().map(|scale| scale * 1e-5).collect();
         let finishing = Finishing::new(parts, m, n, n);
         let found = on_every_pool(|pool| {
-            let gemm = IntGemm::new(GemmShape::dense(m, n, k).a_strides(a_strides).out_row_stride(n + 1), &weights, pool.threads()).unwrap();
-            let (mut sums, mut out, mut scratch) = (vec![7; expected.len()], stale(expected.len()), stale(gemm.scratch_len()));
+            let gemm = IntGemm::new(
+                GemmShape::dense(m, n, k).a_strides(a_strides).out_row_stride(n + 1),
+                &weights,
+                pool.threads(),
+            )
+            .unwrap();
+            let (mut sums, mut out, mut scratch) =
+                (vec![7; expected.len()], stale(expected.len()), stale(gemm.scratch_len()));
             gemm.run(pool, activations, &weights, IntOutput::I32(&mut sums), &mut scratch);
             assert!(sums == expected, "{weights:?} gave wrong sums");
             let output = IntOutput::F32 { out: &mut out, scales: &scales, epilogue: finishing.epilogue() };

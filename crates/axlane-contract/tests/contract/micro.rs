@@ -20,12 +20,18 @@ proptest! {
         let (a, b, mut c) = (values(200, 1), values(taps * depth * cols, 2), values(rows * cols, 3));
         let source = WeightSource::f32(&b, cols, Strides::row_major(cols));
         let weights = PackedWeights::pack_blocked(isa, taps * depth, usize::MAX, &[source], Pool::serial()).unwrap();
-        let start = |row: usize, tap: usize| if indirect { (row * 37 + tap * 91) % 150 + 2 } else { row * 7 + tap * 40 };
-        let pointers: Vec<_> = (0..taps * rows).map(|at| a.as_ptr().wrapping_add(start(at % rows, at / rows)).wrapping_sub(2)).collect();
-        let expected: Vec<f64> = (0..rows * cols).map(|at| {
-            let term = |k: usize| f64::from(a[start(at / cols, k / depth) + k % depth]) * f64::from(b[k * cols + at % cols]);
-            (0..taps * depth).map(term).sum::<f64>() + if accumulate { f64::from(c[at]) } else { 0.0 }
-        }).collect();
+        let start =
+            |row: usize, tap: usize| if indirect { (row * 37 + tap * 91) % 150 + 2 } else { row * 7 + tap * 40 };
+        let pointers: Vec<_> =
+            (0..taps * rows).map(|at| a.as_ptr().wrapping_add(start(at % rows, at / rows)).wrapping_sub(2)).collect();
+        let expected: Vec<f64> = (0..rows * cols)
+            .map(|at| {
+                let term = |k: usize| {
+                    f64::from(a[start(at / cols, k / depth) + k % depth]) * f64::from(b[k * cols + at % cols])
+                };
+                (0..taps * depth).map(term).sum::<f64>() + if accumulate { f64::from(c[at]) } else { 0.0 }
+            })
+            .collect();
 
         let mut tile = Tile::new();
         (tile.rows, tile.cols, tile.taps, tile.depth, tile.b) = (rows, cols, taps, depth, weights.panels(0, 0));
