@@ -25,7 +25,9 @@ static SPLITS_VECTORS: LazyLock<bool> = LazyLock::new(|| {
     #[cfg(target_arch = "x86_64")]
     {
         use std::arch::x86_64::__cpuid;
-        let (vendor, signature) = (__cpuid(0).ebx, __cpuid(1).eax);
+        // SAFETY: every x86-64 CPU has these leaves. Newer compilers know it.
+        #[allow(unused_unsafe)]
+        let (vendor, signature) = unsafe { (__cpuid(0).ebx, __cpuid(1).eax) };
         let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
         let model = (signature >> 4 & 0xf) | (signature >> 12 & 0xf0);
         // "AuthenticAMD". Zen 2 shares family 0x17 with Zen and Zen+, from model 0x30 on.

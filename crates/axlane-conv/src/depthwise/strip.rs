@@ -47,13 +47,11 @@ impl<const TAPS: usize, const STRIDE: usize, const GROUPS: usize> SimdOp for Str
             // SAFETY: the row's maker checked its slices, the strip lies in the output, and `inside` was just tested.
             unsafe {
                 // A second copy without the tests repays its compile time only where arithmetic is quick.
-                if const { S::HAS_FMA && GROUPS < 2 } {
-                    if inside && count == STRIP {
-                        self.strip::<S, false>(simd, first, STRIP);
-                        continue;
-                    }
+                if const { S::HAS_FMA && GROUPS < 2 } && inside && count == STRIP {
+                    self.strip::<S, false>(simd, first, STRIP);
+                } else {
+                    self.strip::<S, true>(simd, first, count);
                 }
-                self.strip::<S, true>(simd, first, count);
             }
         }
     }

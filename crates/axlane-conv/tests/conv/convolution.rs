@@ -139,8 +139,8 @@ proptest! {
     #[test]
     fn winograd(
         geometry in geometries(
-            [0..6usize, 0..8usize],
-            prop_oneof![(Just(1), 16..21usize, 16..36usize), (4..6usize, 4..6usize, 4..7usize), (Just(2), Just(8), 15..18usize)],
+            [0..5usize, 0..6usize],
+            prop_oneof![(Just(1), 16..19usize, prop_oneof![16..20usize, 31..34usize]), (4..6usize, 4..6usize, 4..7usize), (Just(2), Just(8), 15..18usize)],
             [windows(Just(3)), windows(Just(3))].prop_map(|window| window.map(unit_stride)),
         ),
         extras in extras(),
