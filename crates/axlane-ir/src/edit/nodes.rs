@@ -12,7 +12,7 @@ pub struct Node {
     pub origin: Arc<Origin>,
     /// Its positions in [`Program::instructions`], in order.
     pub instructions: Vec<usize>,
-    /// The values from outside that it reads, in the order that it first reads them.
+    /// The values from outside that it reads, each once, from left to right in its formula.
     pub inputs: Vec<Value>,
     /// Its results that are read outside it, returned, or not read at all, in the order that it computes them.
     pub outputs: Vec<Value>,
@@ -31,7 +31,7 @@ impl Program {
         let mut origins = self.instructions.iter().filter_map(|step| step.origin.as_ref()).filter(|o| o.name == name);
         let Some(origin) = origins.next() else { bail!("no node is named {name:?}{}", self.suggestions(name)) };
         ensure!(origins.all(|other| other == origin), "several nodes are named {name:?}; name a value instead");
-        let instructions = self.members(origin, self.instructions.len());
+        let instructions = self.members(origin);
         let (mut read_inside, mut read_outside) = (HashSet::<Value>::new(), HashSet::new());
         for step in &self.instructions {
             if step.origin.as_ref() == Some(origin) { &mut read_inside } else { &mut read_outside }
@@ -40,7 +40,8 @@ impl Program {
         read_outside.extend(self.outputs.iter().map(|output| output.value));
         let results = instructions.iter().flat_map(|&index| &self.instructions[index].results).copied();
         let outputs = results.filter(|result| read_outside.contains(result) || !read_inside.contains(result)).collect();
-        Ok(Node { origin: origin.clone(), inputs: self.read_by(&instructions), instructions, outputs })
+        let last_first: Vec<_> = instructions.iter().rev().copied().collect();
+        Ok(Node { origin: origin.clone(), inputs: self.read_by(&instructions, &last_first), instructions, outputs })
     }
 
     /// The value with this name, or else the one output of the node with this name.
@@ -56,21 +57,30 @@ impl Program {
         }
     }
 
-    /// The inputs of the node that computes `value`, as far as that instruction.
+    /// The values from outside its node that `value` is computed from.
     pub(super) fn inputs_behind(&self, value: Value) -> Vec<Value> {
         let Source::Instruction(index) = self.source(value) else { return Vec::new() };
         let origin = self.instructions[index].origin.as_ref();
-        self.read_by(&origin.map_or(vec![index], |origin| self.members(origin, index + 1)))
+        self.read_by(&origin.map_or(vec![index], |origin| self.members(origin)), &[index])
     }
 
-    fn members(&self, origin: &Arc<Origin>, end: usize) -> Vec<usize> {
-        (0..end).filter(|&index| self.instructions[index].origin.as_ref() == Some(origin)).collect()
+    fn members(&self, origin: &Arc<Origin>) -> Vec<usize> {
+        (0..self.instructions.len()).filter(|&index| self.instructions[index].origin.as_ref() == Some(origin)).collect()
     }
 
-    fn read_by(&self, instructions: &[usize]) -> Vec<Value> {
-        let steps = instructions.iter().map(|&index| &self.instructions[index]);
-        let mut seen: HashSet<_> = steps.clone().flat_map(|step| &step.results).collect();
-        steps.flat_map(|step| &step.operands).filter(|operand| seen.insert(operand)).copied().collect()
+    /// Depth first from `roots`, so that a reshape of the second operand does not bring it before the first.
+    fn read_by(&self, members: &[usize], roots: &[usize]) -> Vec<Value> {
+        let operands = |index: usize| self.instructions[index].operands.iter().rev().copied();
+        let mut pending: Vec<_> = roots.iter().rev().flat_map(|&root| operands(root)).collect();
+        let (mut seen, mut inputs) = (HashSet::new(), Vec::new());
+        while let Some(value) = pending.pop() {
+            match self.source(value) {
+                _ if !seen.insert(value) => {}
+                Source::Instruction(index) if members.binary_search(&index).is_ok() => pending.extend(operands(index)),
+                _ => inputs.push(value),
+            }
+        }
+        inputs
     }
 
     /// The end of a message: the few names that share the most pairs of letters with `name`.

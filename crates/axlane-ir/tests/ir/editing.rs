@@ -37,6 +37,12 @@ fn a_node_is_all_the_instructions_of_one_origin() -> Outcome {
     assert_eq!((node.instructions, node.inputs), (vec![0, 1, 2], vec![program.locate("x")?, program.locate("w")?]));
     assert_eq!(node.outputs, [program.locate("hidden")?]);
     fails(program.locate("activaton"), "did you mean \"activation\"?");
+
+    // The second operand is reshaped first, to align it.
+    let b = Builder::new();
+    b.output("y", b.sub(b.input("x", "f32[R, C]")?, b.input("bias", "f32[R]")?)?)?;
+    let program = b.finish();
+    assert_eq!(program.node("sub_1")?.inputs, [program.locate("x")?, program.locate("bias")?]);
     Ok(())
 }
 
