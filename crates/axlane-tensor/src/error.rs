@@ -25,4 +25,16 @@ pub enum Error {
     Read { path: PathBuf, cause: io::Error },
     #[error("{} was changed in place after it was loaded; load it again", .0.display())]
     FileChanged(PathBuf),
+    #[error("cannot write {}: {cause}", path.display())]
+    Write { path: PathBuf, cause: io::Error },
+    #[error("{} {problem}", path.display())]
+    Format { path: PathBuf, problem: String },
+}
+
+#[cfg(any(feature = "npy", feature = "safetensors"))]
+impl Error {
+    pub(crate) fn format(path: &std::path::Path, problem: impl std::fmt::Display) -> Self {
+        // A parser's message may quote the file.
+        Self::Format { path: path.to_owned(), problem: problem.to_string().replace(char::is_control, "\u{fffd}") }
+    }
 }

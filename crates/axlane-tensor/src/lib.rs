@@ -1,7 +1,8 @@
 //! Element types, aligned storage, tensors, borrowed views and arenas.
 //!
 //! Every tensor is dense and row-major. A [`Tensor`] owns or leases its storage, a [`TensorView`] borrows someone
-//! else's, and a [`Constant`] shares read-only bytes that may still lie in a mapped file.
+//! else's, and a [`Constant`] shares read-only bytes that may still lie in a mapped file. The `npy` and
+//! `safetensors` features read and write those formats.
 //!
 //! ```
 //! use axlane_tensor::{Arena, DType, TensorView};
@@ -22,11 +23,17 @@
 compile_error!("model files are little-endian, and axlane reads them in place");
 
 mod arena;
+#[cfg(any(feature = "npy", feature = "safetensors"))]
+pub mod atomic;
 mod constant;
 mod convert;
 mod dtype;
 mod error;
 mod lifetimes;
+#[cfg(feature = "npy")]
+pub mod npy;
+#[cfg(feature = "safetensors")]
+pub mod safetensors;
 mod shape;
 mod shared;
 mod storage;

@@ -16,6 +16,7 @@
 //! |---|---|
 //! | `onnx` | Reading ONNX models |
 //! | `json` | Saving and reading axlane's own format |
+//! | `npy`, `safetensors` | Reading and writing tensors in those formats |
 //! | `hub` | Downloads. Without it, `hf:` models are read from the cache only. |
 //! | `text` | Tokenizing, batching and pooling |
 //! | `image` | Decoding and preprocessing pictures; class labels |

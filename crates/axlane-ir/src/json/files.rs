@@ -5,12 +5,11 @@
 
 use std::{
     ffi::OsStr,
-    fs::{self, File},
-    io::{self, BufWriter, Write},
+    fs, io,
     path::{Path, PathBuf},
 };
 
-use tempfile::NamedTempFile;
+use axlane_tensor::atomic::{self, Staged};
 
 use super::{shown, weights::WeightsFile, write};
 use crate::{Error, Program, error::Result};
@@ -20,23 +19,22 @@ fn pending(weights: &Path) -> PathBuf {
 }
 
 pub(super) fn save(program: &Program, path: &Path) -> Result<()> {
-    // Resolving links updates their target and keeps the link.
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(Error::new)?;
+    let path = atomic::target_of(path).map_err(Error::new)?;
     let Some((folder, name)) = path.parent().zip(path.file_name()) else { bail!("it is a folder") };
     let name = name.to_string_lossy();
     let weights_name = format!("{}.weights.safetensors", name.strip_suffix(".json").unwrap_or(&name));
     let weights_path = folder.join(&weights_name);
 
     let (text, weights) = write::document(program, Some(&weights_name))?;
-    let staged_text = stage(folder, &path, &|file| file.write_all(text.as_bytes()).map_err(Error::new))?;
+    let staged_text = Staged::new(&path, &|file| file.write_all(text.as_bytes())).map_err(Error::new)?;
     if weights.is_empty() {
-        return commit(staged_text, &path, folder).map_err(Error::new);
+        return staged_text.commit(&path).map_err(Error::new);
     }
-    let staged =
-        stage(folder, &weights_path, &|file| weights.write_to(file)).map_err(|e| e.at(shown(&weights_path)))?;
+    let staged = Staged::new(&weights_path, &|file| weights.write_to(file))
+        .map_err(|cause| Error::new(cause).at(shown(&weights_path)))?;
     finish_interrupted_save(&path, &weights_path)
-        .and_then(|()| commit(staged, &pending(&weights_path), folder))
-        .and_then(|()| commit(staged_text, &path, folder))
+        .and_then(|()| staged.commit(&pending(&weights_path)))
+        .and_then(|()| staged_text.commit(&path))
         .and_then(|()| fs::rename(pending(&weights_path), &weights_path))
         .map_err(Error::new)
 }
@@ -46,28 +44,6 @@ fn finish_interrupted_save(path: &Path, weights: &Path) -> io::Result<()> {
     let digest = WeightsFile::open(&pending(weights), None).ok().and_then(|file| file.digest);
     let in_use = digest.is_some_and(|digest| fs::read_to_string(path).is_ok_and(|text| text.contains(&digest)));
     if in_use { fs::rename(pending(weights), weights) } else { Ok(()) }
-}
-
-/// A complete temporary file, fit to replace `target`.
-fn stage(folder: &Path, target: &Path, fill: &dyn Fn(&mut dyn Write) -> Result<()>) -> Result<NamedTempFile> {
-    let existing = fs::metadata(target).ok();
-    ensure!(existing.as_ref().is_none_or(fs::Metadata::is_file), "it is not a regular file");
-    // Unlike the default for temporary files, `create_new` leaves permissions to the umask.
-    let file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path)).map_err(Error::new)?;
-    if let Some(existing) = existing {
-        file.as_file().set_permissions(existing.permissions()).map_err(Error::new)?;
-    }
-    let mut buffer = BufWriter::new(file.as_file());
-    fill(&mut buffer)?;
-    buffer.into_inner().map_err(Error::new)?.sync_all().map_err(Error::new)?;
-    Ok(file)
-}
-
-fn commit(file: NamedTempFile, target: &Path, folder: &Path) -> io::Result<()> {
-    file.persist(target)?;
-    // Keeps the renames in order through a power cut, where the system can sync a folder.
-    let _ = File::open(folder).and_then(|folder| folder.sync_all());
-    Ok(())
 }
 
 /// Looks beside `program`, and beside its target if it is a link.

@@ -1,4 +1,5 @@
 //! Tensors, constants and arenas through the public interface.
 
 mod arenas;
+mod files;
 mod values;
