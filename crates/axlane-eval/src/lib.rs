@@ -30,6 +30,7 @@ macro_rules! in_domain {
     };
 }
 
+mod boxes;
 mod elementwise;
 mod fold;
 mod indexing;
@@ -38,6 +39,7 @@ mod movement;
 mod number;
 mod operation;
 mod program;
+mod recurrent;
 mod scalar;
 #[cfg(feature = "testing")]
 pub mod testing;

@@ -1,23 +1,25 @@
 //! One operation: checking its operands, and choosing the code that runs it.
 
-use axlane_ir::{Assembler, Dim, Op, Program, Sizes, Symbol, Type};
+use axlane_ir::{Assembler, DType, Dim, Op, Program, Sizes, Symbol, Type};
 use axlane_tensor::{Tensor, TensorView, TensorViewMut};
 
 use crate::{
     Result,
+    boxes::suppress_overlaps,
     elementwise::{binary, cast, unary},
     fold::{contract, reduce},
     indexing::{gather, non_zero, scatter},
     lines::{arg_sort, cumulative_sum},
     movement,
     program::call,
+    recurrent::recurrent,
     window::{conv, pool},
 };
 
 /// Runs one operation whose sizes are all fixed, and which is not [dynamic](Op::is_dynamic).
 ///
-/// `results` must have the types that [`Op::infer`] gives, and may hold anything. Except for sorting, a primitive
-/// allocates nothing in proportion to the tensors. After an error the results hold nothing of use.
+/// `results` must have the types that [`Op::infer`] gives, and may hold anything. Except for sorting and recurrences, a
+/// primitive allocates nothing in proportion to the tensors. After an error the results hold nothing of use.
 pub fn evaluate_into(op: &Op, operands: &[TensorView], results: &mut [TensorViewMut]) -> Result<()> {
     if op.is_dynamic() {
         bail!("the sizes of the results of {} depend on the data, so they cannot be given beforehand", op.name());
@@ -120,6 +122,7 @@ fn is_primitive(op: &Op) -> bool {
         || op.is_view()
         || matches!(op, Constant(_) | Sizes(_) | Iota(_) | Concat(_) | Pad(_) | Gather(_) | Scatter { .. })
         || matches!(op, Reduce { .. } | CumulativeSum(_) | ArgSort { .. } | Contract(_) | Conv { .. } | Pool { .. })
+        || matches!(op, BitCast(_) | Recurrent { .. } | SuppressOverlaps)
 }
 
 /// The operands and the result have been checked against the operation.
@@ -152,6 +155,10 @@ fn primitive(op: &Op, operands: &[TensorView], result: &mut TensorViewMut) -> Re
         Op::ArgSort { axis, descending } => {
             in_domain!(x.dtype(), arg_sort(x, *axis, *descending, result.as_mut_slice()?));
         }
+        Op::BitCast(DType::Bool) => cast(x, result),
+        Op::BitCast(_) => result.bytes_mut().copy_from_slice(x.bytes()),
+        Op::Recurrent { cell, activations, clip } => recurrent(operands, *cell, activations, clip.0, result)?,
+        Op::SuppressOverlaps => suppress_overlaps(operands, result.as_mut_slice()?)?,
         _ => bail!("the evaluator cannot run {op}"),
     }
     Ok(())

@@ -47,8 +47,8 @@ pub use dim::{Dim, Symbol};
 pub use edit::{Diff, Node};
 pub use error::Error;
 pub use op::{
-    Attribute, BinaryFn, Combine, Composite, Contraction, Custom, EmptyRows, NormKind, Op, PoolKind, Real, Reduction,
-    UnaryFn, Window,
+    Attribute, BinaryFn, Cell, Combine, Composite, Contraction, Custom, EmptyRows, NormKind, Op, PoolKind, Real,
+    Reduction, UnaryFn, Window,
 };
 pub use print::printable;
 pub use program::{Binding, BindingKind, Instruction, Metadata, Origin, Output, Program, Source, Value};

@@ -41,7 +41,8 @@ impl fmt::Display for Op {
             Self::Constant(constant) => format!("{constant:?}"),
             Self::Sizes(dims) => Listed(dims).to_string(),
             Self::Iota(axis) => axis.to_string(),
-            Self::Cast(dtype) => dtype.to_string(),
+            Self::Cast(dtype) | Self::BitCast(dtype) => dtype.to_string(),
+            Self::Recurrent { cell, activations, clip } => format!("{cell:?}, {activations:?}, clip {clip:?}"),
             Self::Reduce { axes, keep, .. } => format!("axes {axes:?}{}", if *keep { ", keep" } else { "" }),
             Self::CumulativeSum(axis) | Self::Concat(axis) | Self::Gather(axis) | Self::LogSoftmax(axis) => {
                 format!("axis {axis}")

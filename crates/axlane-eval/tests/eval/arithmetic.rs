@@ -139,3 +139,13 @@ fn composites() {
     let (x, scale, zero) = (floats(&[3], &[1, 3, 999]), floats(&[], &[2]), tensor(DType::U8, &[], &[10]));
     check(Op::Quantize, &[&x, &scale, &zero], tensor(DType::U8, &[3], &[10, 12, 255]));
 }
+
+#[test]
+fn bit_casts_keep_the_bits() {
+    check(
+        Op::BitCast(DType::I32),
+        &[&floats(&[2], &[1.0, -2.0])],
+        tensor(DType::I32, &[2], &[0x3f80_0000, -0x4000_0000]),
+    );
+    check(Op::BitCast(DType::Bool), &[&tensor(DType::U8, &[2], &[0, 2])], tensor(DType::Bool, &[2], &[0, 1]));
+}

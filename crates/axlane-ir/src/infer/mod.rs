@@ -6,6 +6,7 @@
 mod composites;
 mod movement;
 mod products;
+mod sequential;
 
 use crate::{Axis, DType, Dim, Error, Op, Reduction, Type, UnaryFn, error::Result, op::Domain};
 
@@ -51,6 +52,12 @@ impl Op {
             Self::Reduce { reduction, axes, keep } => reduce(only()?, *reduction, axes, *keep)?,
             Self::CumulativeSum(axis) => along(only()?, *axis, Domain::Number)?,
             Self::ArgSort { axis, .. } => along(only()?, *axis, Domain::Any)?.with_dtype(DType::I64),
+            Self::BitCast(dtype) => {
+                ensure!(only()?.dtype.size() == dtype.size(), "{dtype} has another size");
+                only()?.with_dtype(*dtype)
+            }
+            Self::Recurrent { cell, activations, clip } => sequential::recurrent(operands, *cell, activations, clip.0)?,
+            Self::SuppressOverlaps => sequential::suppress_overlaps(exactly(operands)?)?,
             Self::Contract(labels) => {
                 let [lhs, rhs] = exactly(operands)?;
                 Type::new(common_dtype(operands, Domain::Number)?, products::contract(labels, lhs, rhs)?)

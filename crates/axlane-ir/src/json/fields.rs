@@ -9,8 +9,8 @@ use super::{
     write::{Writer, list, object, quoted},
 };
 use crate::{
-    Attribute, Axis, Combine, Constant, Contraction, DType, Dim, EmptyRows, NormKind, PoolKind, Program, Real, Symbol,
-    Type, Window, error::Result, parse,
+    Attribute, Axis, Cell, Combine, Constant, Contraction, DType, Dim, EmptyRows, NormKind, PoolKind, Program, Real,
+    Symbol, Type, UnaryFn, Window, error::Result, parse,
 };
 
 pub(super) trait Field: Sized {
@@ -42,6 +42,8 @@ fields! {
     Real: |real| tensors::float_text(DType::F64, real.0.to_bits()),
         |node| tensors::float_bits(DType::F64, node).map(|bits| Real(f64::from_bits(bits)));
     DType: |dtype| quoted(dtype.name()), |node| node.check(parse::dtype(&node.string()?));
+    UnaryFn: |function| quoted(function.name()),
+        |node| UnaryFn::from_name(&node.string()?).ok_or_else(|| node.expected("a function of one element"));
     Type: |ty| quoted(&ty.to_string()), |node| node.check(node.string()?.parse());
     Dim: |dim| size_text(dim)?, |node| read_size(node);
     Axis: |axis| if axis.name.is_some() { quoted(&axis.to_string()) } else { size_text(&axis.size)? },
@@ -78,6 +80,7 @@ choices! {
     PoolKind { Max "max", Average "average", AverageWithPadding "average_with_padding" }
     Combine { Replace "replace", Add "add", Mul "mul", Max "max", Min "min" }
     EmptyRows { Nan "nan", Zero "zero" }
+    Cell { Plain "plain", Gru "gru", GruResetAfter "gru_reset_after", Lstm "lstm", CoupledLstm "coupled_lstm" }
     NormKind { Layer "layer", Rms "rms" }
 }
 

@@ -60,6 +60,9 @@ table! {
     "gather" Gather(axis);
     "scatter" Scatter { axis, combine };
     "arg_sort" ArgSort { axis, descending };
+    "bit_cast" BitCast(to);
+    "recurrent" Recurrent { cell, activations, clip };
+    "suppress_overlaps" SuppressOverlaps;
     "softmax" Softmax { axis, empty_rows };
     "log_softmax" LogSoftmax(axis);
     "norm" Norm { kind, axis, epsilon };

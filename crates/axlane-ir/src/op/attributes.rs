@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Constant, Dim, Program, Type};
+use crate::{Constant, Dim, Program, Type, UnaryFn};
 
 /// A float that compares and hashes by its bits.
 #[derive(Clone, Copy)]
@@ -130,6 +130,48 @@ pub enum PoolKind {
     Average,
     /// The mean with padding counted as zeros. An overhang beyond the padding is left out.
     AverageWithPadding,
+}
+
+/// One step of a [recurrence](crate::Op::Recurrent), with the gates in the order that they are named here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Cell {
+    /// One gate `n`: `h = f(n)`.
+    Plain,
+    /// Gates `z`, `r`, `n`: `h = (1 - f(z)) g(n) + f(z) h`, where `n` is summed with `f(r) h` in place of `h`.
+    Gru,
+    /// As [`Gru`](Self::Gru), but in `n` it is `weights h + bias` that is multiplied by `f(r)`.
+    GruResetAfter,
+    /// Gates `i`, `o`, `r`, `n`, and the state `h`, `c`: `c = f(r) c + f(i) g(n)`, then `h = f(o) k(c)`. Peepholes
+    /// times `c` are added to `i`, `o` and `r`; `o` sees the new `c`.
+    Lstm,
+    /// As [`Lstm`](Self::Lstm), with `1 - f(i)` in place of `f(r)`.
+    CoupledLstm,
+}
+
+impl Cell {
+    /// The number of gates.
+    pub fn gates(self) -> usize {
+        match self {
+            Self::Plain => 1,
+            Self::Gru | Self::GruResetAfter => 3,
+            Self::Lstm | Self::CoupledLstm => 4,
+        }
+    }
+
+    /// The number of vectors in the state.
+    pub fn state_parts(self) -> usize {
+        1 + usize::from(matches!(self, Self::Lstm | Self::CoupledLstm))
+    }
+
+    /// The usual `f`, `g` and `k`.
+    pub fn default_activations(self) -> &'static [UnaryFn] {
+        match self {
+            Self::Plain => &[UnaryFn::Tanh],
+            Self::Gru | Self::GruResetAfter => &[UnaryFn::Sigmoid, UnaryFn::Tanh],
+            Self::Lstm | Self::CoupledLstm => &[UnaryFn::Sigmoid, UnaryFn::Tanh, UnaryFn::Tanh],
+        }
+    }
 }
 
 /// What a scatter does with the element that is already there.

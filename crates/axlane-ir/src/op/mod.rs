@@ -5,7 +5,9 @@ mod scalar;
 
 use std::sync::Arc;
 
-pub use attributes::{Attribute, Combine, Composite, Contraction, Custom, EmptyRows, NormKind, PoolKind, Real, Window};
+pub use attributes::{
+    Attribute, Cell, Combine, Composite, Contraction, Custom, EmptyRows, NormKind, PoolKind, Real, Window,
+};
 pub(crate) use scalar::Domain;
 pub use scalar::{BinaryFn, Reduction, UnaryFn};
 
@@ -100,6 +102,23 @@ pub enum Op {
         /// Whether the largest comes first.
         descending: bool,
     },
+    /// `(x)`: the same bits as another element type of the same size. `bool` is `bits != 0`.
+    BitCast(DType),
+    /// `(x[T, B, G * H], weights[G * H, H], bias[G * H], state[S, B, H])`, and for an LSTM optionally
+    /// `peepholes[3 * H]`: the state after each step, `[S, T, B, H]`. The sums of a step's `G` gates are
+    /// `x[t] + weights h + bias`.
+    Recurrent {
+        /// What a step computes.
+        cell: Cell,
+        /// The cell's `f`, `g` and `k`, as many as it has.
+        activations: Vec<UnaryFn>,
+        /// The greatest magnitude of a gate's sum; infinite for no limit.
+        clip: Real,
+    },
+    /// `(boxes: f32[L, N, 4], eligible: bool[L, N], threshold: f32, limit: i64)`: which boxes of each list are kept.
+    /// In order, and until `limit` are, an eligible one is unless its intersection over union with a kept one exceeds
+    /// `threshold`. A box is its two low coordinates, then its two high ones.
+    SuppressOverlaps,
 
     /// `(x)`: `e^x` over its sum along an axis.
     Softmax {
@@ -187,6 +206,9 @@ impl Op {
             Self::Gather(_) => "gather",
             Self::Scatter { .. } => "scatter",
             Self::ArgSort { .. } => "arg_sort",
+            Self::BitCast(_) => "bit_cast",
+            Self::Recurrent { .. } => "recurrent",
+            Self::SuppressOverlaps => "suppress_overlaps",
             Self::Softmax { .. } => "softmax",
             Self::LogSoftmax(_) => "log_softmax",
             Self::Norm { kind: NormKind::Layer, .. } => "layer_norm",
