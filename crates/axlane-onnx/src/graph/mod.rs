@@ -40,6 +40,8 @@ pub(crate) struct Graph {
 #[derive(Default)]
 struct Shared {
     symbol_names: HashSet<String>,
+    /// Those that the model has seen again in a tensor's shape.
+    measured_symbols: HashSet<Symbol>,
     unrolled_steps: usize,
     seeds: u64,
 }
@@ -151,6 +153,20 @@ impl Graph {
             number += 1;
         }
         name
+    }
+
+    /// Records that the model takes these from a tensor's shape.
+    pub(crate) fn note_as_sizes(&self, dims: &[Dim]) {
+        let measured = &mut self.shared.borrow_mut().measured_symbols;
+        dims.iter().for_each(|dim| dim.for_each_symbol(&mut |symbol| measured.extend([symbol.clone()])));
+    }
+
+    /// Whether `dim` comes from a tensor's elements, and not by way of some shape.
+    pub(crate) fn is_raw_data(&self, dim: &Dim) -> bool {
+        let (measured, mut found) = (&self.shared.borrow().measured_symbols, false);
+        let is_bare = dim.as_symbol().is_some();
+        dim.for_each_symbol(&mut |symbol| found |= symbol.is_signed() && (is_bare || !measured.contains(symbol)));
+        found
     }
 
     /// A seed that no other random operator of the model has been given.

@@ -20,7 +20,11 @@ pub(super) fn geglu(node: Node) -> Result<Val> {
 }
 
 pub(super) fn swish(node: Node) -> Result<Val> {
-    match node.float("alpha", 1.0)? {
+    swish_with(node, node.float("alpha", 1.0)?)
+}
+
+pub(super) fn swish_with(node: Node, alpha: f64) -> Result<Val> {
+    match alpha {
         1.0 => node.input(0)?.unary(UnaryFn::Silu),
         alpha => in_float(node, &|x| x * (x * alpha)?.unary(UnaryFn::Sigmoid)),
     }

@@ -16,6 +16,7 @@ pub(super) fn reshape(node: Node) -> Result<Val> {
     let inferred = sizes.iter().filter(|size| size.is(-1)).count();
     ensure!(inferred <= 1, "the shape {sizes:?} has more than one -1");
     // A size computed from other sizes is taken at its word. One read from data may turn out to be 0 or -1.
+    let depends_on_data = |size: &Dim| node.graph.is_raw_data(size);
     let may_be_special = |size: &Dim| size.as_fixed().is_some() || depends_on_data(size);
     for (size, own) in sizes.iter_mut().zip(&own).filter(|(size, _)| zero_copies && may_be_special(size)) {
         *size = size.if_zero(own, &*size);
@@ -28,12 +29,6 @@ pub(super) fn reshape(node: Node) -> Result<Val> {
     // Any other negative size stays negative, and is refused.
     let resolved = |size: &Dim| if may_be_inferred(size) { (size + 1).if_zero(&rest, size) } else { size.clone() };
     x.reshape(sizes.iter().map(resolved))
-}
-
-fn depends_on_data(size: &Dim) -> bool {
-    let mut found = false;
-    size.for_each_symbol(&mut |symbol| found |= symbol.is_signed());
-    found
 }
 
 pub(super) fn flatten(node: Node) -> Result<Val> {

@@ -1,6 +1,6 @@
 //! Arithmetic, comparison and conversion.
 
-use axlane_ir::{BinaryFn, DType, UnaryFn};
+use axlane_ir::{BinaryFn, DType, Op, UnaryFn};
 
 use crate::{
     error::Result,
@@ -96,4 +96,8 @@ pub(super) fn cast(node: Node) -> Result<Val> {
 pub(super) fn cast_like(node: Node) -> Result<Val> {
     node.ignore(NARROW_FLOAT_SETTINGS);
     node.input(0)?.cast(node.input(1)?.dtype())
+}
+
+pub(super) fn bit_cast(node: Node) -> Result<Val> {
+    node.input(0)?.apply(Op::BitCast(required("to", node.dtype("to")?)?))
 }

@@ -117,9 +117,14 @@ pub(super) fn one_hot(node: Node) -> Result<Val> {
 pub(super) fn reverse_sequence(node: Node) -> Result<Val> {
     let [x, lengths] = node.inputs()?;
     let axes = import::axes(&[node.int("batch_axis", 1)?, node.int("time_axis", 0)?], 2)?;
-    let (batch, time) = (axes[0], axes[1]);
-    let (lengths, now) = (lengths.along(batch, 2)?, node.graph.iota(x.size(time)?)?.along(time, 2)?);
-    let mut indices = [node.graph.iota(x.size(batch)?)?.along(batch, 2)?; 2];
+    reversed_within(x, lengths, axes[1])
+}
+
+/// Reverses the start of each sequence. Time is one of the first two axes of `x`, and the batch is the other.
+pub(super) fn reversed_within<'a>(x: Val<'a>, lengths: Val<'a>, time: usize) -> Result<Val<'a>> {
+    let positions = |axis| x.graph.iota(x.size(axis)?)?.along(axis, 2);
+    let (lengths, now) = (lengths.along(1 - time, 2)?, positions(time)?);
+    let mut indices = [positions(1 - time)?; 2];
     indices[time] = now.replace(now.less(lengths)?, (lengths - now)? - 1.0)?;
     x.gather(0, &indices)
 }

@@ -8,6 +8,7 @@ mod einsum;
 mod elementwise;
 mod indexing;
 mod losses;
+mod microsoft;
 mod norms;
 mod packing;
 mod pool;

@@ -9,7 +9,7 @@ use crate::{
     import::{self, Node},
 };
 
-fn zero_point(node: Node, index: usize, dtype: DType) -> Result<Val> {
+pub(super) fn zero_point(node: Node, index: usize, dtype: DType) -> Result<Val> {
     node.optional(index).map_or_else(|| node.graph.scalar(dtype, 0.0), Ok)
 }
 
@@ -62,7 +62,7 @@ pub(super) fn dynamic_quantize(node: Node) -> Result<Vec<Val>> {
 }
 
 /// The `i32` product; zero points are for a whole tensor, or for each row of `lhs` and column of `rhs`.
-fn integer_product<'a>([lhs, rhs]: [Val<'a>; 2], [lhs_zero, rhs_zero]: [Val<'a>; 2]) -> Result<Val<'a>> {
+pub(super) fn integer_product<'a>([lhs, rhs]: [Val<'a>; 2], [lhs_zero, rhs_zero]: [Val<'a>; 2]) -> Result<Val<'a>> {
     let operands = [lhs, rhs, per_axis(lhs_zero, -2, lhs.rank())?, per_axis(rhs_zero, -1, rhs.rank())?];
     lhs.graph.apply(Op::IntegerContract(matmul_labels(lhs.rank(), rhs.rank())?), &operands)
 }

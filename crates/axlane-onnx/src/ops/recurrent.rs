@@ -1,78 +1,16 @@
-//! Recurrences, written out one step at a time.
+//! Recurrent layers, and linear attention.
 
-use axlane_ir::{DType, Dim, UnaryFn};
+use axlane_ir::{Cell, DType, Dim, Op, Real, UnaryFn};
 
-use super::attention::{repeat_heads, split_heads, with_scale};
+use super::{
+    attention::{repeat_heads, split_heads, with_scale},
+    indexing::reversed_within,
+};
 use crate::{error::Result, graph::Val, import::Node};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Cell {
-    Plain,
-    Gru,
-    Lstm,
-}
-
-/// One direction of a recurrent layer. Its tensors have no axis for the direction.
-struct Layer<'a> {
-    cell: Cell,
-    hidden: Dim,
-    recurrence: Val<'a>,
-    recurrence_bias: Option<Val<'a>>,
-    peepholes: Option<Val<'a>>,
-    activations: Vec<UnaryFn>,
-    clip: Option<f64>,
-    /// `linear_before_reset` of a GRU, or `input_forget` of an LSTM.
-    variant: bool,
-}
-
-impl<'a> Layer<'a> {
-    fn activate(&self, which: usize, x: Result<Val<'a>>) -> Result<Val<'a>> {
-        let x = x?;
-        self.clip.map_or(Ok(x), |clip| x.clamp(-clip, clip))?.unary(self.activations[which])
-    }
-
-    /// The part of `h`'s projection that feeds `count` gates from gate `first`.
-    fn project(&self, h: Val<'a>, first: usize, count: usize) -> Result<Val<'a>> {
-        let rows = |x: Val<'a>| x.slice(0, &self.hidden * first, &self.hidden * count);
-        let product = h.contract(rows(self.recurrence)?, ["bh", "gh", "bg"])?;
-        self.recurrence_bias.map_or(Ok(product), |bias| product + rows(bias))
-    }
-
-    /// The next hidden and cell states, from the input's projection.
-    fn step(&self, x: Val<'a>, [h, c]: [Val<'a>; 2]) -> Result<[Val<'a>; 2]> {
-        let gate = |all: Val<'a>, index: usize| all.slice(all.rank() - 1, &self.hidden * index, &self.hidden);
-        match self.cell {
-            Cell::Plain => Ok([self.activate(0, x + self.project(h, 0, 1))?, c]),
-            Cell::Gru => {
-                let gates = self.activate(0, x.slice(1, 0, &self.hidden * 2)? + self.project(h, 0, 2))?;
-                let (update, reset) = (gate(gates, 0)?, gate(gates, 1)?);
-                let recalled =
-                    if self.variant { reset * self.project(h, 2, 1) } else { self.project((reset * h)?, 2, 1) };
-                let candidate = self.activate(1, gate(x, 2)? + recalled)?;
-                Ok([((1.0 - update) * candidate + (update * h)?)?, c])
-            }
-            Cell::Lstm => {
-                // The gates are stored in the order input, output, forget, cell.
-                let sums = (x + self.project(h, 0, 4))?;
-                let open = |index, c: Val<'a>| {
-                    let sum = gate(sums, index)?;
-                    self.activate(0, self.peepholes.map_or(Ok(sum), |peepholes| sum + c * gate(peepholes, index)))
-                };
-                let input = open(0, c)?;
-                let forget = if self.variant { 1.0 - input } else { open(2, c) };
-                let c = (forget * c + (input * self.activate(1, gate(sums, 3)))?)?;
-                Ok([(open(1, c) * c.unary(self.activations[2])?)?, c])
-            }
-        }
-    }
-}
-
+/// The activations of each direction.
 fn activations(node: Node, cell: Cell, directions: usize) -> Result<Vec<Vec<UnaryFn>>> {
-    let defaults: &[_] = match cell {
-        Cell::Plain => &[UnaryFn::Tanh],
-        Cell::Gru => &[UnaryFn::Sigmoid, UnaryFn::Tanh],
-        Cell::Lstm => &[UnaryFn::Sigmoid, UnaryFn::Tanh, UnaryFn::Tanh],
-    };
+    let defaults = cell.default_activations();
     let Some(names) = node.texts("activations")? else { return Ok(vec![defaults.to_vec(); directions]) };
     ensure!(names.len() >= directions * defaults.len(), "expected {} activations", directions * defaults.len());
     let function = |name: &String| match name.to_ascii_lowercase().as_str() {
@@ -85,12 +23,24 @@ fn activations(node: Node, cell: Cell, directions: usize) -> Result<Vec<Vec<Unar
     names.chunks(defaults.len()).map(|names| names.iter().map(supported).collect()).collect()
 }
 
-pub(super) fn layer<'a>(node: Node<'a>, cell: Cell) -> Result<Vec<Val<'a>>> {
+pub(super) fn gru(node: Node) -> Result<Vec<Val>> {
+    layer(node, if node.int("linear_before_reset", 0)? == 0 { Cell::Gru } else { Cell::GruResetAfter })
+}
+
+pub(super) fn lstm(node: Node) -> Result<Vec<Val>> {
+    layer(node, if node.flag("input_forget", false)? { Cell::CoupledLstm } else { Cell::Lstm })
+}
+
+pub(super) fn rnn(node: Node) -> Result<Vec<Val>> {
+    layer(node, Cell::Plain)
+}
+
+fn layer<'a>(node: Node<'a>, cell: Cell) -> Result<Vec<Val<'a>>> {
     let ([input, weights, recurrence], graph) = (node.inputs()?, node.graph);
     let batch_first = node.flag("layout", false)?;
     let swapped = |x: Val<'a>| if batch_first { x.move_axis(0, 1) } else { Ok(x) };
     let x = swapped(input.widened()?)?;
-    let ([length, batch, _], [_, gates, hidden]) = (x.shape()?, recurrence.shape()?);
+    let ([steps, batch, _], [_, gates, hidden]) = (x.shape()?, recurrence.shape()?);
     let declared = node.optional_int("hidden_size")?;
     ensure!(declared.is_none_or(|size| !hidden.known_to_differ(&size.into())), "hidden_size is not {hidden}");
     let backwards: &[bool] = match node.choice("direction", &["forward", "reverse", "bidirectional"])? {
@@ -98,49 +48,43 @@ pub(super) fn layer<'a>(node: Node<'a>, cell: Cell) -> Result<Vec<Val<'a>>> {
         "reverse" => &[true],
         _ => &[false, true],
     };
-    let variant = match cell {
-        Cell::Plain => false,
-        Cell::Gru => node.int("linear_before_reset", 0)? != 0,
-        Cell::Lstm => node.flag("input_forget", false)?,
-    };
-    let zeros = graph.scalar(x.dtype(), 0.0)?.broadcast(&[batch, hidden.clone()])?;
-    let mut results = [Vec::new(), Vec::new(), Vec::new()];
+    let clip = Real(node.float("clip", f32::INFINITY)?);
+    let lengths = node.optional(4).map(|lengths| lengths.cast(DType::I64)).transpose()?;
+    let zeros = |dims: &[Dim]| graph.scalar(x.dtype(), 0.0)?.broadcast(dims);
+    let (mut sequences, mut finals) = (Vec::new(), Vec::new());
     for (direction, (&backward, activations)) in
         backwards.iter().zip(activations(node, cell, backwards.len())?).enumerate()
     {
         let own = |all: Val<'a>| all.widened()?.at(0, direction);
-        let bias = |half: usize| node.optional(3).map(|bias| own(bias)?.slice(0, &gates * half, &gates)).transpose();
-        let layer = Layer {
-            cell,
-            hidden: hidden.clone(),
-            recurrence: own(recurrence)?,
-            recurrence_bias: bias(1)?,
-            peepholes: node.optional(7).map(|peepholes| own(peepholes)?.flattened()).transpose()?,
-            activations,
-            clip: node.optional_float("clip")?,
-            variant,
+        let turned = |x: Val<'a>| match lengths {
+            _ if !backward => Ok(x),
+            Some(lengths) => reversed_within(x, lengths, 0),
+            None => x.reversed(0),
         };
-        let projected = x.contract(own(weights)?, ["tbi", "gi", "tbg"])?;
-        let projected = bias(0)?.map_or(Ok(projected), |bias| projected + bias)?;
-        let initial = |index| node.optional(index).map_or(Ok(zeros), |state| own(swapped(state)?));
-        let (mut state, steps) = ([initial(5)?, initial(6)?], graph.unroll(&length)?);
-        let mut outputs = vec![zeros; steps];
-        for time in (0..steps).map(|step| if backward { steps - 1 - step } else { step }) {
-            let next = layer.step(projected.at(0, time)?, state)?;
-            let within = node.optional(4).map(|lengths| lengths.along(0, 2)?.greater(time as f64)).transpose()?;
-            let or_else = |new: Val<'a>, old| within.map_or(Ok(new), |within| new.where_else(within, old));
-            outputs[time] = or_else(next[0], zeros)?;
-            state = [or_else(next[0], state[0])?, or_else(next[1], state[1])?];
-        }
-        results[0].push(graph.stack(&outputs, 0)?);
-        (1..3).for_each(|part| results[part].push(state[part - 1]));
+        let biases = node.optional(3).map_or_else(|| zeros(&[&gates * 2]), own)?;
+        let projected = (turned(x)?.contract(own(weights)?, ["tbi", "gi", "tbg"])? + biases.slice(0, 0, &gates))?;
+        let initial = |part: usize| match node.optional(5 + part) {
+            Some(state) => own(swapped(state)?),
+            None => zeros(&[batch.clone(), hidden.clone()]),
+        };
+        let state = graph.stack(&(0..cell.state_parts()).map(initial).collect::<Result<Vec<_>>>()?, 0)?;
+        let mut operands = vec![projected, own(recurrence)?, biases.slice(0, &gates, &gates)?, state];
+        operands.extend(node.optional(7).map(own).transpose()?);
+        let states = graph.apply(Op::Recurrent { cell, activations, clip }, &operands)?;
+        let mut sequence = turned(states.at(0, 0)?)?;
+        finals.push(match lengths {
+            Some(lengths) => {
+                sequence = sequence.where_else(sequence.positions(0)?.less(lengths.along(1, 3))?, 0.0)?;
+                graph.concat(&[state.unsqueeze(1)?, states], 1)?.gather(1, &[lengths, graph.iota(&batch)?])?
+            }
+            None => states.at(1, &steps - 1)?,
+        });
+        sequences.push(sequence);
     }
-    let all = graph.stack(&results[0], 1)?;
-    let mut outputs = vec![if batch_first { all.move_axis(2, 0)? } else { all }];
-    for last in &results[1..if cell == Cell::Lstm { 3 } else { 2 }] {
-        outputs.push(swapped(graph.stack(last, 0)?)?);
-    }
-    outputs.into_iter().map(|output| output.cast(input.dtype())).collect()
+    let (all, finals) = (graph.stack(&sequences, 1)?, graph.stack(&finals, 1)?);
+    let outputs = [if batch_first { all.move_axis(2, 0) } else { Ok(all) }].into_iter();
+    let outputs = outputs.chain((0..cell.state_parts()).map(|part| swapped(finals.at(0, part)?)));
+    outputs.map(|output| output?.cast(input.dtype())).collect()
 }
 
 pub(super) fn linear_attention<'a>(node: Node<'a>) -> Result<Vec<Val<'a>>> {

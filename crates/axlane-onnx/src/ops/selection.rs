@@ -73,3 +73,24 @@ pub(super) fn unique<'a>(node: Node<'a>) -> Result<Vec<Val<'a>>> {
     let counts = filled(0.0, firsts)?.scatter(0, &[groups], filled(1.0, groups)?, Combine::Add)?;
     Ok(vec![x.gather(axis, &[firsts])?, firsts, groups, counts])
 }
+
+pub(super) fn non_max_suppression(node: Node) -> Result<Val> {
+    let ([boxes, scores], graph) = (node.inputs()?, node.graph);
+    let setting = |index, dtype| node.optional(index).map_or_else(|| graph.scalar(dtype, 0.0), Val::to_scalar);
+    let (first, second) = (boxes.slice(2, 0, 2)?, boxes.slice(2, 2, 2)?);
+    let corners = match node.flag("center_point_box", false)? {
+        true => [(first - second / 2.0)?, (first + second / 2.0)?],
+        false => [first.min(second)?, first.max(second)?],
+    };
+    let [batch, classes, count] = scores.shape()?;
+    let order = scores.apply(Op::ArgSort { axis: 2, descending: true })?;
+    let eligible = match node.optional(4) {
+        Some(least) => take_along(scores, 2, order)?.greater(least.to_scalar())?,
+        None => graph.scalar(DType::Bool, 1.0)?.broadcast(&order.dims())?,
+    };
+    let sorted = graph.concat(&corners, 2)?.gather(0, &[order.positions(0)?, order])?;
+    let operands = [sorted.merge(0..2)?, eligible.merge(0..2)?, setting(3, DType::F32)?, setting(2, DType::I64)?];
+    let kept = coordinates_of(graph.apply(Op::SuppressOverlaps, &operands)?.reshape([batch, classes, count])?)?;
+    let [image, class, place] = [kept.at(0, 0)?, kept.at(0, 1)?, kept.at(0, 2)?];
+    graph.stack(&[image, class, order.gather(0, &[image, class, place])?], 1)
+}

@@ -32,6 +32,7 @@ pub(super) fn constant_of_shape(node: Node) -> Result<Val> {
 
 pub(super) fn shape(node: Node) -> Result<Val> {
     let dims = node.input(0)?.dims();
+    node.graph.note_as_sizes(&dims);
     let rank = dims.len() as i64;
     let clamped = |position: i64| (if position < 0 { position + rank } else { position }).clamp(0, rank) as usize;
     let (start, end) = (clamped(node.int("start", 0)?), clamped(node.int("end", rank)?));

@@ -1,13 +1,13 @@
 //! Every operator: its name, its first opset, the most inputs it takes, its importer and its limits.
 
-use axlane_ir::{BinaryFn, Reduction, UnaryFn};
+use axlane_ir::{BinaryFn, NormKind, Reduction, UnaryFn};
 
 use super::{
     Import::{If, Many, One},
     Operator, activations, arrange, attention, conv, einsum,
     elementwise::{self, binary, swapped, unary, variadic},
-    indexing, losses, norms, packing, pool, products, quantized, random, recurrent, reduce, resize, sampling,
-    selection, signal, slicing, sources,
+    indexing, losses, microsoft, norms, packing, pool, products, quantized, random, recurrent, reduce, resize,
+    sampling, selection, signal, slicing, sources,
 };
 
 const ANY: usize = usize::MAX;
@@ -41,6 +41,7 @@ table! {
     "AveragePool", 7, 1, One(pool::average_pool), "With `ceil_mode` and `count_include_pad`, an overhang counts only in a dilated window.";
     "BatchNormalization", 7, 5, Many(norms::batch_norm), "Training needs opset 14 or later.";
     "Bernoulli", 15, 1, One(random::bernoulli), "Gives the same numbers on every run.";
+    "BitCast", 26, 1, One(elementwise::bit_cast);
     "BitShift", 11, 2, One(elementwise::bit_shift);
     "BitwiseAnd", 18, 2, One(|node| binary(node, BinaryFn::And));
     "BitwiseNot", 18, 1, One(|node| unary(node, UnaryFn::Not));
@@ -84,7 +85,7 @@ table! {
     "EyeLike", 9, 1, One(sources::eye_like);
     "Flatten", 1, 1, One(arrange::flatten);
     "Floor", 6, 1, One(|node| unary(node, UnaryFn::Floor));
-    "GRU", 7, 6, Many(|node| recurrent::layer(node, recurrent::Cell::Gru)), "The sequence length must be fixed. Activations: Relu, Tanh, Sigmoid, Softplus.";
+    "GRU", 7, 6, Many(recurrent::gru), "Activations: Relu, Tanh, Sigmoid, Softplus.";
     "Gather", 1, 2, One(indexing::gather);
     "GatherElements", 11, 2, One(indexing::gather_elements);
     "GatherND", 11, 2, One(indexing::gather_nd);
@@ -110,7 +111,7 @@ table! {
     "IsInf", 10, 1, One(elementwise::is_inf);
     "IsNaN", 9, 1, One(|node| unary(node, UnaryFn::IsNan));
     "LRN", 1, 1, One(norms::local_response);
-    "LSTM", 7, 8, Many(|node| recurrent::layer(node, recurrent::Cell::Lstm)), "The sequence length must be fixed. Activations: Relu, Tanh, Sigmoid, Softplus.";
+    "LSTM", 7, 8, Many(recurrent::lstm), "Activations: Relu, Tanh, Sigmoid, Softplus.";
     "LayerNormalization", 17, 3, Many(norms::layer_norm);
     "LeakyRelu", 6, 1, One(activations::leaky_relu);
     "Less", 7, 2, One(|node| binary(node, BinaryFn::Less));
@@ -135,6 +136,7 @@ table! {
     "Mul", 7, 2, One(|node| binary(node, BinaryFn::Mul));
     "Neg", 6, 1, One(|node| unary(node, UnaryFn::Neg));
     "NegativeLogLikelihoodLoss", 12, 3, One(losses::negative_log_likelihood);
+    "NonMaxSuppression", 10, 5, One(selection::non_max_suppression);
     "NonZero", 9, 1, One(selection::non_zero);
     "Not", 1, 1, One(|node| unary(node, UnaryFn::Not));
     "OneHot", 9, 3, One(indexing::one_hot);
@@ -147,7 +149,7 @@ table! {
     "QLinearMatMul", 10, 8, One(quantized::qlinear_matmul);
     "QuantizeLinear", 10, 3, One(quantized::quantize);
     "RMSNormalization", 23, 2, One(norms::rms_norm);
-    "RNN", 7, 6, Many(|node| recurrent::layer(node, recurrent::Cell::Plain)), "The sequence length must be fixed. Activations: Relu, Tanh, Sigmoid, Softplus.";
+    "RNN", 7, 6, Many(recurrent::rnn), "Activations: Relu, Tanh, Sigmoid, Softplus.";
     "RandomNormal", 1, 0, One(random::random_normal), "Gives the same numbers on every run.";
     "RandomNormalLike", 1, 1, One(random::random_normal), "Gives the same numbers on every run.";
     "RandomUniform", 1, 0, One(random::random_uniform), "Gives the same numbers on every run.";
@@ -180,6 +182,7 @@ table! {
     "Shrink", 9, 1, One(activations::shrink);
     "Sigmoid", 6, 1, One(|node| unary(node, UnaryFn::Sigmoid));
     "Sign", 9, 1, One(|node| unary(node, UnaryFn::Sign));
+    "SimplifiedLayerNormalization", 7, 2, One(norms::rms_norm), "onnxruntime's name for RMSNormalization.";
     "Sin", 7, 1, One(|node| unary(node, UnaryFn::Sin));
     "Sinh", 9, 1, One(|node| unary(node, UnaryFn::Sinh));
     "Size", 1, 1, One(sources::size);
@@ -210,4 +213,19 @@ table! {
     "Upsample", 7, 2, One(resize::resize);
     "Where", 9, 3, One(elementwise::select);
     "Xor", 7, 2, One(|node| binary(node, BinaryFn::Xor));
+    "com.microsoft.Attention", 1, 7, Many(microsoft::projected_attention), "No rotary embedding, shared cache buffer or start positions.";
+    "com.microsoft.BiasGelu", 1, 2, One(|node| microsoft::biased(node, UnaryFn::Gelu));
+    "com.microsoft.DynamicQuantizeMatMul", 1, 5, One(microsoft::dynamic_quantize_matmul);
+    "com.microsoft.EmbedLayerNormalization", 1, 9, Many(microsoft::embed_norm);
+    "com.microsoft.FastGelu", 1, 2, One(|node| microsoft::biased(node, UnaryFn::GeluTanh));
+    "com.microsoft.FusedMatMul", 1, 2, One(microsoft::fused_matmul);
+    "com.microsoft.Gelu", 1, 1, One(|node| unary(node, UnaryFn::Gelu));
+    "com.microsoft.GroupQueryAttention", 1, 12, Many(microsoft::grouped_query_attention), "No bias, sink, softcap, norms or quantised cache.";
+    "com.microsoft.MatMulIntegerToFloat", 1, 7, One(microsoft::matmul_integer_to_float);
+    "com.microsoft.MatMulNBits", 1, 6, One(microsoft::matmul_n_bits), "The weights are expanded to floats. No `g_idx` or float zero points.";
+    "com.microsoft.MultiHeadAttention", 1, 10, Many(microsoft::multi_head_attention), "No packed inputs or shared cache buffer.";
+    "com.microsoft.QuickGelu", 1, 1, One(microsoft::quick_gelu);
+    "com.microsoft.RotaryEmbedding", 1, 4, One(microsoft::rotary_embedding), "No packed batches.";
+    "com.microsoft.SkipLayerNormalization", 1, 5, Many(|node| microsoft::skip_norm(node, NormKind::Layer));
+    "com.microsoft.SkipSimplifiedLayerNormalization", 1, 4, Many(|node| microsoft::skip_norm(node, NormKind::Rms)), "No statistics as outputs.";
 }
