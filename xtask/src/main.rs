@@ -1,8 +1,12 @@
 //! Development tasks, run as `cargo xtask`.
 
 mod codegen;
+mod conformance;
 
-use std::{path::Path, process::ExitCode};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use clap::Parser;
 
@@ -18,6 +22,14 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Run the ONNX standard's operator tests, and compare the refusals with the known ones.
+    Conformance {
+        /// A folder of cases that exist already. Without one they are generated, which needs Python's onnx package.
+        cases: Option<PathBuf>,
+        /// The Python that generates the cases.
+        #[arg(long, default_value = "python3")]
+        python: PathBuf,
+    },
 }
 
 fn workspace_root() -> &'static Path {
@@ -27,6 +39,7 @@ fn workspace_root() -> &'static Path {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Codegen { check } => codegen::run(workspace_root(), check),
+        Task::Conformance { cases, python } => conformance::run(workspace_root(), cases, &python),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
