@@ -7,6 +7,14 @@ pub enum Error {
     /// A model could not be found or downloaded.
     #[error(transparent)]
     Hub(#[from] crate::hub::HubError),
+    /// A picture could not be classified.
+    #[cfg(feature = "image")]
+    #[error(transparent)]
+    Image(#[from] crate::image::ImageError),
+    /// A text could not be embedded.
+    #[cfg(feature = "text")]
+    #[error(transparent)]
+    Text(#[from] crate::text::TextError),
     /// An ONNX model could not be imported.
     #[cfg(feature = "onnx")]
     #[error(transparent)]

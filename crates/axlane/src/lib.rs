@@ -18,8 +18,8 @@
 //! | `json` | Saving and reading axlane's own format |
 //! | `npy`, `safetensors` | Reading and writing tensors in those formats |
 //! | `hub` | Downloads. Without it, `hf:` models are read from the cache only. |
-//! | `text` | Tokenizing, batching and pooling |
-//! | `image` | Decoding and preprocessing pictures; class labels |
+//! | `text` | Embedding texts: tokenizing, batching and pooling |
+//! | `image` | Classifying pictures: decoding, preprocessing and labels |
 
 #![forbid(unsafe_code)]
 
@@ -33,8 +33,6 @@ mod load;
 #[cfg(feature = "text")]
 pub mod text;
 
-#[cfg(any(feature = "text", feature = "image"))]
-pub use config::ConfigError;
 pub use axlane_eval as eval;
 pub use axlane_ir::{self as ir, Program};
 #[cfg(feature = "onnx")]
@@ -44,5 +42,7 @@ pub use axlane_runtime::{self as runtime, Options, Registry, Session};
 pub use axlane_simd as simd;
 pub use axlane_tensor::{self as tensor, DType, Tensor, TensorView};
 pub use axlane_threads as threads;
+#[cfg(any(feature = "text", feature = "image"))]
+pub use config::ConfigError;
 pub use error::Error;
 pub use load::{Loader, load, open};

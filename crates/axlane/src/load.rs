@@ -16,8 +16,7 @@ pub fn load(model: impl AsRef<OsStr>) -> Result<Program, Error> {
 
 /// Loads a model, with the custom operators of the options' registry, and makes a session of it.
 pub fn open(model: impl AsRef<OsStr>, options: Options) -> Result<Session, Error> {
-    let program = Loader::default().registry(options.kernels()).load(model)?;
-    Ok(Session::new(program, options)?)
+    Ok(Loader::default().session(model.as_ref(), options)?.1)
 }
 
 /// Loads models with settings other than the usual ones.
@@ -51,6 +50,12 @@ impl Loader {
         self.read(&self.find(model)?)
     }
 
+    pub(crate) fn session(self, model: &OsStr, options: Options) -> Result<(ModelSource, Session), Error> {
+        let source = self.find(model)?;
+        let program = self.registry(options.kernels()).read(&source)?;
+        Ok((source, Session::new(program, options)?))
+    }
+
     /// Reads a model that has been found.
     pub fn read(&self, source: &ModelSource) -> Result<Program, Error> {
         self.parse(SharedBytes::from_file(source.path())?, Some(source))
@@ -79,7 +84,9 @@ impl Loader {
         options.custom_operators = self.registry.custom_operators();
         let Some(source) = source else { return Ok(axlane_onnx::from_bytes(bytes, &options)?) };
         let companions = source.clone();
-        options.resolver = Some(std::sync::Arc::new(move |location| companions.external_data(location).map_err(std::io::Error::other)));
+        options.resolver = Some(std::sync::Arc::new(move |location| {
+            companions.external_data(location).map_err(std::io::Error::other)
+        }));
         Ok(axlane_onnx::load(source.path(), &options)?)
     }
 }

@@ -1,24 +1,19 @@
-//! Pictures to a model's input, and its output to named classes.
+//! Pictures to named classes. A [`Classifier`] does it all; [`Preprocessor`], [`top_k`] and [`Labels`] are its parts.
 //!
 //! ```no_run
-//! use std::path::Path;
+//! use axlane::Options;
+//! use axlane::image::{Classifier, Picture};
 //!
-//! use axlane::hub::ModelSource;
-//! use axlane::image::{ImageOptions, Labels, Picture, Preprocessor, top_k};
+//! let classifier = Classifier::open("resnet/model.onnx", Options::default())?;
+//! eprintln!("{}", classifier.preprocessor());
 //!
-//! # fn run_model(_: &[f32]) -> Vec<f32> { Vec::new() }
-//! let source = ModelSource::local(Path::new("resnet/model.onnx"))?;
-//! let preprocessor = Preprocessor::load(&source, [Some(3), None, None], &ImageOptions::default())?;
-//! let labels = Labels::from_model(&source)?.unwrap_or_default();
-//! eprintln!("{preprocessor}");
-//!
-//! let logits = run_model(&preprocessor.apply(&Picture::open(Path::new("cat.jpg"))?));
-//! for best in top_k(&logits, 5)? {
-//!     println!("{:.3} {}", best.probability, labels.name(best.class));
+//! for best in classifier.classify(&Picture::open("cat.jpg".as_ref())?, 5)? {
+//!     println!("{:.3} {}", best.probability, classifier.labels().name(best.class));
 //! }
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! # Ok::<(), axlane::Error>(())
 //! ```
 
+mod classifier;
 mod labels;
 mod picture;
 mod preprocess;
@@ -28,6 +23,7 @@ mod scores;
 mod timm;
 mod transformers;
 
+pub use classifier::Classifier;
 pub use labels::Labels;
 pub use picture::Picture;
 pub use preprocess::{ImageOptions, Preprocessor};
@@ -54,6 +50,9 @@ pub enum ImageError {
     /// A setting is out of range, or does not suit the model.
     #[error("{0}")]
     Setting(String),
+    /// The model's inputs or outputs are not those of an image classifier.
+    #[error("cannot classify with this model: {0}")]
+    Model(String),
     /// The labels are not this model's.
     #[error("there are {labels} labels, but the model has {classes} classes")]
     LabelCount {

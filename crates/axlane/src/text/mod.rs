@@ -1,31 +1,25 @@
-//! Texts to a model's inputs, and its outputs to one vector a text.
+//! Texts to vectors. An [`Embedder`] does it all; [`Tokenizer`] and [`Pooler`] are its parts.
 //!
 //! ```no_run
-//! use axlane::hub::{Hub, ModelSource};
-//! use axlane::text::{DEFAULT_MODEL, Pooler, TextOptions, Tokenizer, cosine_similarity};
+//! use axlane::Options;
+//! use axlane::text::{DEFAULT_MODEL, Embedder, cosine_similarity};
 //!
-//! # fn run_model(_: &axlane::text::Batch) -> Vec<f32> { Vec::new() }
-//! let source = ModelSource::open(&DEFAULT_MODEL.parse()?, &Hub::from_env())?;
-//! let tokenizer = Tokenizer::load(&source, &TextOptions::default())?;
-//! let pooler = Pooler::load(&source, &TextOptions::default())?;
-//! eprintln!("{tokenizer}; {pooler}");
+//! let embedder = Embedder::open(DEFAULT_MODEL, Options::default())?;
+//! eprintln!("{embedder}");
 //!
-//! let mut vectors = vec![Vec::new(); 2];
-//! for batch in tokenizer.batches(&["A cat sleeps.", "A kitten naps."], 1024)? {
-//!     for (&index, vector) in batch.indices.iter().zip(pooler.pool(&batch, &run_model(&batch))?) {
-//!         vectors[index] = vector;
-//!     }
-//! }
+//! let vectors = embedder.embed(&["A cat sleeps.", "A kitten naps."])?.vectors;
 //! println!("{}", cosine_similarity(&vectors[0], &vectors[1])?);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! # Ok::<(), axlane::Error>(())
 //! ```
 
 mod batch;
+mod embedder;
 mod pooling;
 mod tokenizer;
 mod vector;
 
 pub use batch::Batch;
+pub use embedder::{Embedder, Embeddings};
 pub use pooling::{Pooler, Pooling};
 pub use tokenizer::Tokenizer;
 pub use vector::{cosine_similarity, normalize};
@@ -59,6 +53,9 @@ pub enum TextError {
     /// A setting is out of range or unknown.
     #[error("{0}")]
     Setting(String),
+    /// The model's inputs or outputs are not those of an embedding model.
+    #[error("cannot embed with this model: {0}")]
+    Model(String),
     /// The tokenizer failed on a text.
     #[error("cannot tokenize text {}: {reason}", index + 1)]
     Tokenize {

@@ -92,6 +92,11 @@ impl Pooler {
         self.normalize.0
     }
 
+    /// The second half of the description.
+    pub(super) fn normalization(&self) -> String {
+        format!("{}normalised ({})", if self.normalizes() { "" } else { "not " }, self.normalize.1)
+    }
+
     /// One vector for each row of `batch`, from `states` of shape `[rows, batch.length, width]`.
     ///
     /// A text with no tokens gets zeros.
@@ -119,8 +124,7 @@ impl Pooler {
 
 impl fmt::Display for Pooler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let not = if self.normalizes() { "" } else { "not " };
-        write!(f, "{} pooling ({}), {not}normalised ({})", self.pooling.0, self.pooling.1, self.normalize.1)
+        write!(f, "{} pooling ({}), {}", self.pooling.0, self.pooling.1, self.normalization())
     }
 }
 
