@@ -1,3 +1,40 @@
-//! The `axlane` command.
+//! The `axlane` command. Results go to standard output and all else to standard error; a failure exits with 1, and
+//! bad syntax with 2.
 
-fn main() {}
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod terminal;
+
+mod cases;
+mod commands;
+mod compare;
+mod generate;
+mod inputs;
+mod lines;
+mod model;
+mod repeat;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Runs ONNX models and tensor programs on the CPU.
+#[derive(Parser)]
+#[command(name = "axlane", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    match Arguments::parse().command.execute() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            format!("error: {error}").lines().for_each(terminal::note);
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,168 @@
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashSet},
+    ffi::OsString,
+    sync::Arc,
+};
+
+use axlane::{
+    Program,
+    ir::{Op, Value},
+    profile::Step,
+};
+use indicatif::{DecimalBytes, HumanCount};
+use serde_json::json;
+
+use crate::{
+    Result,
+    inputs::SampleInputs,
+    model::{self, ComputeFlags},
+    terminal::{self, plural, table},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Inspect {
+    #[arg(help = model::HELP)]
+    model: OsString,
+    /// Also list each weight
+    #[arg(long)]
+    weights: bool,
+    /// Print the program as it was loaded
+    #[arg(long)]
+    program: bool,
+    /// Print the program after folding and fusion
+    #[arg(long)]
+    optimized: bool,
+    /// Run once, and print the kernel calls
+    #[arg(long)]
+    plan: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    inputs: SampleInputs,
+    #[command(flatten)]
+    compute: ComputeFlags,
+}
+
+impl Inspect {
+    pub(crate) fn execute(self) -> Result {
+        let (source, session) = model::open(&self.model, self.compute.options()?)?;
+        let program = session.program();
+        let (mut sections, mut report) = (Vec::new(), overview_json(program));
+        if self.weights || !(self.program || self.optimized || self.plan) {
+            sections.push(overview(program, self.weights));
+        }
+        if self.program {
+            sections.push(program.to_string());
+            report["program"] = json!(sections.last());
+        }
+        if self.optimized {
+            sections.push(session.optimized_program()?.to_string());
+            report["optimized"] = json!(sections.last());
+        }
+        if self.plan {
+            let steps = session.steps(&self.inputs.gather(&source, program)?.views())?;
+            sections.push(plan(&steps));
+            report["plan"] = json!(steps);
+        }
+        if self.json { terminal::print_json(&report) } else { terminal::print(&sections.join("\n")) }
+    }
+}
+
+type Named<'a> = Vec<(&'a str, Value)>;
+
+/// The inputs, the outputs and the stored weights.
+fn interface(program: &Program) -> [Named<'_>; 3] {
+    let banks = program.bindings().iter().filter(|binding| binding.stored().is_some());
+    [
+        program.inputs().map(|input| (&*input.name, input.value)).collect(),
+        program.outputs().iter().map(|output| (&*output.name, output.value)).collect(),
+        banks.map(|bank| (&*bank.name, bank.value)).collect(),
+    ]
+}
+
+/// The elements and bytes of the weights of each type.
+fn weight_totals(program: &Program) -> BTreeMap<&'static str, [u64; 2]> {
+    let mut totals = BTreeMap::<_, [u64; 2]>::new();
+    for weight in program.bindings().iter().filter_map(|binding| binding.stored()) {
+        let [elements, bytes] = totals.entry(weight.dtype().name()).or_default();
+        *elements += weight.element_count() as u64;
+        *bytes += weight.bytes().len() as u64;
+    }
+    totals
+}
+
+/// Counts source nodes where instructions have them, and instructions otherwise.
+fn operator_counts(program: &Program) -> BTreeMap<&str, usize> {
+    let (mut counts, mut seen) = (BTreeMap::new(), HashSet::new());
+    for instruction in program.instructions() {
+        let operator = match instruction.origin.as_ref().filter(|origin| !origin.operator.is_empty()) {
+            Some(origin) if seen.insert(Arc::as_ptr(origin)) => &origin.operator,
+            None if !matches!(instruction.op, Op::Constant(_)) => instruction.op.name(),
+            _ => continue,
+        };
+        *counts.entry(operator).or_default() += 1;
+    }
+    counts
+}
+
+fn overview(program: &Program, list_weights: bool) -> String {
+    let typed = |named: &Named<'_>| {
+        table("  ", "<<", named.iter().map(|&(name, value)| vec![name.into(), program.type_of(value).to_string()]))
+    };
+    let [inputs, outputs, weights] = interface(program);
+    let mut counts = Vec::from_iter(operator_counts(program));
+    counts.sort_by_key(|&(_, count)| Reverse(count));
+    let totals = weight_totals(program).into_iter().map(|(dtype, [elements, bytes])| {
+        vec![dtype.into(), format!("{} values", HumanCount(elements)), DecimalBytes(bytes).to_string()]
+    });
+    format!(
+        "Inputs\n{}Outputs\n{}Operators ({})\n{}Weights ({})\n{}{}",
+        typed(&inputs),
+        typed(&outputs),
+        plural(counts.iter().map(|count| count.1).sum(), "node"),
+        table("  ", "<>", counts.iter().map(|&(operator, count)| vec![operator.into(), count.to_string()])),
+        plural(weights.len(), "tensor"),
+        table("  ", "<>>", totals),
+        if list_weights { format!("\n{}", typed(&weights)) } else { String::new() },
+    )
+}
+
+fn overview_json(program: &Program) -> serde_json::Value {
+    let describe = |(name, value): (&str, Value)| {
+        let ty = program.type_of(value);
+        let shape = ty.sizes().map(|size| match (size.as_size(), size.as_symbol()) {
+            (Some(fixed), _) => json!(fixed),
+            (_, Some(symbol)) => json!(symbol.name()),
+            _ => json!(size.to_string()),
+        });
+        let axes = Vec::from_iter(ty.axes.iter().map(|axis| axis.name.as_deref()));
+        json!({"name": name, "dtype": ty.dtype.name(), "shape": Vec::from_iter(shape), "axes": axes})
+    };
+    let [inputs, outputs, weights] = interface(program).map(|named| Vec::from_iter(named.into_iter().map(describe)));
+    let [parameters, bytes] = [0, 1].map(|part| weight_totals(program).values().map(|total| total[part]).sum::<u64>());
+    json!({
+        "inputs": inputs, "outputs": outputs, "operators": operator_counts(program),
+        "weights": weights, "parameters": parameters, "weight_bytes": bytes,
+    })
+}
+
+fn plan(steps: &[Step]) -> String {
+    let shapes = |shapes: &[Vec<usize>]| Vec::from_iter(shapes.iter().map(|shape| format!("{shape:?}"))).join(" ");
+    let heading = ["step", "operator", "kernel", "outputs", "nodes"].map(String::from).to_vec();
+    let rows = steps.iter().enumerate().map(|(index, step)| {
+        let nodes = match &step.nodes[..] {
+            [first, rest @ ..] if rest.len() > 2 => format!("{first} and {} more", rest.len()),
+            nodes => nodes.join(", "),
+        };
+        vec![index.to_string(), step.operator.clone(), step.kernel.clone(), shapes(&step.outputs), nodes]
+    });
+    format!(
+        "{}{}, {} FLOPs, at most {} in use\n",
+        table("", "><<<<", [heading].into_iter().chain(rows)),
+        plural(steps.len(), "step"),
+        HumanCount(steps.iter().map(|step| step.flops).sum()),
+        DecimalBytes(steps.iter().map(|step| step.live_bytes).max().unwrap_or(0)),
+    )
+}

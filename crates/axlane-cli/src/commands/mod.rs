@@ -1,0 +1,47 @@
+//! The commands, one to a file.
+
+mod bench;
+mod check;
+mod classify;
+mod convert;
+mod embed;
+mod inspect;
+mod profile;
+mod run;
+
+use crate::Result;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Run a model once
+    Run(run::Run),
+    /// Show a model's inputs, outputs, operators and weights, or its program or plan
+    Inspect(inspect::Inspect),
+    /// Compare models' results with expected ones, in the layout of ONNX's backend tests
+    Check(check::Check),
+    /// Turn texts into vectors, and show how alike they are
+    Embed(embed::Embed),
+    /// Name the likeliest classes of a picture
+    Classify(classify::Classify),
+    /// Time a model
+    Bench(bench::Bench),
+    /// Show where a model's time and memory go
+    Profile(profile::Profile),
+    /// Save a model in another format
+    Convert(convert::Convert),
+}
+
+impl Command {
+    pub(crate) fn execute(self) -> Result {
+        match self {
+            Self::Run(command) => command.execute(),
+            Self::Inspect(command) => command.execute(),
+            Self::Check(command) => command.execute(),
+            Self::Embed(command) => command.execute(),
+            Self::Classify(command) => command.execute(),
+            Self::Bench(command) => command.execute(),
+            Self::Profile(command) => command.execute(),
+            Self::Convert(command) => command.execute(),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+use std::{
+    collections::HashSet,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use axlane::{
+    Tensor, TensorView,
+    tensor::{Constant, npy, safetensors},
+};
+use serde_json::json;
+
+use crate::{
+    Result,
+    inputs::{GivenInputs, has_extension},
+    model::{self, ComputeFlags},
+    terminal::{self, number},
+};
+
+/// How many leading elements a summary shows.
+const SHOWN: usize = 6;
+
+#[derive(clap::Args)]
+pub(crate) struct Run {
+    #[arg(help = model::HELP)]
+    model: OsString,
+    /// Save the results by name, instead of printing a summary. A single result may go to a .npy file
+    #[arg(short, long, value_name = "OUT.safetensors")]
+    outputs: Option<PathBuf>,
+    /// Compute this output or intermediate, instead of the model's outputs; may be repeated
+    #[arg(long, value_name = "NAME")]
+    value: Vec<String>,
+    /// Fail at the first tensor that holds a NaN or an infinity, and name it
+    #[arg(long)]
+    check_finite: bool,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    inputs: GivenInputs,
+    #[command(flatten)]
+    compute: ComputeFlags,
+}
+
+impl Run {
+    pub(crate) fn execute(self) -> Result {
+        let (_, session) = model::open(&self.model, self.compute.options()?.check_finite(self.check_finite))?;
+        let mut seen = HashSet::new();
+        let mut names: Vec<_> = self.value.iter().map(String::as_str).filter(|&name| seen.insert(name)).collect();
+        if names.is_empty() {
+            names.extend(session.program().outputs().iter().map(|output| output.name.as_str()));
+        }
+        let results = session.run_for(&names, &self.inputs.read()?.views())?;
+
+        let wanted = if self.json || self.outputs.is_none() { &results[..] } else { &[] };
+        let summaries: Vec<_> = names.iter().zip(wanted).map(|(name, x)| Summary::of(name, x.view())).collect();
+        if let Some(path) = &self.outputs {
+            save(path, &names, results)?;
+        }
+        if self.json {
+            return terminal::print_json(&json!({"outputs": Vec::from_iter(summaries.iter().map(Summary::json))}));
+        }
+        summaries.iter().try_for_each(|summary| terminal::print(&summary.text()))
+    }
+}
+
+fn save(path: &Path, names: &[&str], results: Vec<Tensor>) -> Result {
+    if has_extension(path, "npy") {
+        let [only] = &results[..] else {
+            bail!("a .npy file holds one tensor, not {}: use .safetensors, or choose with --value", results.len());
+        };
+        return Ok(npy::save(path, only.view())?);
+    }
+    let results: Vec<_> = results.into_iter().map(Constant::from).collect();
+    Ok(safetensors::save(path, &names.iter().copied().zip(&results).collect::<Vec<_>>(), &[])?)
+}
+
+struct Summary<'a> {
+    name: &'a str,
+    dtype: &'static str,
+    shape: Vec<usize>,
+    count: usize,
+    first: Vec<f64>,
+    /// The minimum, mean and maximum of the finite elements, if there are any.
+    range: Option<[f64; 3]>,
+    non_finite: usize,
+}
+
+impl<'a> Summary<'a> {
+    fn of(name: &'a str, tensor: TensorView<'_>) -> Self {
+        let mut values = tensor.to_f64_vec();
+        let (count, first) = (values.len(), values.iter().copied().take(SHOWN).collect());
+        values.retain(|value| value.is_finite());
+        let extreme = |pick: fn(f64, f64) -> f64| values.iter().copied().reduce(pick);
+        let mean = values.iter().sum::<f64>() / values.len() as f64;
+        let range = extreme(f64::min).zip(extreme(f64::max)).map(|(min, max)| [min, mean, max]);
+        let (dtype, shape) = (tensor.dtype().name(), tensor.shape().to_vec());
+        Self { name, dtype, shape, count, first, range, non_finite: count - values.len() }
+    }
+
+    fn text(&self) -> String {
+        let mut text = format!("{}: {}{:?}", axlane::ir::printable(self.name), self.dtype, self.shape);
+        let first: Vec<_> = self.first.iter().copied().map(number).collect();
+        text += &format!("\n  [{}{}]", first.join(", "), if self.count > SHOWN { ", ..." } else { "" });
+        if let Some([min, mean, max]) = self.range.filter(|_| self.count > SHOWN).map(|range| range.map(number)) {
+            text += &format!("\n  min {min}, mean {mean}, max {max}");
+        }
+        if self.non_finite > 0 {
+            text += &format!("\n  NaN or infinite: {} of {}", self.non_finite, self.count);
+        }
+        text
+    }
+
+    fn json(&self) -> serde_json::Value {
+        let [min, mean, max] = self.range.map_or([None; 3], |range| range.map(Some));
+        json!({
+            "name": self.name, "dtype": self.dtype, "shape": self.shape, "first": self.first,
+            "min": min, "mean": mean, "max": max, "non_finite": self.non_finite,
+        })
+    }
+}

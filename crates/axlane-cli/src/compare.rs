@@ -1,0 +1,110 @@
+//! Whether a computed tensor is close enough to an expected one.
+
+use axlane::TensorView;
+
+use crate::terminal::{number, type_of};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Tolerance (a float output passes by --rtol and --atol, or by --scale-tol)")]
+pub(crate) struct Tolerance {
+    /// Each element may be off by this share of its expected value, plus --atol
+    #[arg(long, default_value = "1e-3", value_name = "X", value_parser = non_negative)]
+    rtol: f64,
+    /// Each element may be off by this much, plus --rtol's share
+    #[arg(long, default_value = "1e-5", value_name = "X", value_parser = non_negative)]
+    atol: f64,
+    /// The largest error may be this share of the largest finite expected magnitude; 0 turns this rule off
+    #[arg(long, default_value = "1e-4", value_name = "X", value_parser = non_negative)]
+    scale_tol: f64,
+}
+
+pub(crate) fn non_negative(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|x: &f64| x.is_finite() && *x >= 0.0).ok_or("expected a number, 0 or more")
+}
+
+/// The largest error among the elements of float outputs.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Deviation {
+    pub(crate) absolute: f64,
+    /// As a share of its output's largest finite expected magnitude.
+    pub(crate) scaled: f64,
+}
+
+impl Tolerance {
+    /// Raises `worst` to this output's error. A failure's text follows the output's name.
+    pub(crate) fn compare(
+        &self,
+        found: TensorView<'_>,
+        expected: TensorView<'_>,
+        worst: &mut Deviation,
+    ) -> Result<(), String> {
+        if (found.dtype(), found.shape()) != (expected.dtype(), expected.shape()) {
+            return Err(format!("is {}, expected {}", type_of(found), type_of(expected)));
+        }
+        let (ours, theirs) = (found.to_f64_vec(), expected.to_f64_vec());
+        let wrong: Vec<_> = if found.dtype().is_float() {
+            let error = |index: usize| distance(ours[index], theirs[index]);
+            let absolute = (0..ours.len()).map(error).fold(0.0, f64::max);
+            let scale = theirs.iter().filter(|x| x.is_finite()).fold(0.0, |largest, x| x.abs().max(largest));
+            worst.absolute = worst.absolute.max(absolute);
+            worst.scaled = worst.scaled.max(if absolute == 0.0 { 0.0 } else { absolute / scale });
+            if absolute <= self.scale_tol * scale {
+                return Ok(());
+            }
+            let allowed = |x: f64| if x.is_finite() { self.atol + self.rtol * x.abs() } else { 0.0 };
+            (0..ours.len()).filter(|&index| error(index) > allowed(theirs[index])).collect()
+        } else {
+            // By bytes, since f64 cannot tell large integers apart.
+            let [ours, theirs] = [found, expected].map(|tensor| tensor.bytes().chunks(found.dtype().size()));
+            ours.zip(theirs).enumerate().filter(|(_, (a, b))| a != b).map(|(index, _)| index).collect()
+        };
+        let Some(&first) = wrong.first() else { return Ok(()) };
+        Err(format!(
+            "differs in {} of {} elements: element {first} is {}, expected {}",
+            wrong.len(),
+            ours.len(),
+            number(ours[first]),
+            number(theirs[first])
+        ))
+    }
+}
+
+/// Zero between two NaNs or equal infinities, and infinite between a NaN and anything else.
+fn distance(a: f64, b: f64) -> f64 {
+    match (a - b).abs() {
+        _ if a == b || (a.is_nan() && b.is_nan()) => 0.0,
+        distance if distance.is_nan() => f64::INFINITY,
+        distance => distance,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passes<T: axlane::tensor::Element>(found: &[T], expected: &[T]) -> bool {
+        let shapes = [[found.len()], [expected.len()]];
+        let [found, expected] =
+            [(&shapes[0], found), (&shapes[1], expected)].map(|(shape, x)| TensorView::from_slice(shape, x).unwrap());
+        let tolerance = Tolerance { rtol: 1e-3, atol: 1e-5, scale_tol: 1e-4 };
+        tolerance.compare(found, expected, &mut Deviation::default()).is_ok()
+    }
+
+    #[test]
+    fn an_output_passes_by_either_rule_but_not_by_a_mixture() {
+        assert!(passes(&[100.05, 0.0], &[100.0, 0.0]) && passes(&[100.0, 0.005], &[100.0, 0.0]));
+        assert!(!passes(&[100.05, 0.005], &[100.0, 0.0]));
+    }
+
+    #[test]
+    fn special_values_and_integers_match_only_themselves() {
+        let special = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1.0];
+        for (i, a) in special.into_iter().enumerate() {
+            for (j, b) in special.into_iter().enumerate() {
+                assert_eq!(passes(&[a, 2.0], &[b, 2.0]), i == j, "{a} and {b}");
+            }
+        }
+        assert!(!passes(&[f64::INFINITY, 5.0], &[f64::INFINITY, 1.0]));
+        assert!(!passes(&[i64::MAX], &[i64::MAX - 1]) && !passes(&[1], &[1, 1]));
+    }
+}

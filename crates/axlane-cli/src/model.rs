@@ -1,0 +1,74 @@
+//! From a model's name and the shared flags to a session.
+
+use std::{ffi::OsStr, sync::Mutex};
+
+use axlane::{
+    Loader, Options, Program, Session,
+    hub::{Hub, ModelSource, Progress},
+    simd::{Isa, Level},
+};
+use indicatif::{DecimalBytes, ProgressBar};
+
+use crate::{Result, terminal};
+
+/// The help of every argument that names a model.
+pub(crate) const HELP: &str = "An ONNX file, a saved program, a folder with model.onnx, or hf:OWNER/NAME[/FILE]";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Computing")]
+pub(crate) struct ComputeFlags {
+    /// Threads to use [default: the physical cores available]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+    /// scalar, sse2, avx, avx2, avx512 or neon [default: $AXLANE_SIMD, or the CPU's best]
+    #[arg(long, value_name = "LEVEL")]
+    simd: Option<Level>,
+    /// Avoid Winograd's convolutions, which are faster but round more
+    #[arg(long)]
+    no_winograd: bool,
+}
+
+impl ComputeFlags {
+    /// Refuses a SIMD level that the CPU lacks now, before any download.
+    pub(crate) fn options(&self) -> Result<Options> {
+        self.simd.map_or_else(Isa::from_env, Isa::new)?;
+        Ok(Options::default().threads(self.threads).simd(self.simd).winograd(!self.no_winograd))
+    }
+}
+
+/// Finds a model. Its downloads, and those of its companions, show their progress.
+pub(crate) fn find(model: &OsStr) -> Result<ModelSource> {
+    let current = Mutex::new(None);
+    let hub = Hub::from_env().on_progress(move |progress| {
+        if let Ok(mut current) = current.lock() {
+            show_download(&mut current, progress);
+        }
+    });
+    Ok(Loader::default().hub(hub).find(model)?)
+}
+
+fn show_download(current: &mut Option<ProgressBar>, progress: Progress<'_>) {
+    if progress.received == 0 {
+        *current = None;
+    }
+    let bar = current.get_or_insert_with(|| {
+        let size = progress.total.map(|total| format!(" ({})", DecimalBytes(total))).unwrap_or_default();
+        terminal::note(&format!("Downloading {}{size}", progress.file));
+        terminal::progress_bar(progress.file, progress.total, "{decimal_bytes}")
+    });
+    bar.set_position(progress.received);
+    if progress.finished {
+        bar.finish_and_clear();
+        *current = None;
+    }
+}
+
+pub(crate) fn read(source: &ModelSource) -> Result<Program> {
+    Ok(Loader::default().read(source)?)
+}
+
+pub(crate) fn open(model: &OsStr, options: Options) -> Result<(ModelSource, Session)> {
+    let source = find(model)?;
+    let session = Session::new(read(&source)?, options)?;
+    Ok((source, session))
+}
