@@ -1,1 +1,45 @@
-//! The native module of the Python package.
+//! The native half of the Python package. `python/axlane` is its public face, and `_native.pyi` there describes it.
+//!
+//! Only `Session.run` is called by users directly. The Python half turns whatever the rest raises into `axlane.Error`.
+
+#![deny(unsafe_code)]
+
+#[expect(unsafe_code, reason = "NumPy's memory is reached through its C interface")]
+mod array;
+mod builder;
+mod error;
+mod feeds;
+mod profile;
+mod program;
+mod registry;
+mod session;
+mod types;
+
+#[pyo3::pymodule]
+mod _native {
+    use axlane::simd::Isa;
+    use pyo3::{panic::PanicException, prelude::*};
+
+    #[pymodule_export]
+    use crate::{
+        builder::{Builder, Var},
+        error::Error,
+        profile::Profile,
+        program::Program,
+        registry::Registry,
+        session::{Arena, Session},
+        types::{Constant, Type},
+    };
+
+    /// The best SIMD level of this CPU, such as "avx2".
+    #[pyfunction]
+    fn detect_simd_level() -> &'static str {
+        Isa::best().level().name()
+    }
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+        module.add("Panic", module.py().get_type::<PanicException>())
+    }
+}

@@ -1,0 +1,216 @@
+"""Programs: loading, reading, editing and saving them."""
+
+import functools
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, Union
+
+from numpy.typing import NDArray
+
+from . import _builder, _native
+from ._download import DownloadProgress
+from ._guard import FilePath, count, expect, guarded, guarded_methods
+from ._native import Error, Type
+from ._registry import Registry
+
+Model: TypeAlias = Union[FilePath, bytes, bytearray, memoryview, "Program"]
+
+_PICKLED_FILE = "program.json"
+
+
+@dataclass(frozen=True)
+class Binding:
+    """An input or a bank. Equal bindings have the same name, kind, type, provenance and stored bits."""
+
+    name: str
+    kind: Literal["input", "bank"]
+    type: Type
+    provenance: dict[str, str] = field(hash=False)
+    _stored: _native.Constant | None = field(repr=False)
+
+    def array(self) -> NDArray[Any] | None:
+        """A copy of the stored tensor, if there is one."""
+        return None if self._stored is None else self._stored.to_array()
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """One operation on earlier values. A value without a name is "%" and a number."""
+
+    operation: str
+    """Such as "contract"."""
+    text: str
+    """The operation with its settings."""
+    operands: list[str]
+    results: list[str]
+    types: list[Type]
+    """The types of the results."""
+    node: str | None
+    """The node of the file, or the line of the builder, that it stands for."""
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node of the model's file, or a line of a builder."""
+
+    name: str
+    operator: str
+    inputs: list[str]
+    """What a rule that replaces the node is given."""
+    outputs: list[str]
+
+
+@guarded_methods
+class Program:
+    """A pure, well-typed function from bindings to outputs. It never changes: every edit gives a copy.
+
+    Get one from `load`, `lora` or `Builder.finish`. A rule is a function from `Value`s to a `Value`.
+    """
+
+    def __init__(self, native: _native.Program) -> None:
+        if not isinstance(native, _native.Program):
+            raise Error("a Program comes from axlane.load(model) or from a Builder")
+        self._native = native
+
+    @staticmethod
+    def load(model: Model, *, registry: Registry | None = None) -> "Program":
+        """The same as `axlane.load`."""
+        return load(model, registry=registry)
+
+    def save(self, path: FilePath) -> None:
+        """Writes readable JSON to `path`, and any stored tensors to NAME.weights.safetensors beside it."""
+        self._native.save(path)
+
+    def to_json(self) -> str:
+        """The saved form as one text, with every tensor written out in it."""
+        return self._native.to_json()
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The notes on the program as a whole."""
+        return self._native.metadata()
+
+    @functools.cached_property
+    def bindings(self) -> tuple[Binding, ...]:
+        """The inputs and banks, in the order they were declared."""
+        return tuple(Binding(**fields) for fields in self._native.bindings())
+
+    @functools.cached_property
+    def instructions(self) -> tuple[Instruction, ...]:
+        """The instructions, in order."""
+        return tuple(Instruction(**fields) for fields in self._native.instructions())
+
+    @property
+    def output_names(self) -> list[str]:
+        """The names of the outputs, in order."""
+        return [name for name, _, _ in self._native.outputs()]
+
+    def binding(self, name: str) -> Binding:
+        """The input or bank with this name."""
+        for binding in self.bindings:
+            if binding.name == name:
+                return binding
+        raise Error(f"the program has no input or bank {name!r}")
+
+    def node_names(self, operator: str | None = None) -> list[str]:
+        """The names of the nodes, in order, or of those with one operator, such as "Erf"."""
+        return [name for name, own in self._native.nodes() if operator in (None, own)]
+
+    def node(self, name: str) -> Node:
+        """The node with this name."""
+        inputs, outputs = self._native.node_values(name)
+        return Node(name, dict(self._native.nodes())[name], inputs, outputs)
+
+    def type_of(self, name: str) -> Type:
+        """The type of the value, or of the node's one output, with this name."""
+        return self._native.type_of(name)
+
+    def same_bindings(self, other: "Program") -> bool:
+        """Whether both have equal bindings, in any order."""
+        return self._native.same_bindings(expect(other, Program, "other")._native)
+
+    def diff(self, other: "Program") -> str:
+        """What changes from this program to `other`, a step to a line. It is empty if nothing does."""
+        return self._native.diff(expect(other, Program, "other")._native)
+
+    def with_banks(self, banks: Mapping[str, NDArray[Any]]) -> "Program":
+        """A copy whose banks hold copies of these arrays."""
+        native = self._native
+        for name, array in banks.items():
+            native = native.with_bank(name, array)
+        return Program(native)
+
+    def insert_after(self, name: str, rule: Callable[["_builder.Value"], "_builder.Value"]) -> "Program":
+        """A copy in which whatever read the value or node `name` reads `rule(value)` instead."""
+        return Program(self._native.insert_after(name, _builder.native_rule(rule)))
+
+    def replace(self, name: str, rule: Callable[..., "_builder.Value"]) -> "Program":
+        """A copy in which `rule(*inputs)` computes the value or node `name`, from the inputs of its node."""
+        return Program(self._native.replace(name, _builder.native_rule(rule)))
+
+    def replace_node(self, name: str, rule: Callable[..., Sequence["_builder.Value"]]) -> "Program":
+        """A copy in which `rule(*inputs)` computes all the outputs of a node."""
+        return Program(self._native.replace_node(name, _builder.native_rule(rule)))
+
+    def cut(self, inputs: str | Sequence[str], outputs: str | Sequence[str]) -> "Program":
+        """The program that computes the values or nodes `outputs` from the values or nodes `inputs`."""
+        return Program(self._native.cut(_builder.listed(inputs), _builder.listed(outputs)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and self._native == other._native
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.output_names))
+
+    def __str__(self) -> str:
+        return self._native.text()
+
+    def __repr__(self) -> str:
+        inputs = [name for name, _, _ in self._native.inputs()]
+        return f"<Program from {inputs} to {self.output_names}>"
+
+    def __reduce__(self) -> tuple[Callable[[dict[str, bytes]], "Program"], tuple[dict[str, bytes]]]:
+        # By way of files, whose weights are binary: as JSON they would be several times the size.
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(Path(folder, _PICKLED_FILE))
+            return _unpickle, ({file.name: file.read_bytes() for file in Path(folder).iterdir()},)
+
+
+@guarded
+def _unpickle(files: dict[str, bytes]) -> Program:
+    # Mapped weights outlive their file's name, except on Windows, which refuses to delete it.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        for name, contents in files.items():
+            Path(folder, name).write_bytes(contents)
+        return load(Path(folder, _PICKLED_FILE))
+
+
+@guarded
+def load(model: Model, *, registry: Registry | None = None) -> Program:
+    """Reads a model from a path, from "hf:OWNER/NAME[/FILE]" or from bytes. Formats are told apart by content.
+
+    Downloads show their progress on standard error. `registry` has the custom operators that the model uses.
+    """
+    kernels = (Registry() if registry is None else expect(registry, Registry, "registry"))._native
+    if isinstance(model, Program):
+        return model
+    if isinstance(model, bytes | bytearray | memoryview):
+        return Program(_native.Program.from_bytes(bytes(model), kernels))
+    if not isinstance(model, str | os.PathLike):
+        raise Error(f'a model is a path, "hf:OWNER/NAME", bytes or a Program, not {type(model).__name__}')
+    return Program(_native.Program.load(os.fsdecode(model), kernels, DownloadProgress()))
+
+
+@guarded
+def lora(input_size: int, output_size: int, rank: int) -> Program:
+    """The program `y = base + gain * B(A x)`, in f32.
+
+    The inputs are `x[B, S, Din]`, `base[B, S, Dout]` and the scalar `lora.gain`. The banks `lora.A[R, Din]` and
+    `lora.B[Dout, R]` are empty: supply them with the inputs, or store them with `Program.with_banks`. The value
+    between the two contractions is named `lora.hidden`.
+    """
+    sizes = count(input_size, "input_size"), count(output_size, "output_size"), count(rank, "rank")
+    return Program(_native.Program.lora(*sizes))

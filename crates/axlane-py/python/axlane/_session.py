@@ -1,0 +1,165 @@
+"""Sessions, with the interface of onnxruntime's."""
+
+import functools
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from . import _native
+from ._arena import Arena
+from ._guard import count, expect, guarded_methods
+from ._profile import Profile
+from ._program import Model, Program, load
+from ._registry import Registry
+
+_ONNX_TYPES = {"f32": "float", "f64": "double", "f16": "float16", "bf16": "bfloat16", "bool": "bool"} | {
+    f"{prefix[0]}{bits}": f"{prefix}{bits}" for prefix in ("int", "uint") for bits in (8, 16, 32, 64)
+}
+
+
+@dataclass(frozen=True)
+class ValueInfo:
+    """An input or an output. A size is a number, a name, or None if the model gives it neither."""
+
+    name: str
+    shape: list[int | str | None]
+    type: str
+
+
+@guarded_methods
+class Session(_native.Session):
+    """A model that is ready to run, from any number of threads at once.
+
+    `model` is a path, "hf:OWNER/NAME[/FILE]", the bytes of a model file, or a `Program`. By default, `threads` is the
+    number of physical cores that the process may use, and `simd` is what AXLANE_SIMD names or else the CPU's best.
+    `winograd` allows faster 3x3 convolutions that round more. `check_finite` fails a run at the first NaN or infinity.
+    `plan_cache` is how many sets of input shapes keep their plans.
+    """
+
+    _program: Program
+    _options: dict[str, Any]
+    _title: str
+
+    def __new__(
+        cls,
+        model: Model,
+        threads: int | None = None,
+        simd: str | None = None,
+        *,
+        registry: Registry | None = None,
+        winograd: bool = True,
+        check_finite: bool = False,
+        plan_cache: int | None = None,
+    ) -> "Session":
+        options: dict[str, Any] = {
+            "threads": None if threads is None else count(threads, "threads"),
+            "simd": None if simd is None else expect(simd, str, "simd"),
+            "registry": Registry() if registry is None else expect(registry, Registry, "registry"),
+            "winograd": bool(winograd),
+            "check_finite": bool(check_finite),
+            "plan_cache": None if plan_cache is None else count(plan_cache, "plan_cache"),
+        }
+        program = load(model, registry=options["registry"])
+        session = super().__new__(cls, program._native, **options | {"registry": options["registry"]._native})
+        session._program, session._options = program, options
+        # A path that is not UTF-8 cannot be a title as it is.
+        name = os.fsencode(model) if isinstance(model, str | os.PathLike) else b"program"
+        session._title = name.decode(errors="replace")
+        return session
+
+    def get_inputs(self) -> list[ValueInfo]:
+        """What every run must supply: the inputs, and the banks that hold no tensor."""
+        return [
+            _describe(name, dtype, [None if self._is_made_up(name, *axis) else axis[1] for axis in enumerate(shape)])
+            for name, dtype, shape in self._program._native.inputs()
+        ]
+
+    def get_outputs(self) -> list[ValueInfo]:
+        """What a run gives."""
+        notes = self._program.metadata
+        known = {size for value in self.get_inputs() for size in value.shape}
+
+        def declared(name: str, axis: int, size: int | str) -> int | str | None:
+            if isinstance(size, int) or not self._is_onnx:
+                return size
+            return notes.get(f"onnx.dim_param.{name}.{axis}", size if size in known else None)
+
+        return [
+            _describe(name, dtype, [declared(name, axis, size) for axis, size in enumerate(shape)])
+            for name, dtype, shape in self._program._native.outputs()
+        ]
+
+    @functools.cached_property
+    def _is_onnx(self) -> bool:
+        return "onnx.ir_version" in self._program.metadata
+
+    def _is_made_up(self, name: str, axis: int, size: int | str) -> bool:
+        """Whether the importer named this size, which it does after its input and its axis."""
+        return self._is_onnx and re.fullmatch(rf"{re.escape(name)}_{axis}\d*", str(size)) is not None
+
+    @property
+    def program(self) -> Program:
+        """The program as it was given."""
+        return self._program
+
+    def optimized_program(self) -> Program:
+        """The program as the optimiser left it."""
+        return Program(self._optimized_program())
+
+    @property
+    def threads(self) -> int:
+        """The number of threads that a run uses, the caller's included."""
+        return self._threads()
+
+    @property
+    def simd(self) -> str:
+        """The SIMD level of the kernels."""
+        return self._simd_level()
+
+    @property
+    def io_arena(self) -> Arena:
+        """The arena that leases outputs."""
+        return Arena(self._arenas()[0])
+
+    @property
+    def execution_arena(self) -> Arena:
+        """The arena of intermediates."""
+        return Arena(self._arenas()[1])
+
+    def record_kernels(self, on: bool = True) -> None:
+        """Switches the recording of kernel names on or off."""
+        self._record_kernels(bool(on))
+
+    def used_kernel_names(self) -> list[str]:
+        """The distinct kernels that ran while recording was on, such as "axlane::abs_f32_avx2"."""
+        return self._used_kernel_names()
+
+    def clear_used_kernel_names(self) -> None:
+        """Forgets the recorded names."""
+        self._clear_used_kernel_names()
+
+    def record_profile(self, on: bool = True) -> None:
+        """Switches the timing of steps on or off. Only recent runs are kept, so it may stay on."""
+        self._record_profile(bool(on))
+
+    def profiles(self, title: str | None = None) -> list[Profile]:
+        """A profile for each set of shapes that was timed, the most recent first.
+
+        The first call measures the machine's limits.
+        """
+        return [Profile(native) for native in self._profiles(self._title if title is None else title)]
+
+    def clear_profiles(self) -> None:
+        """Forgets the timed runs."""
+        self._clear_profiles()
+
+    def __getnewargs_ex__(self) -> tuple[tuple[Program], dict[str, Any]]:
+        return (self._program,), self._options
+
+    def __repr__(self) -> str:
+        return f"Session({self._title!r}, threads={self.threads}, simd={self.simd!r})"
+
+
+def _describe(name: str, dtype: str, shape: list[int | str | None]) -> ValueInfo:
+    return ValueInfo(name, shape, f"tensor({_ONNX_TYPES[dtype]})")

@@ -1,0 +1,160 @@
+//! Sessions and their arenas.
+
+use std::collections::HashMap;
+
+use axlane::{Options, TensorView, simd::Level, tensor::Retention};
+use pyo3::{prelude::*, types::PyList};
+
+use crate::{
+    array::into_array,
+    error::{at, error, shielded},
+    feeds::{Feeds, Names},
+    profile::Profile,
+    program::Program,
+    registry::Registry,
+};
+
+/// The base class of `axlane.Session`, so that `run` has no Python code in front of it.
+#[pyclass(frozen, subclass, module = "axlane._native")]
+pub(crate) struct Session(axlane::Session);
+
+#[pymethods]
+impl Session {
+    #[new]
+    fn new(
+        program: &Program,
+        threads: Option<usize>,
+        simd: Option<&str>,
+        registry: &Registry,
+        winograd: bool,
+        check_finite: bool,
+        plan_cache: Option<usize>,
+    ) -> PyResult<Self> {
+        let level = simd.map(str::parse::<Level>).transpose().map_err(error)?;
+        let options = Options::default().threads(threads).simd(level).registry(&registry.0);
+        let mut options = options.winograd(winograd).check_finite(check_finite);
+        if let Some(plans) = plan_cache {
+            options = options.plan_cache(plans);
+        }
+        axlane::Session::new(program.0.clone(), options).map(Self).map_err(error)
+    }
+
+    /// Computes the outputs, or the values that `output_names` lists, as a list of arrays.
+    ///
+    /// `input_feed` maps names to arrays, which are borrowed. Naming a bank replaces its stored tensor for this run.
+    /// The GIL is released meanwhile.
+    fn run<'py>(
+        &self,
+        output_names: &Bound<'py, PyAny>,
+        input_feed: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyList>> {
+        let (py, session) = (input_feed.py(), &self.0);
+        shielded(|| {
+            let mut feeds = Feeds::default();
+            let outputs = if output_names.is_none() {
+                feeds.read(input_feed, session.program())?;
+                feeds.with_views(|inputs| py.detach(|| session.run(inputs)).map_err(error))?
+            } else {
+                let names = Names::read(output_names)?;
+                let names = names.texts()?;
+                feeds.read(input_feed, session.program())?;
+                // To onnxruntime, an empty list means every output.
+                let run = |inputs: &[(&str, TensorView<'_>)]| match names.is_empty() {
+                    true => session.run(inputs),
+                    false => session.run_for(&names, inputs),
+                };
+                feeds.with_views(|inputs| py.detach(|| run(inputs)).map_err(error))?
+            };
+            PyList::new(py, outputs.into_iter().map(Output))
+        })
+    }
+
+    fn _optimized_program(&self, py: Python<'_>) -> PyResult<Program> {
+        py.detach(|| self.0.optimized_program().cloned()).map(Program::from).map_err(error)
+    }
+
+    fn _simd_level(&self) -> &'static str {
+        self.0.simd_level().name()
+    }
+
+    fn _threads(&self) -> usize {
+        self.0.threads()
+    }
+
+    fn _arenas(&self) -> (Arena, Arena) {
+        (Arena(self.0.io_arena().clone()), Arena(self.0.execution_arena().clone()))
+    }
+
+    fn _record_kernels(&self, on: bool) {
+        self.0.record_kernels(on);
+    }
+
+    fn _used_kernel_names(&self) -> Vec<String> {
+        self.0.used_kernel_names()
+    }
+
+    fn _clear_used_kernel_names(&self) {
+        self.0.clear_used_kernel_names();
+    }
+
+    fn _record_profile(&self, on: bool) {
+        self.0.record_profile(on);
+    }
+
+    fn _profiles(&self, py: Python<'_>, title: &str) -> PyResult<Vec<Profile>> {
+        Ok(py.detach(|| self.0.profiles(title)).map_err(error)?.into_iter().map(Profile).collect())
+    }
+
+    fn _clear_profiles(&self) {
+        self.0.clear_profiles();
+    }
+}
+
+/// A tensor that becomes an array as its list is filled.
+struct Output(axlane::Tensor);
+
+impl<'py> IntoPyObject<'py> for Output {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = PyErr;
+
+    #[inline]
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        into_array(py, self.0).map_err(|cause| at(py, "cannot return an output", cause))
+    }
+}
+
+#[pyclass(frozen, module = "axlane._native")]
+pub(crate) struct Arena(axlane::tensor::Arena);
+
+#[pymethods]
+impl Arena {
+    fn stats(&self) -> HashMap<&'static str, usize> {
+        let stats = self.0.stats();
+        HashMap::from([
+            ("leased_count", stats.leased_count),
+            ("leased_size", stats.leased_size),
+            ("retained_count", stats.retained_count),
+            ("retained_size", stats.retained_size),
+            ("allocated_count", stats.allocated_count),
+            ("allocated_size", stats.allocated_size),
+            ("peak_leased_size", stats.peak_leased_size),
+        ])
+    }
+
+    fn retention(&self) -> PyResult<(usize, bool)> {
+        match self.0.retention() {
+            Retention::LastRunOr(size) => Ok((size, true)),
+            Retention::AtMost(size) => Ok((size, false)),
+            other => Err(error(format_args!("the retention {other:?} is not a size"))),
+        }
+    }
+
+    fn set_retention(&self, size: usize, keep_last_run: bool) {
+        self.0.set_retention(if keep_last_run { Retention::LastRunOr(size) } else { Retention::AtMost(size) });
+    }
+
+    fn trim(&self) -> usize {
+        self.0.trim()
+    }
+}
