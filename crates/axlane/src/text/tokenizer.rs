@@ -63,9 +63,11 @@ impl Tokenizer {
             Some("left") => TruncationDirection::Left,
             _ => TruncationDirection::Right,
         };
+        // The library stops reading at its limit, and so notices a cut only if that leaves a token to spare.
+        let limit = max_length.saturating_add(usize::from(special == 0));
         inner
             .with_padding(None)
-            .with_truncation(Some(TruncationParams { max_length, direction, ..TruncationParams::default() }))
+            .with_truncation(Some(TruncationParams { max_length: limit, direction, ..TruncationParams::default() }))
             .map_err(|error| TextError::Setting(error.to_string()))?;
         Ok(Self { inner, pad_id, lowercase: sentence.flag("do_lower_case")? == Some(true), max_length, length_origin })
     }
@@ -92,8 +94,14 @@ impl Tokenizer {
             let lowered = self.lowercase.then(|| text.to_lowercase());
             let tokens = (self.inner.encode_fast(lowered.as_deref().unwrap_or(text), true))
                 .map_err(|error| TextError::Tokenize { index, reason: error.to_string() })?;
-            let truncated = !tokens.get_overflowing().is_empty();
-            Ok(Row { index, ids: tokens.get_ids().to_vec(), type_ids: tokens.get_type_ids().to_vec(), truncated })
+            let spare = tokens.len().saturating_sub(self.max_length);
+            let truncated = spare > 0 || !tokens.get_overflowing().is_empty();
+            let kept = match self.inner.get_truncation().map(|truncation| truncation.direction) {
+                Some(TruncationDirection::Left) => spare..tokens.len(),
+                _ => 0..tokens.len() - spare,
+            };
+            let [ids, type_ids] = [tokens.get_ids(), tokens.get_type_ids()].map(|all| all[kept.clone()].to_vec());
+            Ok(Row { index, ids, type_ids, truncated })
         };
         texts.iter().enumerate().map(encode).collect()
     }

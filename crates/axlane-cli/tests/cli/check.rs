@@ -1,0 +1,43 @@
+use std::fs;
+
+use crate::{Folder, assert_says, onnx_cases, streams};
+
+#[test]
+fn every_regression_case_passes() {
+    let count = onnx_cases().read_dir().unwrap().filter(|entry| entry.as_ref().unwrap().path().is_dir()).count();
+    let [report, _] = streams(Folder::new().command("check").arg(onnx_cases()).output().unwrap(), 0);
+    assert_says(&report, &[&format!("{count} passed, 0 failed")]);
+}
+
+#[test]
+fn each_fault_fails_its_own_case() {
+    let folder = Folder::new();
+    for name in ["good", "wrong", "partial", "no_model", "no_data"] {
+        folder.copy_case(&format!("all/{name}"));
+    }
+    // The file ends in its last element.
+    let wrong = "all/wrong/test_data_set_0/output_0.pb";
+    let bytes = fs::read(folder.path(wrong)).unwrap();
+    folder.write(wrong, [&bytes[..bytes.len() - 4], &1000f32.to_le_bytes()].concat());
+    fs::remove_file(folder.path("all/partial/test_data_set_0/output_1.pb")).unwrap();
+    fs::remove_file(folder.path("all/no_model/model.onnx")).unwrap();
+    fs::remove_dir_all(folder.path("all/no_data/test_data_set_0")).unwrap();
+
+    let [report, message] = streams(folder.command("check all").output().unwrap(), 1);
+    assert_says(
+        &report,
+        &["differs in 1 of", "expected 1000", "output_1.pb", "no test_data_set_0", "1 passed, 4 failed"],
+    );
+    assert_says(&message, &["4 of 5 cases failed"]);
+    for tolerance in ["--rtol 2", "--atol 2000", "--scale-tol 2"] {
+        assert_eq!(folder.json(&format!("check all/wrong all/good {tolerance}"))["passed"], 2);
+    }
+}
+
+#[test]
+fn finding_no_case_fails() {
+    let folder = Folder::new();
+    folder.write("empty/notes.txt", "");
+    folder.fails("check empty", 1, &["no case in empty"]);
+    folder.fails("check lost", 1, &["lost"]);
+}
