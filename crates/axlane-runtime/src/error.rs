@@ -21,6 +21,9 @@ pub enum Error {
     /// With [`Options::check_finite`](crate::Options::check_finite), the first place with a NaN or an infinity.
     #[error("{0} holds a NaN or an infinity")]
     NonFinite(String),
+    /// A pin names no convolution or goes against the options, or a tuning file cannot be saved.
+    #[error("{0}")]
+    Tuning(String),
 }
 
 /// Inside the runtime, every failure is a sentence that callers put a place in front of.

@@ -36,6 +36,7 @@ mod registry;
 mod request;
 mod session;
 mod stages;
+pub mod tuning;
 
 pub use error::Error;
 pub use options::Options;

@@ -11,6 +11,7 @@ pub struct Options {
     pub(crate) simd: Option<Level>,
     pub(crate) registry: Registry,
     pub(crate) winograd: bool,
+    pub(crate) tuning: crate::tuning::Settings,
     pub(crate) check_finite: bool,
     pub(crate) plan_cache: usize,
 }
@@ -22,6 +23,7 @@ impl Default for Options {
             simd: None,
             registry: Registry::new(),
             winograd: true,
+            tuning: Default::default(),
             check_finite: false,
             plan_cache: 256,
         }

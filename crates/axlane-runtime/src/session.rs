@@ -27,7 +27,7 @@ const KEPT_REQUESTS: usize = 8;
 /// each new set of shapes makes a plan.
 pub struct Session {
     program: Arc<Program>,
-    context: Context,
+    pub(crate) context: Context,
     /// The names of the bindings that every run must supply.
     required: Vec<String>,
     kernels: OnceCell<Kernels>,
@@ -41,6 +41,7 @@ impl Session {
     /// Fails if the options ask for a SIMD level or a thread count that cannot be had.
     pub fn new(program: impl Into<Arc<Program>>, options: Options) -> Result<Self, Error> {
         let program = program.into();
+        options.check_pins(&program)?;
         let required = program.inputs().map(|input| input.name.clone()).collect();
         let (kernels, usual, others, observer, limits) = Default::default();
         Ok(Self { program, context: Context::new(options)?, required, kernels, usual, others, observer, limits })

@@ -23,7 +23,7 @@
 compile_error!("model files are little-endian, and axlane reads them in place");
 
 mod arena;
-#[cfg(any(feature = "npy", feature = "safetensors"))]
+#[cfg(feature = "atomic")]
 pub mod atomic;
 mod constant;
 mod convert;

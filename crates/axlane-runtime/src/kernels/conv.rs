@@ -1,9 +1,6 @@
 //! Convolution and pooling in one or two dimensions. Both read and write channels last.
 
-use axlane_conv::{
-    self as kernel, Algorithm, ConvPlan, Filter, FilterKey, Geometry, PackedFilter, PoolingGeometry, PoolingPlan,
-    Winograd,
-};
+use axlane_conv::{self as kernel, ConvPlan, Filter, FilterKey, Geometry, PackedFilter, PoolingGeometry, PoolingPlan};
 use axlane_ir::{Constant, Op, PoolKind, Value, Window};
 use axlane_profile::flops;
 
@@ -64,11 +61,12 @@ pub(super) fn convolution(graph: &Graph<'_>, index: usize) -> Option<Node> {
             Some(inputs.len() - 1)
         });
     let (groups, activation) = (*groups, chain.activation);
+    let node = instruction.origin.as_ref().map(|origin| origin.name.clone()).unwrap_or_default();
     Some(graph.fused(chain.instructions, inputs, move |planning| {
         let order = channels_last(planning)?;
         [bias, residual].into_iter().flatten().try_for_each(|input| planning.require(input, &order))?;
         given_filters.into_iter().try_for_each(|input| planning.require_row_major(input))?;
-        let plan = plan_convolution(planning, filter_shape[0], groups, weights.is_some())?;
+        let plan = plan_convolution(planning, &node, filter_shape[0], groups, weights.is_some())?;
         let context = planning.context();
         let pack = |sources: &[Constant], (key, scale): &(FilterKey, Option<Constant>)| {
             let factors = scale.as_ref().map(|scale| per_channel(scale, filter_shape[0])).transpose()?;
@@ -98,6 +96,7 @@ pub(super) fn convolution(graph: &Graph<'_>, index: usize) -> Option<Node> {
 
 fn plan_convolution(
     planning: &Planning<'_, '_>,
+    node: &str,
     out_channels: usize,
     groups: usize,
     packs_once: bool,
@@ -106,9 +105,7 @@ fn plan_convolution(
     let (batch, in_channels) = (x.shape[0], x.shape[1]);
     let geometry =
         Geometry { batch, input: height_and_width(x), in_channels, out_channels, groups, window: two_windows(windows) };
-    let winograd = if planning.context().options.winograd && packs_once { Winograd::On } else { Winograd::Off };
-    let algorithm = Algorithm::choose(&geometry, planning.isa(), winograd).explain()?;
-    ConvPlan::new(&geometry, algorithm, planning.isa(), planning.threads()).explain()
+    crate::tuning::plan(planning.context(), node, &geometry, packs_once)
 }
 
 fn per_channel(scale: &Constant, channels: usize) -> Result<Vec<f32>> {

@@ -1,0 +1,108 @@
+//! Applies pins and tuning records while a session plans its convolutions.
+
+use std::{
+    collections::BTreeMap,
+    mem,
+    sync::{Arc, Mutex},
+};
+
+use axlane_conv::{ConvPlan, Geometry, Winograd};
+use axlane_ir::{DType, Instruction, Op, Program};
+use axlane_tensor::TensorView;
+
+use super::{Choice, ChosenBy, Layer, Tuning, file::Machine};
+use crate::{
+    Error, Options, Session,
+    context::{Context, lock},
+    error::Result,
+    request::listed,
+};
+
+/// The part of a session's options that concerns tuning.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    tuning: Option<Arc<Tuning>>,
+    pins: BTreeMap<String, Choice>,
+    /// Collects the layers as they are planned.
+    log: Option<Arc<Mutex<Vec<Layer>>>>,
+}
+
+impl Options {
+    /// Measured choices for convolutions. Check [`Session::tuning_warning`] to learn whether they apply.
+    #[must_use]
+    pub fn tuning(mut self, tuning: impl Into<Option<Tuning>>) -> Self {
+        self.tuning.tuning = tuning.into().map(Arc::new);
+        self
+    }
+
+    /// Fixes how the convolution node of this name is computed, whatever the tuning says.
+    ///
+    /// An unknown node fails [`Session::new`]. A choice that does not suit the layer fails the first run.
+    #[must_use]
+    pub fn pin(mut self, node: &str, choice: Choice) -> Self {
+        self.tuning.pins.insert(node.to_owned(), choice);
+        self
+    }
+
+    pub(crate) fn check_pins(&self, program: &Program) -> std::result::Result<(), Error> {
+        let takes_pins = |instruction: &&Instruction| {
+            matches!(&instruction.op, Op::Conv { windows, .. } if matches!(windows.len(), 1 | 2))
+                && matches!(program.type_of(instruction.operands[0]).dtype, DType::F32 | DType::F16 | DType::BF16)
+        };
+        for (node, choice) in &self.tuning.pins {
+            let origins = program.instructions().iter().filter(takes_pins).filter_map(|conv| conv.origin.as_ref());
+            let nodes: Vec<_> = origins.map(|origin| origin.name.clone()).filter(|name| !name.is_empty()).collect();
+            let problem = match choice.algorithm {
+                _ if !nodes.contains(node) => format!("the convolutions that take pins are {}", listed(&nodes)),
+                Some(algorithm) if algorithm.is_winograd() && !self.winograd => "Winograd is turned off".into(),
+                _ => continue,
+            };
+            return Err(Error::Tuning(format!("cannot pin {choice} on node {node:?}: {problem}")));
+        }
+        Ok(())
+    }
+}
+
+fn winograd_if(allowed: bool) -> Winograd {
+    if allowed { Winograd::On } else { Winograd::Off }
+}
+
+/// Plans the convolution of a node. Winograd's transform of the weights repays itself only if it `packs_once`.
+pub(crate) fn plan(context: &Context, node: &str, geometry: &Geometry, packs_once: bool) -> Result<ConvPlan> {
+    let (settings, winograd) = (&context.options.tuning, winograd_if(context.options.winograd && packs_once));
+    let recorded = || settings.tuning.as_ref()?.find(&Machine::of(context, winograd), geometry);
+    let (choice, chosen_by) = match settings.pins.get(node) {
+        Some(&pin) => (pin, ChosenBy::Pin),
+        None => recorded().map_or((Choice::default(), ChosenBy::Default), |choice| (choice, ChosenBy::Tuning)),
+    };
+    let plan = choice.plan(geometry, winograd, context.isa, context.pool.threads()).map_err(|error| {
+        let error = axlane_ir::Error::new(error);
+        if chosen_by == ChosenBy::Pin { error.at(format_args!("cannot pin {choice}")) } else { error }
+    })?;
+    if let Some(log) = &settings.log {
+        let (algorithm, tiling) = (plan.algorithm(), plan.tiling());
+        let layer = Layer { node: node.to_owned(), geometry: *geometry, algorithm, tiling, chosen_by, winograd };
+        let mut log = lock(log);
+        if node.is_empty() || !log.contains(&layer) {
+            log.push(layer);
+        }
+    }
+    Ok(plan)
+}
+
+impl Session {
+    /// Why the session's [tuning](Options::tuning) is not used: its file is unreadable or damaged, or it was made for
+    /// another version, processor, SIMD level, thread count or Winograd setting. The session then uses the defaults.
+    pub fn tuning_warning(&self) -> Option<String> {
+        let options = &self.context.options;
+        options.tuning.tuning.as_ref()?.warning(&Machine::of(&self.context, winograd_if(options.winograd)))
+    }
+
+    /// How each convolution is computed for these inputs. This compiles and runs a copy of the session.
+    pub fn convolutions(&self, inputs: &[(&str, TensorView<'_>)]) -> std::result::Result<Vec<Layer>, Error> {
+        let mut options = self.context.options.clone().threads(self.threads()).simd(self.simd_level());
+        let log = options.tuning.log.insert(Arc::default()).clone();
+        Self::new(self.program().clone(), options)?.run(inputs)?;
+        Ok(mem::take(&mut lock(&log)))
+    }
+}
