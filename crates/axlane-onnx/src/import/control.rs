@@ -7,6 +7,7 @@ use std::{
 };
 
 use axlane_ir::{DType, Dim, Op, Origin, Program, Symbol, Type, Value};
+use prost::Message;
 
 use super::{
     Attributes,
@@ -26,9 +27,9 @@ const MAX_EXPANSION: usize = 500;
 
 /// The [`weight`] of all the function bodies that a model may inline.
 pub(super) fn inlining_allowance(model: &proto::Model) -> usize {
-    let bodies =
-        model.graph.iter().map(|graph| &graph.node).chain(model.functions.iter().map(|function| &function.node));
-    (MAX_EXPANSION * bodies.map(|nodes| weight(nodes) + 1).sum::<usize>()).min(4 << 20)
+    let calls = model.graph.iter().map(|graph| graph.node.len()).sum::<usize>();
+    let bytes = 64 * calls + model.functions.iter().map(weight).sum::<usize>();
+    bytes.saturating_mul(MAX_EXPANSION).min(256 << 20)
 }
 
 /// The results of a node; `None` if a failure that has been reported stands in their way.
@@ -38,7 +39,8 @@ impl<'m, 'g> Scope<'m, 'g> {
     /// An empty scope for a body of the node at `origin`.
     fn enter<'inner>(&self, graph: &'inner Graph, origin: &Origin) -> Result<Scope<'m, 'inner>> {
         ensure!(self.depth < MAX_DEPTH, "branches and functions nest more than {MAX_DEPTH} deep");
-        let (path, arguments, omitted) = (format!("{}/", origin.name), self.arguments.clone(), self.omitted.clone());
+        let (path, arguments, omitted) =
+            (format!("{:.200}/", origin.name), self.arguments.clone(), self.omitted.clone());
         Ok(Scope { path, arguments, omitted, depth: self.depth + 1, ..Scope::new(self.importer, graph, self.opsets) })
     }
 
@@ -53,14 +55,16 @@ impl<'m, 'g> Scope<'m, 'g> {
         attributes: &Attributes<'m>,
         origin: &Origin,
     ) -> Results<'g> {
-        let allowance = &self.importer.inlining_allowance;
-        // Once it is spent every call fails, and one report is enough.
-        let Some(left) = allowance.get() else { return Ok(None) };
-        allowance
-            .set(left.checked_sub(weight(&function.node) + function.input.len() + function.attribute_proto.len() + 1));
+        let (allowance, identity) = (&self.importer.inlining_allowance, std::ptr::from_ref(function));
+        // One report is enough for a function that fails, and for all calls past the allowance.
+        let Some(left) = allowance.get().filter(|_| !self.importer.failed_functions.borrow().contains(&identity))
+        else {
+            return Ok(None);
+        };
+        allowance.set(left.checked_sub(weight(function)));
         ensure!(
             allowance.get().is_some(),
-            "the functions expand to more than {MAX_EXPANSION} times the model's size, or about a million nodes"
+            "the functions expand to more than {MAX_EXPANSION} times their size, or 256 MiB"
         );
         let expected = function.input.len();
         ensure!(inputs.len() <= expected, "it has {} inputs, expected at most {expected}", inputs.len());
@@ -84,7 +88,11 @@ impl<'m, 'g> Scope<'m, 'g> {
             }
         }
         (body.arguments, body.omitted, body.opsets) = (Rc::new(arguments), Rc::new(omitted), &function.opset_import);
+        let problems = self.importer.problems.borrow().len();
         body.add_nodes(&function.node);
+        if self.importer.problems.borrow().len() > problems {
+            self.importer.failed_functions.borrow_mut().insert(identity);
+        }
         body.find_all(function.output.iter())
     }
 
@@ -173,10 +181,9 @@ fn subgraphs(node: &proto::Node) -> impl Iterator<Item = &proto::Graph> {
     node.attribute.iter().filter_map(|attribute| attribute.g.as_deref())
 }
 
-/// A measure of the work of importing `nodes`.
-fn weight(nodes: &[proto::Node]) -> usize {
-    let own = nodes.iter().map(|node| 1 + node.input.len() + node.output.len() + node.attribute.len());
-    own.chain(nodes.iter().flat_map(subgraphs).map(|graph| weight(&graph.node) + graph.initializer.len())).sum()
+/// A measure of the work of one call, in bytes.
+fn weight(function: &proto::Function) -> usize {
+    function.encoded_len() + 64 * (function.node.len() + 1)
 }
 
 /// Every name that a body reads, in its own bodies too.

@@ -20,6 +20,9 @@ use crate::{
 
 pub(super) const STANDARD_DOMAIN: &str = "ai.onnx";
 
+/// Some operators become hundreds of instructions, so the file's size alone does not bound the program's.
+const MAX_INSTRUCTIONS: usize = 1 << 20;
+
 /// What all the scopes of one model share.
 pub(super) struct Importer<'m> {
     pub(super) tensors: &'m Tensors<'m>,
@@ -29,13 +32,16 @@ pub(super) struct Importer<'m> {
     pub(super) problems: RefCell<Vec<Problem>>,
     /// How much more calls of functions may add; `None` once that has run out.
     pub(super) inlining_allowance: Cell<Option<usize>>,
+    pub(super) failed_functions: RefCell<HashSet<*const proto::Function>>,
+    instructions: Cell<usize>,
 }
 
 impl<'m> Importer<'m> {
     pub(super) fn new(model: &'m proto::Model, tensors: &'m Tensors<'m>, options: &'m Options) -> Self {
         let functions = model.functions.iter().map(|f| ([domain(&f.domain), &f.name, &f.overload], f)).collect();
         let inlining_allowance = Cell::new(Some(super::control::inlining_allowance(model)));
-        Self { tensors, options, functions, problems: RefCell::default(), inlining_allowance }
+        let (problems, failed_functions, instructions) = Default::default();
+        Self { tensors, options, functions, problems, inlining_allowance, failed_functions, instructions }
     }
 
     pub(super) fn report(&self, node: Option<&Origin>, cause: &axlane_ir::Error) {
@@ -116,7 +122,7 @@ impl<'m, 'g> Scope<'m, 'g> {
     pub(super) fn add_nodes(&mut self, nodes: &'m [proto::Node]) {
         for (index, node) in nodes.iter().enumerate() {
             let origin = Arc::new(self.origin(node, index));
-            let results = self.node(node, &origin).unwrap_or_else(|cause| {
+            let results = self.counted_node(node, &origin).unwrap_or_else(|cause| {
                 self.importer.report(Some(&origin), &cause);
                 None
             });
@@ -124,6 +130,25 @@ impl<'m, 'g> Scope<'m, 'g> {
                 self.define(name, results.as_ref().map(|results| results[position]));
             }
         }
+    }
+
+    /// Imports a node unless the program is too large already, which is reported once.
+    fn counted_node(&mut self, node: &'m proto::Node, origin: &Arc<Origin>) -> Result<Option<Vec<Value>>> {
+        let (total, graph) = (&self.importer.instructions, self.graph);
+        let (total_before, length_before) = (total.get(), graph.program().instructions().len());
+        if total_before > MAX_INSTRUCTIONS {
+            return Ok(None);
+        }
+        let results = self.node(node, origin);
+        // The nodes of a body have counted themselves.
+        if total.get() == total_before {
+            total.set(total_before + graph.program().instructions().len() - length_before);
+            ensure!(
+                total.get() <= MAX_INSTRUCTIONS,
+                "the program would have more than {MAX_INSTRUCTIONS} instructions"
+            );
+        }
+        results
     }
 
     fn origin(&self, node: &proto::Node, index: usize) -> Origin {

@@ -46,7 +46,7 @@ fn method(node: Node) -> Result<Method> {
         mode: node
             .choice("mode", if old { &["nearest", "linear", "bilinear"] } else { &["nearest", "linear", "cubic"] })?,
         transform: if old { "asymmetric" } else { node.choice("coordinate_transformation_mode", TRANSFORMS)? },
-        rounding: if old { "floor" } else { node.choice("nearest_mode", &roundings)? },
+        rounding: if old { "by_scale" } else { node.choice("nearest_mode", &roundings)? },
         cubic_a: node.float("cubic_coeff_a", -0.75)?,
         exclude_outside: node.flag("exclude_outside", false)?,
         antialias: node.flag("antialias", false)?,
@@ -145,7 +145,8 @@ fn coordinates<'a>(change: &Change<'a>, length: &Dim, transform: &str) -> Result
 fn repetition(change: &Change, length: &Dim, method: &Method) -> Option<Dim> {
     let repeats = matches!(
         (method.transform, method.rounding),
-        ("asymmetric" | "tf_half_pixel_for_nn", "floor") | ("half_pixel", "round_prefer_floor" | "round_prefer_ceil")
+        ("asymmetric" | "tf_half_pixel_for_nn", "floor" | "by_scale")
+            | ("half_pixel", "round_prefer_floor" | "round_prefer_ceil")
     );
     let factor = change.size.exact_div(length).filter(|factor| factor.as_size() > Some(0))?;
     let [numerator, denominator] = change.scale.map(|part| part.known_floats());
@@ -161,7 +162,11 @@ fn resize_axis<'a>(x: Val<'a>, change: &Change<'a>, method: &Method) -> Result<V
     let (centres, last) = (coordinates(change, &length, method.transform)?, &length - 1);
     let pick = |positions: Val<'a>| x.gather(axis, &[positions.clamp(0.0, &last)?.cast(DType::I64)?]);
     let result = if method.mode == "nearest" {
+        // In `f32`, as the scale is, so that 3 / 0.6 is 5.
+        let centres = centres.replace(centres.less(1e6)?, centres.cast(DType::F32)?.cast(DType::F64))?;
         pick(match method.rounding {
+            // Opset 10 leaves it open; onnxruntime rounds up where the axis shrinks.
+            "by_scale" => centres.ceil()?.where_else(change.scale[0].less(1.0)?, centres.floor())?,
             "floor" => centres.floor()?,
             "ceil" => centres.ceil()?,
             "round_prefer_ceil" => (centres + 0.5)?.floor()?,

@@ -153,3 +153,17 @@ fn random_operators_have_their_distributions_and_differ_from_each_other() {
         assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < margin), "{operator}: {found:?}");
     }
 }
+
+#[test]
+fn a_size_whose_formula_keeps_growing_still_has_its_value() {
+    // Each round drops the first third of what is left.
+    let round = |i: usize| {
+        let slice = format!("x{} = Slice x{i} third{i} end", i + 1);
+        [format!("size{i} = Shape x{i}"), format!("third{i} = Div size{i} three"), slice].map(|text| node(&text))
+    };
+    let nodes: Vec<_> = [node("x0 = Identity x")].into_iter().chain((0..10).flat_map(round)).collect();
+    let weights = [integers("three", &[3]), integers("end", &[i64::MAX])];
+    let program = model(graph(&[input("x", FLOAT, "N")], &nodes, "x10").each(5, weights)).import().unwrap();
+    let x: Vec<_> = (0..100u8).map(f32::from).collect();
+    assert_eq!(run(&program, &x), x[100 - (0..10).fold(100, |size, _| size - size / 3)..]);
+}
