@@ -64,6 +64,7 @@ pub fn evaluate_op(op: &Op, operands: &[TensorView], sizes: &mut Sizes) -> Resul
             Ok(computed)
         }
         Op::Composite(composite) => call(&composite.body, operands, sizes),
+        Op::Require(message) if operands[1].bytes().contains(&0) => bail!("{}", axlane_ir::printable(message)),
         Op::Custom(custom) => bail!("the custom operator {:?} has no kernel", custom.name),
         _ if is_primitive(op) => {
             let shape = types[0].sizes().map(fixed).collect::<Result<Vec<_>>>()?;

@@ -13,6 +13,10 @@ use crate::{
 /// `inputs` must have each of [`Program::inputs`], and may replace the stored tensor of a bank. Only what the outputs
 /// need is computed, and each value is freed after its last use.
 pub fn evaluate(program: &Program, inputs: &[(&str, TensorView)]) -> Result<Vec<Tensor>> {
+    let float_types = program.float_types(inputs);
+    if !float_types.is_empty() {
+        return evaluate(&program.with_float_types(&float_types)?, inputs);
+    }
     let required = || program.inputs().map(|input| input.name.as_str());
     let (mut given, mut typed) = (Vec::new(), Vec::new());
     for &(name, tensor) in inputs {

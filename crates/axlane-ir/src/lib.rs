@@ -46,6 +46,10 @@ pub use builder::{Builder, Comparison, Operand, Over, Var, lora};
 pub use dim::{Dim, Symbol};
 pub use edit::{Diff, Node};
 pub use error::Error;
+// The JSON reader, for this project's other formats. It is no part of the public interface.
+#[cfg(feature = "json")]
+#[doc(hidden)]
+pub use json::node as json_reader;
 pub use op::{
     Attribute, BinaryFn, Cell, Combine, Composite, Contraction, Custom, EmptyRows, NormKind, Op, PoolKind, Real,
     Reduction, UnaryFn, Window,

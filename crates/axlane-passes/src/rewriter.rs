@@ -88,6 +88,9 @@ impl<'a> Rewriter<'a> {
             return self.inline(&composite.body, operands);
         }
         let types = self.infer(op, operands)?;
+        if let Op::CastLike { .. } = op {
+            return self.push(Op::Cast(types[0].dtype), &operands[..1]);
+        }
         if let Some(folded) = self.fold(op, operands, &types, SMALL_CONSTANT_BYTES) {
             return Ok(folded);
         }

@@ -40,7 +40,7 @@ impl<'a> Copies<'a> {
         original.results.iter().zip(results).try_for_each(|(&result, copy)| self.set(asm, result, copy))
     }
 
-    fn finish(&self, mut asm: Assembler, program: &Program) -> Result<Program> {
+    pub(super) fn finish(&self, mut asm: Assembler, program: &Program) -> Result<Program> {
         let added = asm.outputs().len();
         program.outputs().iter().try_for_each(|output| asm.output(&output.name, self.of(output.value)))?;
         let mut copy = asm.finish();

@@ -3,6 +3,7 @@
 mod copy;
 mod cut;
 mod diff;
+mod floating;
 mod nodes;
 
 pub use diff::Diff;

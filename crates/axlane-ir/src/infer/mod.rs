@@ -82,6 +82,15 @@ impl Op {
             Self::Quantize => composites::quantize(exactly(operands)?)?,
             Self::Dequantize => composites::dequantize(exactly(operands)?)?,
             Self::IntegerContract(labels) => composites::integer_contract(exactly(operands)?, labels)?,
+            Self::CastLike { widen } => {
+                let [x, like] = exactly(operands)?;
+                x.with_dtype(if *widen && like.dtype != DType::F64 { DType::F32 } else { like.dtype })
+            }
+            Self::Require(_) => {
+                let [x, condition] = exactly(operands)?;
+                ensure!(condition.dtype == DType::Bool, "the condition must be bool");
+                x.clone()
+            }
             Self::Composite(composite) => return composites::call(&composite.body, operands),
             Self::Custom(custom) => return Ok(custom.results.clone()),
             Self::ReadSizes(symbols) => {

@@ -2,7 +2,8 @@
 
 mod fields;
 mod files;
-mod node;
+#[doc(hidden)]
+pub mod node;
 mod ops;
 mod read;
 mod tensors;

@@ -14,7 +14,7 @@ use crate::{Error, error::Result, printable};
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// The text of a file, without its byte-order mark.
-pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
     let (unit, rest): (fn([u8; 2]) -> u16, _) = match bytes {
         [0xff, 0xfe, rest @ ..] => (u16::from_le_bytes, rest),
         [0xfe, 0xff, rest @ ..] => (u16::from_be_bytes, rest),
@@ -83,16 +83,16 @@ impl<'de> Visitor<'de> for Entries<'de> {
 
 /// One value, not yet parsed.
 #[derive(Clone)]
-pub(super) struct Node<'a> {
+pub struct Node<'a> {
     file: &'a str,
     /// A slice of `file`.
-    pub(super) text: &'a str,
+    pub text: &'a str,
     path: String,
     depth: usize,
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn root(file: &'a str) -> Result<Self> {
+    pub fn root(file: &'a str) -> Result<Self> {
         // The raw parser is vaguer about mistakes such as a trailing comma, so the full one words the error.
         let raw: &RawValue = serde_json::from_str(file).map_err(|raw_error| {
             let error = serde_json::from_str::<serde_json::Value>(file).err().unwrap_or(raw_error);
@@ -101,14 +101,14 @@ impl<'a> Node<'a> {
         Ok(Self { file, text: raw.get(), path: String::new(), depth: 0 })
     }
 
-    pub(super) fn error(&self, cause: impl fmt::Display) -> Error {
+    pub fn error(&self, cause: impl fmt::Display) -> Error {
         let before = &self.file[..self.text.as_ptr().addr() - self.file.as_ptr().addr()];
         let (line, column) = (before.split('\n').count(), before.chars().rev().take_while(|&c| c != '\n').count() + 1);
         let path = if self.path.is_empty() { String::new() } else { format!(" ({})", printable(&self.path[1..])) };
         Error::new(format_args!("line {line}, column {column}{path}: {cause}"))
     }
 
-    pub(super) fn expected(&self, what: impl fmt::Display) -> Error {
+    pub fn expected(&self, what: impl fmt::Display) -> Error {
         match self.text.as_bytes()[0] {
             b'{' => self.error(format_args!("expected {what}, found an object")),
             b'[' => self.error(format_args!("expected {what}, found a list")),
@@ -120,20 +120,20 @@ impl<'a> Node<'a> {
     }
 
     /// Blames this place for a failure.
-    pub(super) fn check<T>(&self, result: Result<T>) -> Result<T> {
+    pub fn check<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|error| self.error(error))
     }
 
-    pub(super) fn parse<T: Deserialize<'a>>(&self, what: &str) -> Result<T> {
+    pub fn parse<T: Deserialize<'a>>(&self, what: &str) -> Result<T> {
         serde_json::from_str(self.text).map_err(|_| self.expected(what))
     }
 
-    pub(super) fn string(&self) -> Result<String> {
+    pub fn string(&self) -> Result<String> {
         self.parse("a string")
     }
 
     /// For a value that may be something else: wording an error takes a pass over the file.
-    pub(super) fn if_string(&self) -> Option<String> {
+    pub fn if_string(&self) -> Option<String> {
         self.text.starts_with('"').then(|| serde_json::from_str(self.text).ok()).flatten()
     }
 
@@ -144,12 +144,12 @@ impl<'a> Node<'a> {
         Ok(Self { file: self.file, text: raw.get(), path: format!("{}{step}", self.path), depth: self.depth + 1 })
     }
 
-    pub(super) fn items(&self) -> Result<Vec<Self>> {
+    pub fn items(&self) -> Result<Vec<Self>> {
         let items: Vec<&RawValue> = self.parse("a list")?;
         items.into_iter().enumerate().map(|(index, raw)| self.child(raw, format_args!("[{index}]"))).collect()
     }
 
-    pub(super) fn object(&self) -> Result<Object<'a>> {
+    pub fn object(&self) -> Result<Object<'a>> {
         let parsed = serde_json::Deserializer::from_str(self.text).deserialize_map(Entries(Vec::new()));
         let mut entries = BTreeMap::new();
         for (key, raw) in parsed.map_err(|_| self.expected("an object"))?.0 {
@@ -164,9 +164,9 @@ impl<'a> Node<'a> {
 }
 
 /// An object whose keys are taken one by one, so that none goes unread.
-pub(super) struct Object<'a> {
-    pub(super) node: Node<'a>,
-    pub(super) entries: BTreeMap<String, Node<'a>>,
+pub struct Object<'a> {
+    pub node: Node<'a>,
+    pub entries: BTreeMap<String, Node<'a>>,
     known: Vec<&'static str>,
 }
 
@@ -181,12 +181,12 @@ impl<'a> Object<'a> {
         self.entries.remove(key).filter(|node| node.text != "null")
     }
 
-    pub(super) fn required(&mut self, key: &'static str) -> Result<Node<'a>> {
+    pub fn required(&mut self, key: &'static str) -> Result<Node<'a>> {
         self.known.push(key);
         self.entries.remove(key).ok_or_else(|| self.node.error(format_args!("the key {key:?} is missing")))
     }
 
-    pub(super) fn finish(&self) -> Result<()> {
+    pub fn finish(&self) -> Result<()> {
         match self.entries.first_key_value() {
             Some((key, node)) => Err(node.error(format_args!("unknown key {key:?}; expected {:?}", self.known))),
             None => Ok(()),

@@ -72,6 +72,8 @@ table! {
     "quantize" Quantize;
     "dequantize" Dequantize;
     "integer_contract" IntegerContract(labels);
+    "cast_like" CastLike { widen };
+    "require" Require(message);
     "read_sizes" ReadSizes(defines);
     "non_zero" NonZero(count);
     "if" If { results, defines, branches };

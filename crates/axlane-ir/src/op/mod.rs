@@ -160,6 +160,15 @@ pub enum Op {
     /// `(lhs, rhs, lhs_zero_point, rhs_zero_point)`, all 8-bit: the `i32` product of the differences. Each zero point
     /// broadcasts to its operand.
     IntegerContract(Contraction),
+    /// `(x, like)`: `x` in the element type of `like`, whose values play no part. Unlike a [`Cast`](Self::Cast), it
+    /// follows the types that [floating](crate::Binding::is_floating) bindings are given.
+    CastLike {
+        /// Whether any type but `f64` gives `f32`.
+        widen: bool,
+    },
+    /// `(x, condition)`: `x`. Fails the run with this message if any element of the `bool` condition is false. Its
+    /// decomposition leaves the check out.
+    Require(String),
     /// Any operands.
     Composite(Arc<Composite>),
     /// Any operands.
@@ -219,6 +228,8 @@ impl Op {
             Self::Quantize => "quantize",
             Self::Dequantize => "dequantize",
             Self::IntegerContract(_) => "integer_contract",
+            Self::CastLike { .. } => "cast_like",
+            Self::Require(_) => "require",
             Self::Composite(composite) => &composite.name,
             Self::Custom(custom) => &custom.name,
             Self::ReadSizes(_) => "read_sizes",
