@@ -100,7 +100,8 @@ impl Kind {
     /// The functions of a scalar map, whose modes are their names.
     pub(crate) fn functions(self) -> &'static [UnaryFn] {
         use UnaryFn::*;
-        let all = &[Gelu, Relu, Rsqrt, Sigmoid, Silu, Tanh, Abs, Exp, Expm1, Log, Log1p, Reciprocal, Sin, Cos, Softplus];
+        let all =
+            &[Gelu, Relu, Rsqrt, Sigmoid, Silu, Tanh, Abs, Exp, Expm1, Log, Log1p, Reciprocal, Sin, Cos, Softplus];
         if self == Self::Map1 { &all[..6] } else { all }
     }
 }

@@ -16,7 +16,8 @@ use crate::{
 pub(crate) fn program(document: &Document, banks: &[(String, Constant)]) -> Result<Program> {
     let with = |floating| Importer::default().program(document, banks, floating);
     // `floating` is declared as f32, unless a stored tensor or an atom's other operands rule that out.
-    with(DType::F32).or_else(|error| [DType::F64, DType::F16, DType::BF16].into_iter().find_map(|ty| with(ty).ok()).ok_or(error))
+    with(DType::F32)
+        .or_else(|error| [DType::F64, DType::F16, DType::BF16].into_iter().find_map(|ty| with(ty).ok()).ok_or(error))
 }
 
 #[derive(Default)]
@@ -37,7 +38,8 @@ impl<'a> Importer<'a> {
                     self.symbols.insert(symbol, Dim::symbol(symbol));
                 }
             }
-            let kind = if binding.bank.is_some() { BindingKind::Bank(stored(&binding.name)) } else { BindingKind::Input };
+            let kind =
+                if binding.bank.is_some() { BindingKind::Bank(stored(&binding.name)) } else { BindingKind::Input };
             let ty = Type::new(binding.ty.element.0.unwrap_or(floating), self.axes(&binding.ty));
             let value = self.asm.binding(&binding.name, ty, kind, notes::of_binding(binding))?;
             self.slots.insert(&binding.name, (value, &binding.ty));

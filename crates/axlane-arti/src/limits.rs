@@ -46,7 +46,9 @@ impl Limits {
 
     pub(crate) fn to_json(&self) -> Json {
         let head = [("schema_ref", (&references::full(references::LIMITS)).into()), ("schema_version", 1.into())];
-        Json::Object(head.into_iter().chain(USUAL.iter().zip(self.0).map(|(&(key, _), most)| (key, most.into()))).collect())
+        Json::Object(
+            head.into_iter().chain(USUAL.iter().zip(self.0).map(|(&(key, _), most)| (key, most.into()))).collect(),
+        )
     }
 }
 

@@ -92,7 +92,9 @@ fn versioned(keys: &mut Object, short: &str, known: i64) -> Result<()> {
     let version = positive(&node)?;
     if version != known {
         let (stem, age) = (references::stem(short), if version > known { "newer" } else { "older" });
-        return Err(node.error(format_args!("{stem} version {version} is {age} than version {known}, which axlane reads")));
+        return Err(
+            node.error(format_args!("{stem} version {version} is {age} than version {known}, which axlane reads"))
+        );
     }
     schema(keys, short)
 }
@@ -214,7 +216,9 @@ fn slot_order(list: &Node, slots: &[Node], document: &Document) -> Result<Vec<St
         keys.finish()?;
         let found = tensor_type(&declared)?;
         if found != *ty {
-            return Err(declared.error(format_args!("{} {:?} gives {ty}, but its slot says {found}", texts[0], texts[1])));
+            return Err(
+                declared.error(format_args!("{} {:?} gives {ty}, but its slot says {found}", texts[0], texts[1]))
+            );
         }
         order.push(id.string()?);
     }

@@ -39,7 +39,8 @@ pub(crate) fn full(short: &str) -> String {
 /// The short form of a known reference in either form.
 pub(crate) fn short(reference: &str) -> Option<&'static str> {
     let digest = reference.split_once("@sha256:").map(|(_, digest)| digest);
-    let is_it = |&(short, own): &(&str, &str)| short == reference || (stem(short), Some(own)) == (stem(reference), digest);
+    let is_it =
+        |&(short, own): &(&str, &str)| short == reference || (stem(short), Some(own)) == (stem(reference), digest);
     known().find(is_it).map(|(short, _)| short)
 }
 

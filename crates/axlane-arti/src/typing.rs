@@ -73,7 +73,9 @@ impl Atom {
                 self.choice("mode", if x.element == Element::BOOL { &modes[..2] } else { &modes })?;
                 return identical(x, y).map(|()| x.with_element(Element::BOOL));
             }
-            Kind::Logic => self.choice("mode", &["and", "or", "xor"]).and(holds(x, Element::BOOL)).and(identical(x, y))?,
+            Kind::Logic => {
+                self.choice("mode", &["and", "or", "xor"]).and(holds(x, Element::BOOL)).and(identical(x, y))?
+            }
             Kind::Not => holds(x, Element::BOOL)?,
             Kind::Sinusoidal => {
                 self.number_above("base", 1.0).and(coordinates(x))?;
@@ -117,7 +119,10 @@ impl Atom {
         let stop = self.has("stop").then(|| self.integer("stop", 0)).transpose()?;
         let (name, size) = &x.axes[axis];
         let Some(size) = size.fixed() else {
-            ensure!((start, stop, step) == (0, None, 1), "axis {name} has a symbolic size, so it can only be taken whole");
+            ensure!(
+                (start, stop, step) == (0, None, 1),
+                "axis {name} has a symbolic size, so it can only be taken whole"
+            );
             return Ok(x.clone());
         };
         let stop = stop.map_or(size, |stop| stop.min(size));
@@ -137,7 +142,9 @@ impl Atom {
                 let travel = padded - i128::from(dilation) * i128::from(kernel - 1) - 1;
                 ensure!(travel >= 0, "the window does not fit the padded length {padded}");
                 let count = Size::Fixed(i64::try_from(travel / i128::from(stride) + 1).unwrap_or(i64::MAX));
-                declared.map_or(Ok(count.clone()), |size| compatible(self.axis("output_axis")?, &count, &size).and(Ok(size)))?
+                declared.map_or(Ok(count.clone()), |size| {
+                    compatible(self.axis("output_axis")?, &count, &size).and(Ok(size))
+                })?
             }
         };
         let (positions, taps) = (self.axis("output_axis")?.into(), self.axis("window_axis")?.into());
@@ -187,7 +194,12 @@ impl Atom {
             let rows = depth.1.fixed().zip(channels.1.fixed()).and_then(|(depth, _)| depth.checked_mul(2));
             let Some(rows) = rows else { bail!("the last axes of {x} and {state} need fixed sizes") };
             let fits = matches!(&weight.axes[..], [(_, size), last] if size.fixed() == Some(rows) && last == channels);
-            ensure!(fits, "expected a weight of {rows} rows and the axis {}={}, found {weight}", channels.0, channels.1);
+            ensure!(
+                fits,
+                "expected a weight of {rows} rows and the axis {}={}, found {weight}",
+                channels.0,
+                channels.1
+            );
             ensure!(bias.axes == weight.axes[..1], "the bias {bias} must have just the first axis of {weight}");
         } else if self.kind == Kind::ObserveFourier {
             self.choice("compile_policy", &["safe_training", "fullgraph_forward"])?;

@@ -148,7 +148,8 @@ impl Body<'_> {
             let neutral = if combine == Combine::Max { f64::NEG_INFINITY } else { 0.0 };
             let wide = body.widen(terms)?;
             let (start, shown) = (body.number(neutral, wide)?, body.masked(mask, wide, neutral)?);
-            let (start, shown) = (body.asm.broadcast(start, grouped.clone())?, body.asm.broadcast(shown, axes.clone())?);
+            let (start, shown) =
+                (body.asm.broadcast(start, grouped.clone())?, body.asm.broadcast(shown, axes.clone())?);
             let totals = body.put(start, shown, &picking, combine)?;
             body.cast_like(totals, terms)
         };

@@ -18,7 +18,13 @@ use crate::{
 };
 
 /// The body of a well-typed atom whose operands have these types, in the IR and as declared.
-pub(crate) fn of(atom: &Atom, types: &[&Type], declared: &[&TensorType], result: &[Axis], generic: bool) -> Result<Program> {
+pub(crate) fn of(
+    atom: &Atom,
+    types: &[&Type],
+    declared: &[&TensorType],
+    result: &[Axis],
+    generic: bool,
+) -> Result<Program> {
     let mut asm = Assembler::new();
     let declare = |(index, &ty): (usize, &&Type)| asm.input(&index.to_string(), ty.clone());
     let operands = types.iter().enumerate().map(declare).collect::<Result<Vec<_>>>()?;
@@ -145,7 +151,11 @@ impl Body<'_> {
     }
 
     /// Converts the operands to the atom's accumulation type, computes, and converts the result back.
-    fn accumulated(&mut self, operands: &[Value], compute: &dyn Fn(&mut Self, &[Value]) -> Result<Value>) -> Result<Value> {
+    fn accumulated(
+        &mut self,
+        operands: &[Value],
+        compute: &dyn Fn(&mut Self, &[Value]) -> Result<Value>,
+    ) -> Result<Value> {
         if !self.atom.widens()? {
             return compute(self, operands);
         }

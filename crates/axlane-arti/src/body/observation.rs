@@ -70,14 +70,16 @@ impl Body<'_> {
         let is_positive = self.asm.with_scalar(Less, columns, n as f64 / 2.0)?;
         let wrapped = self.asm.with_scalar(Sub, columns, n as f64)?;
         let cycles = self.asm.select(is_positive, columns, wrapped)?;
-        let (rates, distances) = (self.asm.with_scalar(Mul, cycles, TAU / n as f64)?, self.asm.binary(Sub, rows, shift)?);
+        let (rates, distances) =
+            (self.asm.with_scalar(Mul, cycles, TAU / n as f64)?, self.asm.binary(Sub, rows, shift)?);
         let angles = self.asm.binary(Mul, distances, rates)?;
         // Entries depend only on `p - q` modulo n, and a negative index counts from the end.
         let (p, q) = (self.counting(DType::I64, n, 0, 2)?, self.counting(DType::I64, n, 1, 2)?);
         let lags = self.asm.binary(Sub, p, q)?;
         let mut part = |function| {
             let waves = self.asm.unary(function, angles)?;
-            let taps = self.asm.apply(Op::Reduce { reduction: Reduction::Mean, axes: vec![3], keep: false }, &[waves])?;
+            let taps =
+                self.asm.apply(Op::Reduce { reduction: Reduction::Mean, axes: vec![3], keep: false }, &[waves])?;
             self.cast_like(taps, like).and_then(|taps| self.asm.apply(Op::Gather(2), &[taps, lags]))
         };
         Ok([part(UnaryFn::Cos)?, part(UnaryFn::Sin)?])
@@ -94,7 +96,8 @@ impl Body<'_> {
             self.product(["btqw", "btpwd", "btpqd"], across[part], moved)
         };
         let terms = [term(0)?, term(1)?];
-        let real = self.asm.apply(Op::Binary(Sub), &terms).and_then(|real| self.asm.reshape(real, self.result.to_vec()))?;
+        let real =
+            self.asm.apply(Op::Binary(Sub), &terms).and_then(|real| self.asm.reshape(real, self.result.to_vec()))?;
         self.cast_like(real, x)
     }
 }

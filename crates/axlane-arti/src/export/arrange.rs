@@ -1,6 +1,6 @@
 //! Giving nodes their ids, steps and order.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use axlane_ir::Program;
 
@@ -22,7 +22,8 @@ pub(super) fn formula(graph: &Graph, outputs: &[Id], source: &Program) -> Result
         formula.document = read::document(formula.document.to_json().compact().as_bytes())?;
         Ok(formula)
     };
-    let recorded = graph.nodes.iter().map(|node| if let Node::Atom { place, .. } = node { place.clone() } else { None });
+    let recorded =
+        graph.nodes.iter().map(|node| if let Node::Atom { place, .. } = node { place.clone() } else { None });
     let (recorded, all): (Vec<_>, Vec<_>) = recorded.zip(0..).unzip();
     if let Some(slots) = notes::slots(source)
         && all.iter().all(|&node| graph.is_atom(node) == recorded[node].is_some())
@@ -30,19 +31,32 @@ pub(super) fn formula(graph: &Graph, outputs: &[Id], source: &Program) -> Result
     {
         return Ok(unedited);
     }
-    let mut order = depth_first(graph, outputs);
+    let prerequisites = prerequisites(graph);
+    let mut order = depth_first(&prerequisites, outputs);
     add_unread_bindings(graph, &mut order, crate::is_imported(source));
     let mut places = vec![None::<Place>; graph.nodes.len()];
     for (number, &node) in order.iter().filter(|&&node| graph.is_atom(node)).enumerate() {
-        let steps = operands(graph, node).iter().filter_map(|&operand| Some(places[operand].as_ref()?.step));
+        let steps = prerequisites[node].iter().filter_map(|&operand| Some(places[operand].as_ref()?.step));
         let step = 1 + steps.max().unwrap_or(0);
         places[node] = Some(Place { id: format!("i{number}"), step, slot: format!("%{number}") });
     }
     finish(&order, &places, order.iter().map(|&node| slot(graph, &places, node)).collect())
 }
 
-fn operands(graph: &Graph, node: Id) -> &[Id] {
-    if let Node::Atom { operands, .. } = &graph.nodes[node] { operands } else { &[] }
+fn symbols(graph: &Graph, node: Id) -> impl Iterator<Item = &String> {
+    graph.ty(node).axes.iter().filter_map(|(_, size)| if let Size::Symbol(name) = size { Some(name) } else { None })
+}
+
+/// What must run before each node: its operands, and then the windows that define the symbols of its type.
+fn prerequisites(graph: &Graph) -> Vec<Vec<Id>> {
+    let mut definers = HashMap::new();
+    let of_node = |(node, content): (Id, &Node)| {
+        let defined_by: Vec<_> = symbols(graph, node).map(|symbol| *definers.entry(symbol).or_insert(node)).collect();
+        let Node::Atom { operands, .. } = content else { return Vec::new() };
+        let windows = defined_by.into_iter().filter(|&other| other != node && graph.is_atom(other));
+        operands.iter().copied().chain(windows).collect()
+    };
+    graph.nodes.iter().enumerate().map(of_node).collect()
 }
 
 fn slot(graph: &Graph, places: &[Option<Place>], node: Id) -> String {
@@ -52,8 +66,8 @@ fn slot(graph: &Graph, places: &[Option<Place>], node: Id) -> String {
     }
 }
 
-/// The nodes that the outputs need, each after its operands from left to right.
-fn depth_first(graph: &Graph, outputs: &[Id]) -> Vec<Id> {
+/// The nodes that the outputs need, each after its prerequisites from left to right.
+fn depth_first(prerequisites: &[Vec<Id>], outputs: &[Id]) -> Vec<Id> {
     let (mut order, mut seen) = (Vec::new(), HashSet::new());
     let mut stack: Vec<_> = outputs.iter().rev().map(|&node| (node, false)).collect();
     while let Some((node, is_finished)) = stack.pop() {
@@ -61,7 +75,7 @@ fn depth_first(graph: &Graph, outputs: &[Id]) -> Vec<Id> {
             order.push(node);
         } else if seen.insert(node) {
             stack.push((node, true));
-            stack.extend(operands(graph, node).iter().rev().map(|&operand| (operand, false)));
+            stack.extend(prerequisites[node].iter().rev().map(|&operand| (operand, false)));
         }
     }
     order
@@ -70,7 +84,7 @@ fn depth_first(graph: &Graph, outputs: &[Id]) -> Vec<Id> {
 /// Adds the bindings that only give a symbol its value; or, so that an edit keeps a program's interface, all inputs
 /// and all banks without a tensor.
 fn add_unread_bindings(graph: &Graph, order: &mut Vec<Id>, keep_interface: bool) {
-    let symbols = |node: Id| graph.ty(node).axes.iter().filter_map(|(_, size)| if let Size::Symbol(name) = size { Some(name) } else { None });
+    let symbols = |node| symbols(graph, node);
     let mut unknown: HashSet<_> = order.iter().flat_map(|&node| symbols(node)).collect();
     for &node in order.iter().filter(|&&node| !graph.is_atom(node)) {
         symbols(node).for_each(|symbol| _ = unknown.remove(symbol));
@@ -78,7 +92,8 @@ fn add_unread_bindings(graph: &Graph, order: &mut Vec<Id>, keep_interface: bool)
     let reached: HashSet<_> = order.iter().copied().collect();
     for (node, content) in graph.nodes.iter().enumerate().filter(|(node, _)| !reached.contains(node)) {
         if let Node::Binding(_, stored) = content
-            && (symbols(node).filter(|symbol| unknown.remove(symbol)).count() > 0 || (keep_interface && stored.is_none()))
+            && (symbols(node).filter(|symbol| unknown.remove(symbol)).count() > 0
+                || (keep_interface && stored.is_none()))
         {
             order.push(node);
         }
@@ -96,7 +111,14 @@ fn listed(graph: &Graph, order: &[Id], places: &[Option<Place>], outputs: &[Id],
                 bindings.push(binding.clone());
             }
             (Node::Atom { atom, operands, ty, .. }, Some(Place { id, step, slot })) => {
-                instructions.push(Instruction { id, step, atom: atom.clone(), operands: slots(operands), slot, ty: ty.clone() });
+                instructions.push(Instruction {
+                    id,
+                    step,
+                    atom: atom.clone(),
+                    operands: slots(operands),
+                    slot,
+                    ty: ty.clone(),
+                });
             }
             (Node::Atom { .. }, None) => {}
         }

@@ -84,7 +84,9 @@ impl Lowering<'_> {
         let on_booleans = self.graph.ty(a).element == Element::BOOL;
         match function {
             BinaryFn::Add => atom!(self.graph, Add[a, b], accumulation_dtype = "activation"),
-            BinaryFn::And | BinaryFn::Or | BinaryFn::Xor if on_booleans => atom!(self.graph, Logic[a, b], mode = function.name()),
+            BinaryFn::And | BinaryFn::Or | BinaryFn::Xor if on_booleans => {
+                atom!(self.graph, Logic[a, b], mode = function.name())
+            }
             BinaryFn::Equal => atom!(self.graph, Compare[a, b], mode = "eq"),
             BinaryFn::Less => atom!(self.graph, Compare[a, b], mode = "lt"),
             BinaryFn::LessEqual => atom!(self.graph, Compare[a, b], mode = "le"),

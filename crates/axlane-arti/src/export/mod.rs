@@ -65,7 +65,8 @@ struct Lowering<'a> {
 
 /// `text` as an identifier that may also hold `marks`.
 fn tidied(text: &str, marks: &str) -> String {
-    let kept: String = text.chars().map(|c| if c.is_ascii_alphanumeric() || marks.contains(c) { c } else { '_' }).collect();
+    let kept: String =
+        text.chars().map(|c| if c.is_ascii_alphanumeric() || marks.contains(c) { c } else { '_' }).collect();
     if kept.starts_with(|c: char| c.is_ascii_alphabetic()) { kept } else { format!("v{kept}") }
 }
 
@@ -176,13 +177,22 @@ impl Lowering<'_> {
             let node = self.node_beside(operand, &instruction.operands)?;
             operands.push(self.named_as(node, ty)?);
         }
-        let node = self.graph.emit(atom.clone(), operands.clone(), instruction.origin.as_deref().and_then(notes::place))?;
+        let node =
+            self.graph.emit(atom.clone(), operands.clone(), instruction.origin.as_deref().and_then(notes::place))?;
         // It is the body that runs here, and a saved program can be edited by hand.
         let declared: Vec<_> = operands.iter().map(|&operand| self.graph.ty(operand)).collect();
-        let has_names = |ty: &Type, own: &TensorType| ty.axes.iter().map(|axis| axis.name.as_deref()).eq(own.axes.iter().map(|(name, _)| Some(name.as_str())));
-        let is_its_body = |generic| body::of(&atom, &types, &declared, &result.axes, generic).is_ok_and(|body| body == *composite.body);
-        let all_named = has_names(result, self.graph.ty(node)) && types.iter().zip(&declared).all(|(a, b)| has_names(a, b));
-        ensure!(all_named && (is_its_body(false) || is_its_body(true)), "its body is not that of its atom and attributes");
+        let has_names = |ty: &Type, own: &TensorType| {
+            ty.axes.iter().map(|axis| axis.name.as_deref()).eq(own.axes.iter().map(|(name, _)| Some(name.as_str())))
+        };
+        let is_its_body = |generic| {
+            body::of(&atom, &types, &declared, &result.axes, generic).is_ok_and(|body| body == *composite.body)
+        };
+        let all_named =
+            has_names(result, self.graph.ty(node)) && types.iter().zip(&declared).all(|(a, b)| has_names(a, b));
+        ensure!(
+            all_named && (is_its_body(false) || is_its_body(true)),
+            "its body is not that of its atom and attributes"
+        );
         for (dim, (_, size)) in result.sizes().zip(&self.graph.ty(node).axes) {
             self.sizes.entry(dim.clone()).or_insert_with(|| size.clone());
         }

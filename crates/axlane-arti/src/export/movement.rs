@@ -44,7 +44,8 @@ impl Lowering<'_> {
                     return Ok(x);
                 };
                 let (name, size) = self.graph.axes(x).swap_remove(*axis);
-                if size.fixed().is_some() || length < 1 {
+                ensure!(length > 0, "ARTI has no empty axes");
+                if size.fixed().is_some() {
                     let stop = start + (length - 1) * step + 1;
                     return atom!(self.graph, Slice[x], axis = name, start = start, step = *step, stop = stop);
                 }
@@ -85,7 +86,10 @@ impl Lowering<'_> {
             let is_last_chance = indexed.is_empty() && axis + 1 == first + indices.len();
             match (self.program.producer(source), &places[..]) {
                 (Some(Instruction { op: Op::Iota(line), .. }), &[Some(place)])
-                    if line.size == *data.size(axis) && !is_last_chance && !own.contains(&axes[place]) && axes[place].1 == own[axis].1 =>
+                    if line.size == *data.size(axis)
+                        && !is_last_chance
+                        && !own.contains(&axes[place])
+                        && axes[place].1 == own[axis].1 =>
                 {
                     axes[place] = own[axis].clone();
                 }
@@ -111,7 +115,13 @@ impl Lowering<'_> {
         let mut flat = own.clone();
         flat.splice(axis..=axis, picks);
         batch.push(merged.clone());
-        Ok(Picking { axis: own[axis].0.clone(), index: self.graph.reshape(index, batch)?, index_axis: merged.0, picked, flat })
+        Ok(Picking {
+            axis: own[axis].0.clone(),
+            index: self.graph.reshape(index, batch)?,
+            index_axis: merged.0,
+            picked,
+            flat,
+        })
     }
 
     fn gather(&mut self, x: Value, first: usize, indices: &[Value], result: &Type) -> Result<Id> {
@@ -136,11 +146,13 @@ impl Lowering<'_> {
         let (data, updates, both) = (operands[0], operands[1], &operands[..2]);
         self.check_lowered(operands)?;
         let (x, indices) = (self.node_beside(data, both)?, &operands[2..]);
-        let Picking { axis, index, index_axis, picked, flat } = self.picking(data, x, first, indices, self.program.type_of(updates))?;
+        let Picking { axis, index, index_axis, picked, flat } =
+            self.picking(data, x, first, indices, self.program.type_of(updates))?;
         let updates = self.full(updates, &picked, both)?;
         let updates = self.graph.permute(updates, flat.into_iter().map(|(name, _)| name).collect())?;
         let mut merged = self.graph.axes(x);
-        merged[self.graph.ty(x).position(&axis)?] = self.graph.axes(index).swap_remove(self.graph.ty(index).position(&index_axis)?);
+        merged[self.graph.ty(x).position(&axis)?] =
+            self.graph.axes(index).swap_remove(self.graph.ty(index).position(&index_axis)?);
         let updates = self.graph.reshape(updates, merged)?;
         match combine {
             Combine::Replace => {

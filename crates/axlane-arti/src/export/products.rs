@@ -36,7 +36,8 @@ impl Graph {
         let count = summed.iter().try_fold(1i64, |count, name| count.checked_mul(self.ty(a).size(name)?.fixed()?));
         let Some(count) = count.filter(|_| summed.len() != 1) else {
             // Symbolic sizes have no product, so all axes but one are batch axes first.
-            let partial = self.contract_pair(a, b, [summed[0].clone(), summed[0].clone()], [&out, &summed[1..]].concat())?;
+            let partial =
+                self.contract_pair(a, b, [summed[0].clone(), summed[0].clone()], [&out, &summed[1..]].concat())?;
             return self.reduce(partial, "sum", &summed[1..]);
         };
         let name = distinct("K", &|name| out.iter().any(|other| other == name));
@@ -93,11 +94,16 @@ impl Lowering<'_> {
         // A batch axis of size 1 repeats, as an axis that the operand lacks does.
         let unstretched = |axes: &Axes, other: &Axes| {
             let repeats = |(name, size): &&(String, Size)| {
-                *size == Size::ONE && out.contains(name) && other.iter().any(|axis| axis.0 == *name && axis.1 != Size::ONE)
+                *size == Size::ONE
+                    && out.contains(name)
+                    && other.iter().any(|axis| axis.0 == *name && axis.1 != Size::ONE)
             };
             axes.iter().filter(|axis| !repeats(axis)).cloned().collect()
         };
-        let (a, b) = (self.graph.reshape(a, unstretched(&first, &second))?, self.graph.reshape(b, unstretched(&second, &first))?);
+        let (a, b) = (
+            self.graph.reshape(a, unstretched(&first, &second))?,
+            self.graph.reshape(b, unstretched(&second, &first))?,
+        );
         match pair {
             Some(pair) => self.graph.contract_pair(a, b, pair, out),
             None => self.graph.contract(a, b, &summed, out),

@@ -19,9 +19,11 @@ pub(super) fn program(source: &Program) -> Result<Program> {
     let (mut asm, mut copies) = (Assembler::new(), vec![None; source.value_count()]);
     for binding in source.bindings() {
         let ty = source.type_of(binding.value).clone();
-        copies[binding.value.index()] = Some(asm.binding(&binding.name, ty, binding.kind.clone(), binding.metadata.clone())?);
+        copies[binding.value.index()] =
+            Some(asm.binding(&binding.name, ty, binding.kind.clone(), binding.metadata.clone())?);
     }
-    let copy = |copies: &[Option<Value>], value: Value| copies[value.index()].expect("a value is defined before its use");
+    let copy =
+        |copies: &[Option<Value>], value: Value| copies[value.index()].expect("a value is defined before its use");
     for instruction in source.instructions() {
         asm.set_origin(instruction.origin.clone());
         let operands: Vec<_> = instruction.operands.iter().map(|&operand| copy(&copies, operand)).collect();
@@ -134,7 +136,9 @@ fn respell(asm: &mut Assembler, op: &Op, operands: &[Value]) -> Result<Option<Va
 
 /// Constant indices as ARTI takes them: in `i64`, and none negative.
 fn from_start(asm: &mut Assembler, index: Value, size: &Dim) -> Result<Value> {
-    let Some(constant) = asm.constant(index).map(|constant| constant.to_tensor()).transpose()? else { return Ok(index) };
+    let Some(constant) = asm.constant(index).map(|constant| constant.to_tensor()).transpose()? else {
+        return Ok(index);
+    };
     let values = constant.view().to_i64_vec();
     let wraps = values.iter().any(|&value| value < 0);
     if !wraps && constant.dtype() == DType::I64 {
@@ -214,7 +218,9 @@ fn binary(asm: &mut Assembler, function: BinaryFn, a: Value, b: Value) -> Result
         Min => asm.binary(Less, b, a).and_then(|is_less| asm.select(is_less, b, a)),
         Max => asm.binary(Less, a, b).and_then(|is_less| asm.select(is_less, b, a)),
         Pow if asm.type_of(b).rank() <= asm.type_of(a).rank() => match number(asm, b) {
-            Some(power @ (1.0 | 2.0 | 3.0 | 4.0)) => (1..power as u8).try_fold(a, |product, _| asm.binary(Mul, product, a)),
+            Some(power @ (1.0 | 2.0 | 3.0 | 4.0)) => {
+                (1..power as u8).try_fold(a, |product, _| asm.binary(Mul, product, a))
+            }
             Some(0.5) => apply(asm, Op::Unary(Sqrt), &[a]),
             Some(-0.5) => asm.unary(Rsqrt, a),
             Some(-1.0) if asm.type_of(a).dtype.is_float() => asm.unary(Reciprocal, a),

@@ -25,7 +25,9 @@ impl Lowering<'_> {
             if window.round_up {
                 after = ((&count - 1) * window.stride + window.span() - length - &before).at_least(0);
             }
-            let Some(&[taps, before, after]) = [&window.size, &before, &after].map(Dim::as_fixed).into_iter().collect::<Option<Vec<_>>>().as_deref() else {
+            let Some(&[taps, before, after]) =
+                [&window.size, &before, &after].map(Dim::as_fixed).into_iter().collect::<Option<Vec<_>>>().as_deref()
+            else {
                 bail!("ARTI's windows have a fixed size and padding, unlike ({window:?})");
             };
             node = atom!(
@@ -70,7 +72,8 @@ impl Lowering<'_> {
 
     pub(super) fn pool(&mut self, x: Value, kind: PoolKind, windows: &[Window]) -> Result<Id> {
         let (dtype, taps) = (self.program.type_of(x).dtype, numbered("K", windows));
-        let data = self.node(x).and_then(|node| self.graph.rename(node, &names(&["N", "C"], numbered("S", windows))))?;
+        let data =
+            self.node(x).and_then(|node| self.graph.rename(node, &names(&["N", "C"], numbered("S", windows))))?;
         let (patches, image) = (self.unfolded(data, x, windows)?, self.graph.axes(data).split_off(2));
         let overhangs = windows.iter().any(|window| window.round_up);
         let is_padded = overhangs || windows.iter().flat_map(|window| &window.padding).any(|margin| !margin.is(0));
@@ -89,7 +92,8 @@ impl Lowering<'_> {
                     _ => f64::MIN,
                 };
                 let lowest = self.graph.number(dtype, lowest, Some(data))?;
-                let shown = atom!(self.graph, Select[mask, patches, self.graph.broadcast(lowest, &self.graph.axes(patches))?])?;
+                let shown =
+                    atom!(self.graph, Select[mask, patches, self.graph.broadcast(lowest, &self.graph.axes(patches))?])?;
                 self.graph.reduce(shown, "amax", &taps)
             }
             PoolKind::Max => self.graph.reduce(patches, "amax", &taps),
