@@ -43,28 +43,25 @@ impl Session {
     ///
     /// `input_feed` maps names to arrays, which are borrowed. Naming a bank replaces its stored tensor for this run.
     /// The GIL is released meanwhile.
+    #[pyo3(signature = (output_names=None, input_feed=None))]
     fn run<'py>(
         &self,
-        output_names: &Bound<'py, PyAny>,
-        input_feed: &Bound<'py, PyAny>,
+        py: Python<'py>,
+        output_names: Option<&Bound<'py, PyAny>>,
+        input_feed: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyList>> {
-        let (py, session) = (input_feed.py(), &self.0);
+        let session = &self.0;
         shielded(|| {
+            let names = output_names.map(Names::read).transpose()?;
+            let names = names.as_ref().map(Names::texts).transpose()?;
             let mut feeds = Feeds::default();
-            let outputs = if output_names.is_none() {
-                feeds.read(input_feed, session.program())?;
-                feeds.with_views(|inputs| py.detach(|| session.run(inputs)).map_err(error))?
-            } else {
-                let names = Names::read(output_names)?;
-                let names = names.texts()?;
-                feeds.read(input_feed, session.program())?;
+            input_feed.map(|mapping| feeds.read(mapping, session.program())).transpose()?;
+            let run = |inputs: &[(&str, TensorView<'_>)]| match names.as_deref() {
                 // To onnxruntime, an empty list means every output.
-                let run = |inputs: &[(&str, TensorView<'_>)]| match names.is_empty() {
-                    true => session.run(inputs),
-                    false => session.run_for(&names, inputs),
-                };
-                feeds.with_views(|inputs| py.detach(|| run(inputs)).map_err(error))?
+                None | Some([]) => session.run(inputs),
+                Some(names) => session.run_for(names, inputs),
             };
+            let outputs = feeds.with_views(|inputs| py.detach(|| run(inputs)).map_err(error))?;
             PyList::new(py, outputs.into_iter().map(Output))
         })
     }

@@ -113,6 +113,8 @@ def test_a_bad_session_is_an_error(arguments: dict[str, Any], message: str) -> N
         (None, {"\ud800": X}, "Unicode"),
         (None, [X], "dict"),
         (["Z"], {"X": X}, '"Z"'),
+        (None, None, 'missing input "X"'),
+        ({"X": X}, None, "output names, found dict"),
         ("Y", {"X": X}, "list"),
         (3, {"X": X}, "list"),
         ([3], {"X": X}, "str"),

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -154,8 +155,8 @@ class Session(_native.Session):
         """Forgets the timed runs."""
         self._clear_profiles()
 
-    def __getnewargs_ex__(self) -> tuple[tuple[Program], dict[str, Any]]:
-        return (self._program,), self._options
+    def __reduce__(self) -> tuple[Callable[[Program], "Session"], tuple[Program], dict[str, Any]]:
+        return functools.partial(type(self), **self._options), (self._program,), vars(self)
 
     def __repr__(self) -> str:
         return f"Session({self._title!r}, threads={self.threads}, simd={self.simd!r})"
