@@ -16,7 +16,7 @@ pub(super) fn recurrent(operands: &[&Type], cell: Cell, activations: &[UnaryFn],
     let (dtype, expected) = (common_dtype(operands, Domain::Float)?, cell.default_activations().len());
     ensure!(activations.len() == expected, "expected {expected} activations, found {}", activations.len());
     ensure!(!activations.iter().any(|f| matches!(f, UnaryFn::IsNan | UnaryFn::Not)), "activations must give floats");
-    ensure!(clip > 0.0, "the clip is {clip}, but must be positive");
+    ensure!(clip.is_sign_positive() && !clip.is_nan(), "the clip is {clip}, but must not be negative");
     ensure!(x.rank() == 3 && weights.rank() == 2, "expected inputs of rank 3 and weights of rank 2");
     let (steps, batch, hidden) = (x.size(0), x.size(1), weights.size(1));
     let (gates, parts) = (&(hidden * cell.gates()), &Dim::from(cell.state_parts()));
