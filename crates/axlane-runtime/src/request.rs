@@ -1,8 +1,8 @@
-//! A program compiled for one choice of outputs and supplied banks.
+//! A program compiled for one choice of outputs, supplied banks and float types.
 
 use std::sync::Arc;
 
-use axlane_ir::Program;
+use axlane_ir::{DType, Program};
 use axlane_passes::FiniteCheck;
 use axlane_tensor::{Tensor, TensorView};
 use once_cell::sync::OnceCell;
@@ -15,6 +15,8 @@ use crate::{
 pub(crate) struct Request {
     names: Option<Vec<String>>,
     banks: Vec<String>,
+    /// The floating bindings that differ from their declared types.
+    float_types: Vec<(String, DType)>,
     /// The names of the executable's inputs, in its order.
     inputs: Vec<String>,
     executable: Executable,
@@ -29,11 +31,15 @@ impl Request {
         program: &Arc<Program>,
         names: Option<&[&str]>,
         banks: &[&str],
+        float_types: &[(&str, DType)],
         kernels: &Kernels,
         options: &Options,
     ) -> Result<Self, Error> {
         let owned = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect::<Vec<_>>();
         let (names, banks) = (names.map(owned), owned(banks));
+        let program =
+            &if float_types.is_empty() { program.clone() } else { program.with_float_types(float_types)?.into() };
+        let float_types = float_types.iter().map(|&(name, dtype)| (name.to_owned(), dtype)).collect();
         let mut source = program.clone();
         if names.is_some() || !banks.is_empty() {
             let declared: Vec<_> = program.outputs().iter().map(|output| output.name.clone()).collect();
@@ -53,15 +59,16 @@ impl Request {
         }
         let executable = Executable::compile(&source, kernels)?;
         let inputs = source.inputs().map(|input| input.name.clone()).collect();
-        Ok(Self { names, banks, inputs, executable, finite_check, source, attribution: OnceCell::new() })
+        Ok(Self { names, banks, float_types, inputs, executable, finite_check, source, attribution: OnceCell::new() })
     }
 
-    pub(crate) fn is_for(&self, names: Option<&[&str]>, banks: &[&str]) -> bool {
+    pub(crate) fn is_for(&self, names: Option<&[&str]>, banks: &[&str], float_types: &[(&str, DType)]) -> bool {
         let same_names = match (&self.names, names) {
             (Some(own), Some(names)) => own == names,
             (own, names) => own.is_none() && names.is_none(),
         };
-        same_names && self.banks == banks
+        let own_types = self.float_types.iter().map(|(name, dtype)| (name.as_str(), *dtype));
+        same_names && self.banks == banks && own_types.eq(float_types.iter().copied())
     }
 
     /// Puts the caller's tensors, whose names are all known, in the executable's order.

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use axlane_ir::{Program, Source};
+use axlane_ir::{Binding, DType, Program, Source};
 use axlane_profile::{Limits, Profile, Step};
 use axlane_simd::Level;
 use axlane_tensor::{Arena, Tensor, TensorView};
@@ -18,7 +18,7 @@ use crate::{
     request::{Request, listed},
 };
 
-/// How many combinations of outputs and supplied banks stay compiled, besides the usual one.
+/// How many combinations of outputs, supplied banks and float types stay compiled, besides the usual one.
 const KEPT_REQUESTS: usize = 8;
 
 /// A program that is ready to run, from any number of threads at once.
@@ -30,6 +30,8 @@ pub struct Session {
     pub(crate) context: Context,
     /// The names of the bindings that every run must supply.
     required: Vec<String>,
+    /// Whether a run may choose the float type of some binding.
+    has_floating: bool,
     kernels: OnceCell<Kernels>,
     usual: OnceCell<Arc<Request>>,
     others: Recent<Arc<Request>>,
@@ -43,8 +45,9 @@ impl Session {
         let program = program.into();
         options.check_pins(&program)?;
         let required = program.inputs().map(|input| input.name.clone()).collect();
+        let (context, has_floating) = (Context::new(options)?, program.bindings().iter().any(Binding::is_floating));
         let (kernels, usual, others, observer, limits) = Default::default();
-        Ok(Self { program, context: Context::new(options)?, required, kernels, usual, others, observer, limits })
+        Ok(Self { program, context, required, has_floating, kernels, usual, others, observer, limits })
     }
 
     /// Computes the program's outputs, in order. They are leased from the [I/O arena](Self::io_arena).
@@ -74,11 +77,12 @@ impl Session {
     ) -> Result<Vec<Tensor>, Error> {
         let other;
         let is_required = |(name, _): &(&str, TensorView<'_>)| self.required.iter().any(|required| required == name);
-        let request = if names.is_none() && inputs.iter().all(is_required) {
-            self.usual.get_or_try_init(|| self.compile(None, &[]))?
+        let float_types = if self.has_floating { self.program.float_types(inputs) } else { Vec::new() };
+        let request = if names.is_none() && float_types.is_empty() && inputs.iter().all(is_required) {
+            self.usual.get_or_try_init(|| self.compile(None, &[], &[]))?
         } else {
-            other =
-                self.request(names, inputs.iter().filter(|input| !is_required(input)).map(|input| input.0).collect())?;
+            let banks = inputs.iter().filter(|input| !is_required(input)).map(|input| input.0).collect();
+            other = self.request(names, banks, &float_types)?;
             &other
         };
         let inputs = request.arrange(inputs)?;
@@ -94,20 +98,31 @@ impl Session {
         Ok(outputs)
     }
 
-    fn request(&self, names: Option<&[&str]>, mut banks: SmallVec<[&str; 8]>) -> Result<Arc<Request>, Error> {
+    fn request(
+        &self,
+        names: Option<&[&str]>,
+        mut banks: SmallVec<[&str; 8]>,
+        float_types: &[(&str, DType)],
+    ) -> Result<Arc<Request>, Error> {
         banks.sort_unstable();
         if banks.is_empty()
+            && float_types.is_empty()
             && names.is_some_and(|names| self.program.outputs().iter().map(|output| &output.name).eq(names))
         {
-            return self.usual.get_or_try_init(|| self.compile(None, &[])).cloned();
+            return self.usual.get_or_try_init(|| self.compile(None, &[], &[])).cloned();
         }
-        match self.others.find(|request| request.is_for(names, &banks)) {
+        match self.others.find(|request| request.is_for(names, &banks, float_types)) {
             Some(request) => Ok(request),
-            None => Ok(self.others.insert(self.compile(names, &banks)?, KEPT_REQUESTS)),
+            None => Ok(self.others.insert(self.compile(names, &banks, float_types)?, KEPT_REQUESTS)),
         }
     }
 
-    fn compile(&self, names: Option<&[&str]>, banks: &[&str]) -> Result<Arc<Request>, Error> {
+    fn compile(
+        &self,
+        names: Option<&[&str]>,
+        banks: &[&str],
+        float_types: &[(&str, DType)],
+    ) -> Result<Arc<Request>, Error> {
         let is_binding = |name: &str| {
             let binding =
                 self.program.names().find(|&(other, _)| other == name).map(|(_, value)| self.program.source(value));
@@ -117,7 +132,7 @@ impl Session {
             return Err(Error::Name(format!("unknown input {name:?}: the inputs are {}", listed(&self.required))));
         }
         let kernels = self.kernels.get_or_init(|| self.context.options.registry.snapshot());
-        Request::compile(&self.program, names, banks, kernels, &self.context.options).map(Arc::new)
+        Request::compile(&self.program, names, banks, float_types, kernels, &self.context.options).map(Arc::new)
     }
 
     /// The program as it was given.
@@ -127,7 +142,7 @@ impl Session {
 
     /// The program as the optimiser left it.
     pub fn optimized_program(&self) -> Result<&Program, Error> {
-        Ok(self.usual.get_or_try_init(|| self.compile(None, &[]))?.optimized())
+        Ok(self.usual.get_or_try_init(|| self.compile(None, &[], &[]))?.optimized())
     }
 
     /// The SIMD level of the kernels.
