@@ -15,6 +15,7 @@
 //! | Feature | What it adds |
 //! |---|---|
 //! | `onnx` | Reading ONNX models |
+//! | `arti` | Reading and writing ARTI's `program.json` |
 //! | `json` | Saving and reading axlane's own format |
 //! | `npy`, `safetensors` | Reading and writing tensors in those formats |
 //! | `hub` | Downloads. Without it, `hf:` models are read from the cache only. |
@@ -33,6 +34,8 @@ mod load;
 #[cfg(feature = "text")]
 pub mod text;
 
+#[cfg(feature = "arti")]
+pub use axlane_arti as arti;
 pub use axlane_eval as eval;
 pub use axlane_ir::{self as ir, Program};
 #[cfg(feature = "onnx")]

@@ -66,11 +66,16 @@ impl Loader {
         self.parse(bytes.into(), None)
     }
 
-    #[cfg_attr(not(any(feature = "json", feature = "onnx")), expect(unused_variables))]
+    #[cfg_attr(not(any(feature = "arti", feature = "json", feature = "onnx")), expect(unused_variables))]
     fn parse(&self, bytes: SharedBytes, source: Option<&ModelSource>) -> Result<Program, Error> {
         #[cfg(feature = "json")]
         if Program::is_json(&bytes) {
             return Ok(source.map_or_else(|| Program::from_json(&bytes), |source| Program::load(source.path()))?);
+        }
+        #[cfg(feature = "arti")]
+        if axlane_arti::is_json(&bytes) {
+            let from_memory = || axlane_arti::Formula::from_json(&bytes)?.to_program();
+            return Ok(source.map_or_else(from_memory, |source| axlane_arti::load(source.path()))?);
         }
         #[cfg(feature = "onnx")]
         return self.import_onnx(bytes, source);

@@ -17,6 +17,8 @@ pub(crate) struct Convert {
 enum Format {
     /// JSON, with the weights in NAME.weights.safetensors beside it
     Axlane,
+    /// ARTI's program.json, with weights and constants in NAME.banks.safetensors beside it
+    Arti,
 }
 
 impl Convert {
@@ -24,6 +26,15 @@ impl Convert {
         let program = model::read(&model::find(&self.model)?)?;
         match self.to {
             Format::Axlane => program.save(&self.out)?,
+            Format::Arti => {
+                let formula = axlane::arti::Formula::from_program(&program)?;
+                formula.save(&self.out)?;
+                for (old, new) in
+                    formula.renamed().iter().filter(|(old, _)| program.inputs().any(|input| input.name == *old))
+                {
+                    crate::terminal::print(&format!("input {old:?} is named {new:?} for ARTI"))?;
+                }
+            }
         }
         Ok(())
     }

@@ -53,6 +53,15 @@ impl Inspect {
         if self.weights || !(self.program || self.optimized || self.plan) {
             sections.push(overview(program, self.weights));
         }
+        // An edited program may no longer be one that ARTI can express.
+        if axlane::arti::is_imported(program)
+            && let Ok(formula) = axlane::arti::Formula::from_program(program)
+        {
+            if let Some(overview) = sections.first_mut() {
+                *overview += &format!("ARTI fingerprint\n  {}\n", formula.fingerprint());
+            }
+            report["fingerprint"] = json!(formula.fingerprint());
+        }
         if self.program {
             sections.push(program.to_string());
             report["program"] = json!(sections.last());

@@ -1,5 +1,6 @@
 //! The commands, through the built binary.
 
+mod arti;
 mod check;
 mod classify;
 mod embed;
