@@ -4,6 +4,7 @@ use std::{ffi::OsString, path::PathBuf, sync::Arc};
 
 use axlane::{
     Loader,
+    arti::Formula,
     hub::Hub,
     ir::{self, BindingKind, Metadata},
 };
@@ -78,6 +79,20 @@ impl Program {
 
     fn to_json(&self) -> PyResult<String> {
         self.0.to_json().map_err(error)
+    }
+
+    fn save_arti(&self, py: Python<'_>, path: PathBuf) -> PyResult<Vec<(String, String)>> {
+        let formula = self.formula()?;
+        py.detach(|| formula.save(path)).map_err(error)?;
+        Ok(formula.renamed().to_vec())
+    }
+
+    fn to_arti_json(&self) -> PyResult<String> {
+        Ok(self.formula()?.to_json())
+    }
+
+    fn arti_fingerprint(&self) -> PyResult<String> {
+        Ok(self.formula()?.fingerprint())
     }
 
     fn text(&self) -> String {
@@ -164,6 +179,10 @@ impl Program {
 }
 
 impl Program {
+    fn formula(&self) -> PyResult<Formula> {
+        Formula::from_program(&self.0).map_err(error)
+    }
+
     fn type_at(&self, value: &ir::Value) -> Type {
         Type(self.0.type_of(*value).clone())
     }

@@ -95,6 +95,20 @@ def test_lora_takes_its_banks_as_arrays() -> None:
         axlane.lora(40, 24, 0)
 
 
+def test_a_program_goes_to_arti_and_back(tmp_path: Path) -> None:
+    plain = axlane.lora(8, 4, 16).with_banks({"lora.A": UP.T, "lora.B": DOWN.T})
+    program = plain.insert_after("lora.hidden", lambda hidden: hidden.silu())
+    assert program.save_arti(tmp_path / "program.json") == {}
+    assert (tmp_path / "program.json").read_text() == program.to_arti_json()
+    loaded = axlane.load(tmp_path / "program.json")
+    assert (len(loaded.instructions), loaded.output_names) == (5, ["output_0"])
+    assert loaded.arti_fingerprint() == program.arti_fingerprint() != plain.arti_fingerprint()
+    feeds = {"x": noise(2, 3, 8), "base": noise(2, 3, 4), "lora.gain": 0.5}
+    assert_close(run(loaded, **feeds), run(program, **feeds))
+    with pytest.raises(axlane.Error, match="atan"):
+        plain.insert_after("lora.hidden", lambda hidden: hidden.map("atan")).to_arti_json()
+
+
 def test_your_first_rule(tmp_path: Path) -> None:
     spec = importlib.util.spec_from_file_location("first_rule", Path(__file__).parents[1] / "examples/first_rule.py")
     assert spec and spec.loader

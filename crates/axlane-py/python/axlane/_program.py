@@ -88,6 +88,22 @@ class Program:
         """The saved form as one text, with every tensor written out in it."""
         return self._native.to_json()
 
+    def save_arti(self, path: FilePath) -> dict[str, str]:
+        """Writes ARTI's `program.json` to `path`, and any stored tensors to NAME.banks.safetensors beside it.
+
+        Gives the new name of each binding whose name ARTI would refuse. Fails, naming the instruction, if the format
+        cannot express one.
+        """
+        return dict(self._native.save_arti(path))
+
+    def to_arti_json(self) -> str:
+        """The text of ARTI's `program.json`, which holds no tensors."""
+        return self._native.to_arti_json()
+
+    def arti_fingerprint(self) -> str:
+        """ARTI's fingerprint of the program."""
+        return self._native.arti_fingerprint()
+
     @property
     def metadata(self) -> dict[str, str]:
         """The notes on the program as a whole."""
