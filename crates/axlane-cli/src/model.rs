@@ -1,10 +1,15 @@
 //! From a model's name and the shared flags to a session.
 
-use std::{ffi::OsStr, sync::Mutex};
+use std::{
+    ffi::OsStr,
+    path::PathBuf,
+    sync::{Mutex, Once},
+};
 
 use axlane::{
     Loader, Options, Program, Session,
     hub::{Hub, ModelSource, Progress},
+    runtime::tuning::Tuning,
     simd::{Isa, Level},
 };
 use indicatif::{DecimalBytes, ProgressBar};
@@ -26,13 +31,17 @@ pub(crate) struct ComputeFlags {
     /// Avoid Winograd's convolutions, which are faster but round more
     #[arg(long)]
     no_winograd: bool,
+    /// Use the convolution schedules that `axlane tune` saved
+    #[arg(long, value_name = "FILE")]
+    pub(crate) tuning: Option<PathBuf>,
 }
 
 impl ComputeFlags {
     /// Refuses a SIMD level that the CPU lacks now, before any download.
     pub(crate) fn options(&self) -> Result<Options> {
         self.simd.map_or_else(Isa::from_env, Isa::new)?;
-        Ok(Options::default().threads(self.threads).simd(self.simd).winograd(!self.no_winograd))
+        let options = Options::default().threads(self.threads).simd(self.simd).winograd(!self.no_winograd);
+        Ok(options.tuning(self.tuning.as_ref().map(Tuning::open)))
     }
 }
 
@@ -67,8 +76,18 @@ pub(crate) fn read(source: &ModelSource) -> Result<Program> {
     Ok(Loader::default().read(source)?)
 }
 
+/// Warns, once, if the tuning file does not apply.
+pub(crate) fn session(program: Program, options: Options) -> Result<Session> {
+    static WARNED: Once = Once::new();
+    let session = Session::new(program, options)?;
+    if let Some(warning) = session.tuning_warning() {
+        WARNED.call_once(|| terminal::note(&format!("warning: {warning}")));
+    }
+    Ok(session)
+}
+
 pub(crate) fn open(model: &OsStr, options: Options) -> Result<(ModelSource, Session)> {
     let source = find(model)?;
-    let session = Session::new(read(&source)?, options)?;
+    let session = session(read(&source)?, options)?;
     Ok((source, session))
 }

@@ -12,7 +12,9 @@ mod feeds;
 mod profile;
 mod program;
 mod registry;
+mod schedule;
 mod session;
+mod tuning;
 mod types;
 
 #[pyo3::pymodule]
@@ -27,7 +29,9 @@ mod _native {
         profile::Profile,
         program::Program,
         registry::Registry,
+        schedule::{Compute, Nest, Schedule},
         session::{Arena, Session},
+        tuning::{convolutions, tune, tuning_warning},
         types::{Constant, Type},
     };
 

@@ -16,11 +16,12 @@ use crate::{
 
 /// The base class of `axlane.Session`, so that `run` has no Python code in front of it.
 #[pyclass(frozen, subclass, module = "axlane._native")]
-pub(crate) struct Session(axlane::Session);
+pub(crate) struct Session(pub(crate) axlane::Session);
 
 #[pymethods]
 impl Session {
     #[new]
+    #[expect(clippy::too_many_arguments, reason = "these are Python's keyword arguments")]
     fn new(
         program: &Program,
         threads: Option<usize>,
@@ -29,6 +30,7 @@ impl Session {
         winograd: bool,
         check_finite: bool,
         plan_cache: Option<usize>,
+        tuning: crate::tuning::Settings,
     ) -> PyResult<Self> {
         let level = simd.map(str::parse::<Level>).transpose().map_err(error)?;
         let options = Options::default().threads(threads).simd(level).registry(&registry.0);
@@ -36,7 +38,7 @@ impl Session {
         if let Some(plans) = plan_cache {
             options = options.plan_cache(plans);
         }
-        axlane::Session::new(program.0.clone(), options).map(Self).map_err(error)
+        axlane::Session::new(program.0.clone(), crate::tuning::apply(options, tuning)?).map(Self).map_err(error)
     }
 
     /// Computes the outputs, or the values that `output_names` lists, as a list of arrays.

@@ -51,6 +51,14 @@ def one_node(
     return _message((1, 8), (7, graph), *opsets)
 
 
+def convolution(shape: Shape, weights: NDArray[np.float32]) -> bytes:
+    """The ONNX model `Y = Conv(X, weights)`, whose node is named "conv"."""
+    stored = _message(*((1, size) for size in weights.shape), (2, FLOAT), (8, "W"), (9, weights.tobytes()))
+    node = _message((1, "X"), (1, "W"), (2, "Y"), (3, "conv"), (4, "Conv"))
+    values = (11, _value("X", FLOAT, shape)), (12, _value("Y", FLOAT, [None] * len(shape)))
+    return _message((1, 8), (7, _message((1, node), (2, "graph"), (5, stored), *values)), (8, _message((2, 17))))
+
+
 def unary(function: str, type: str) -> axlane.Program:
     b = axlane.Builder()
     return b.finish(y=b.input("x", type).map(function))

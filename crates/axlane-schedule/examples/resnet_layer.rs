@@ -1,6 +1,6 @@
 //! Schedules a ResNet-18 convolution one transformation at a time, checking and timing each step.
 //!
-//! `cargo run --release -p axlane-schedule --example resnet_layer [-- --json]`
+//! `cargo run --release -p axlane-schedule --example resnet_layer`
 
 use std::time::Duration;
 
@@ -54,10 +54,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Compute::new(FORMULA, &[("data", &[58, 58, 64]), ("weight", &[3, 3, 64, 64])], &[("y", 56), ("x", 56)])?;
     let (data, weight, steps) = (noise(58 * 58 * 64, 1), noise(3 * 3 * 64 * 64, 2), steps());
     let (default, best) = (&steps[0].2, &steps[steps.len() - 1].2);
-    if std::env::args().any(|argument| argument == "--json") {
-        println!("{}", best.to_json());
-        return Ok(());
-    }
     println!("{layer}\n\nDefault:\n{}\n\nScheduled:\n{}\n", default.lower(&layer, isa)?, best.lower(&layer, isa)?);
 
     let expected = layer.reference(&[&data, &weight])?;

@@ -131,6 +131,10 @@ impl Compute {
         let mut output = Vec::new();
         let len = self.output_len();
         output.try_reserve_exact(len).map_err(|_| axlane_tensor::Error::OutOfMemory(len * size_of::<f32>()))?;
+        if self.flops() == 0 {
+            output.resize(len, 0.0);
+            return Ok(output);
+        }
         visit(kept, [self.sources[0].1, self.sources[1].1, 0], &mut |at| {
             let mut sum = 0.0;
             visit(summed, at, &mut |at| sum += f64::from(a[at[0] as usize]) * f64::from(b[at[1] as usize]));

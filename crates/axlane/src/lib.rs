@@ -19,6 +19,7 @@
 //! | `json` | Saving and reading axlane's own format |
 //! | `npy`, `safetensors` | Reading and writing tensors in those formats |
 //! | `hub` | Downloads. Without it, `hf:` models are read from the cache only. |
+//! | `schedule` | Compute declarations and loop schedules. Not a default. |
 //! | `text` | Embedding texts: tokenizing, batching and pooling |
 //! | `image` | Classifying pictures: decoding, preprocessing and labels |
 
@@ -42,6 +43,8 @@ pub use axlane_ir::{self as ir, Program};
 pub use axlane_onnx as onnx;
 pub use axlane_profile as profile;
 pub use axlane_runtime::{self as runtime, Options, Registry, Session};
+#[cfg(feature = "schedule")]
+pub use axlane_schedule as schedule;
 pub use axlane_simd as simd;
 pub use axlane_tensor::{self as tensor, DType, Tensor, TensorView};
 pub use axlane_threads as threads;

@@ -1,6 +1,5 @@
 use std::{ffi::OsString, time::Instant};
 
-use axlane::Session;
 use serde_json::json;
 
 use crate::{
@@ -30,7 +29,7 @@ impl Bench {
     pub(crate) fn execute(self) -> Result {
         let (options, source) = (self.compute.options()?, model::find(&self.model)?);
         let start = Instant::now();
-        let session = Session::new(model::read(&source)?, options)?;
+        let session = model::session(model::read(&source)?, options)?;
         let load = start.elapsed();
 
         let inputs = self.inputs.gather(&source, session.program())?;

@@ -59,7 +59,7 @@ impl Check {
     }
 
     fn check(&self, case: &Path, options: &Options, worst: &mut Option<Deviation>) -> Result {
-        let session = axlane::open(case.join(cases::MODEL), options.clone())?;
+        let session = crate::model::session(axlane::load(case.join(cases::MODEL))?, options.clone())?;
         let program = session.program();
         for data_set in cases::data_sets(case)? {
             let (inputs, expected) = (cases::inputs(&data_set, program)?, cases::outputs(&data_set, program)?);

@@ -8,6 +8,7 @@ mod embed;
 mod inspect;
 mod profile;
 mod run;
+mod tune;
 
 use crate::Result;
 
@@ -25,6 +26,8 @@ pub(crate) enum Command {
     Classify(classify::Classify),
     /// Time a model
     Bench(bench::Bench),
+    /// Find the fastest way to compute each of a model's convolutions, and save it for --tuning
+    Tune(tune::Tune),
     /// Show where a model's time and memory go
     Profile(profile::Profile),
     /// Save a model in another format
@@ -40,6 +43,7 @@ impl Command {
             Self::Embed(command) => command.execute(),
             Self::Classify(command) => command.execute(),
             Self::Bench(command) => command.execute(),
+            Self::Tune(command) => command.execute(),
             Self::Profile(command) => command.execute(),
             Self::Convert(command) => command.execute(),
         }

@@ -6,6 +6,7 @@ mod classify;
 mod embed;
 mod reports;
 mod run;
+mod tune;
 
 use std::{
     fs,

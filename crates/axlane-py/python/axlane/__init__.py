@@ -4,6 +4,7 @@ session = axlane.Session("model.onnx", threads=2)
 outputs = session.run(None, {"X": array})
 """
 
+from . import schedule
 from ._arena import Arena
 from ._builder import Builder, Value, concat
 from ._native import VERSION as _VERSION
@@ -12,6 +13,7 @@ from ._profile import Change, Comparison, Group, Profile, Step, Usage
 from ._program import Binding, Instruction, Node, Program, load, lora
 from ._registry import Registry
 from ._session import Session, ValueInfo
+from ._tuning import Convolution, Pin, TuningWarning
 
 __version__: str = _VERSION
 
@@ -21,15 +23,18 @@ __all__ = [
     "Builder",
     "Change",
     "Comparison",
+    "Convolution",
     "Error",
     "Group",
     "Instruction",
     "Node",
+    "Pin",
     "Profile",
     "Program",
     "Registry",
     "Session",
     "Step",
+    "TuningWarning",
     "Type",
     "Usage",
     "Value",
@@ -38,4 +43,5 @@ __all__ = [
     "detect_simd_level",
     "load",
     "lora",
+    "schedule",
 ]

@@ -3,16 +3,17 @@
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from . import _native
 from ._arena import Arena
-from ._guard import count, expect, guarded_methods
+from ._guard import FilePath, count, expect, guarded_methods
 from ._profile import Profile
 from ._program import Model, Program, load
 from ._registry import Registry
+from ._tuning import Convolution, Pin, decode_layers, encode_pins, warn
 
 _ONNX_TYPES = {"f32": "float", "f64": "double", "f16": "float16", "bf16": "bfloat16", "bool": "bool"} | {
     f"{prefix[0]}{bits}": f"{prefix}{bits}" for prefix in ("int", "uint") for bits in (8, 16, 32, 64)
@@ -35,7 +36,8 @@ class Session(_native.Session):
     `model` is a path, "hf:OWNER/NAME[/FILE]", the bytes of a model file, or a `Program`. By default, `threads` is the
     number of physical cores that the process may use, and `simd` is what AXLANE_SIMD names or else the CPU's best.
     `winograd` allows faster 3x3 convolutions that round more. `check_finite` fails a run at the first NaN or infinity.
-    `plan_cache` is how many sets of input shapes keep their plans.
+    `plan_cache` is how many sets of input shapes keep their plans. `tuning` is a file from `tune`; a stale or damaged
+    one gives a `TuningWarning` and the defaults. `pins` fixes how convolutions are computed, by their nodes' names.
     """
 
     _program: Program
@@ -52,6 +54,8 @@ class Session(_native.Session):
         winograd: bool = True,
         check_finite: bool = False,
         plan_cache: int | None = None,
+        tuning: FilePath | None = None,
+        pins: Mapping[str, Pin] | None = None,
     ) -> "Session":
         options: dict[str, Any] = {
             "threads": None if threads is None else count(threads, "threads"),
@@ -62,8 +66,10 @@ class Session(_native.Session):
             "plan_cache": None if plan_cache is None else count(plan_cache, "plan_cache"),
         }
         program = load(model, registry=options["registry"])
-        session = super().__new__(cls, program._native, **options | {"registry": options["registry"]._native})
-        session._program, session._options = program, options
+        native = {"registry": options["registry"]._native, "tuning": (tuning, encode_pins(pins or {}))}
+        session = super().__new__(cls, program._native, **options | native)
+        session._program, session._options = program, options | {"tuning": tuning, "pins": dict(pins or {})}
+        warn([_native.tuning_warning(session)])
         # A path that is not UTF-8 cannot be a title as it is.
         name = os.fsencode(model) if isinstance(model, str | os.PathLike) else b"program"
         session._title = name.decode(errors="replace")
@@ -154,6 +160,14 @@ class Session(_native.Session):
     def clear_profiles(self) -> None:
         """Forgets the timed runs."""
         self._clear_profiles()
+
+    def convolutions(self, input_feed: Mapping[str, Any]) -> list[Convolution]:
+        """How each convolution is computed for these inputs. This compiles and runs a copy of the session."""
+        return decode_layers(_native.convolutions(self, input_feed), self.simd)
+
+    def tune(self, input_feed: Mapping[str, Any], path: FilePath, seconds: float = 60) -> None:
+        """Times the ways to compute each convolution, and adds the winners to a file for new sessions' `tuning`."""
+        warn(_native.tune(self, input_feed, path, seconds))
 
     def __reduce__(self) -> tuple[Callable[[Program], "Session"], tuple[Program], dict[str, Any]]:
         return functools.partial(type(self), **self._options), (self._program,), vars(self)
