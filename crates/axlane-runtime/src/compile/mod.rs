@@ -16,12 +16,14 @@ use crate::{
 };
 
 /// Turns the shapes and layouts of one plan into a call.
-pub(crate) type Kernel = Box<dyn Fn(&mut Planning<'_, '_>) -> Result<Call> + Send + Sync>;
+pub(crate) type Kernel<C> = Box<dyn Fn(&mut Planning<'_, '_>) -> Result<C> + Send + Sync>;
 
 pub(crate) enum Role {
     /// Changes strides, and runs nothing unless they cannot express it.
     View,
-    Kernel(Kernel),
+    Kernel(Kernel<Call>),
+    /// A kernel that may decline some sizes, and the nodes that then run in its place.
+    Either(Kernel<Option<Call>>, Vec<Node>),
     /// Ends a stage.
     Dynamic,
 }
@@ -77,6 +79,17 @@ impl<'a> Graph<'a> {
         kernel: impl Fn(&mut Planning<'_, '_>) -> Result<Call> + Send + Sync + 'static,
     ) -> Node {
         self.node(instructions, inputs, Role::Kernel(Box::new(kernel)))
+    }
+
+    /// As `fused`, with `parts` to run for the sizes that the kernel declines.
+    pub(crate) fn fused_or(
+        &self,
+        parts: Vec<Node>,
+        instructions: Vec<usize>,
+        inputs: Vec<Value>,
+        kernel: impl Fn(&mut Planning<'_, '_>) -> Result<Option<Call>> + Send + Sync + 'static,
+    ) -> Node {
+        self.node(instructions, inputs, Role::Either(Box::new(kernel), parts))
     }
 
     /// A kernel for one instruction, that reads all its operands.

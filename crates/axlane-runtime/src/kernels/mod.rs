@@ -7,6 +7,7 @@ mod dense;
 mod map;
 mod movement;
 mod packing;
+mod quantized;
 mod rows;
 
 pub(crate) use dense::{portable, user};
@@ -23,6 +24,9 @@ pub(crate) const TUNED: &[Chooser] = &[
     contract::packed,
     contract::strided,
     attention::fused,
+    quantized::packed,
+    quantized::dynamic_quantize,
+    conv::chain,
     conv::convolution,
     conv::pooling,
     rows::softmax,

@@ -72,8 +72,7 @@ pub(crate) fn plan(
         planner.adopt(value, Region::Input(position), *input);
     }
     for node in &stage.nodes {
-        let op = planner.specialize(node, sizes)?;
-        planner.add(node, &op).map_err(|error| error.at(&node.label.description))?;
+        planner.add(node, sizes)?;
     }
     let outputs = (1..).zip(&stage.outputs).map(|(region, &value)| planner.deliver(value, Region::Writable(region)));
     let outputs = outputs.collect::<Result<_>>()?;
@@ -94,10 +93,19 @@ pub(crate) fn plan(
 }
 
 impl Planner<'_> {
-    /// Checks the node's instructions against the actual sizes, and gives the first one's operation.
-    fn specialize(&mut self, node: &Node, sizes: &Sizes) -> Result<Op> {
+    fn add(&mut self, node: &Node, sizes: &Sizes) -> Result<()> {
+        let ops = self.specialize(node, sizes)?;
+        match (self.results(node, &ops).map_err(|error| error.at(&node.label.description))?, &node.role) {
+            (None, Role::Either(_, parts)) => parts.iter().try_for_each(|part| self.add(part, sizes))?,
+            (results, _) => self.values.extend(node.outputs.iter().copied().zip(results.into_iter().flatten())),
+        }
+        Ok(())
+    }
+
+    /// Checks the node's instructions against the actual sizes, and gives their operations.
+    fn specialize(&mut self, node: &Node, sizes: &Sizes) -> Result<Vec<Op>> {
         let program = self.executable.program();
-        let mut first = None;
+        let mut ops = Vec::with_capacity(node.instructions.len());
         for instruction in node.instructions.iter().map(|&index| &program.instructions()[index]) {
             // Only literals, and values made from them alone, have no entry.
             let operands =
@@ -111,12 +119,13 @@ impl Planner<'_> {
                 let ty = ty.map_dims(&mut |dim| sizes.evaluate(dim).map_or_else(|_| dim.clone(), Into::into));
                 self.types.insert(value, ty);
             }
-            first.get_or_insert(op);
+            ops.push(op);
         }
-        Ok(first.expect("a node has an instruction"))
+        Ok(ops)
     }
 
-    fn add(&mut self, node: &Node, op: &Op) -> Result<()> {
+    /// Plans the node's call, unless its kernel declines.
+    fn results(&mut self, node: &Node, ops: &[Op]) -> Result<Option<Vec<Located>>> {
         let dense = |value: &Value| {
             let ty = &self.types[value];
             let shape = ty
@@ -126,19 +135,21 @@ impl Planner<'_> {
         };
         let outputs = node.outputs.iter().map(dense).collect::<Result<Vec<_>>>()?;
         let inputs = node.inputs.iter().map(|&value| self.locate(value)).collect::<Result<Vec<_>>>()?;
-        let writes = match &node.role {
-            Role::Kernel(kernel) if outputs.iter().any(|output| output.count() > 0) => {
-                let is_returned = node.outputs.iter().any(|output| self.stage.outputs.contains(output));
-                let mut planning = Planning::new(self, node, op, inputs, outputs, is_returned);
-                let call = kernel(&mut planning)?;
-                let (reads, outputs) = planning.finish();
-                self.call(call, &node.label, reads, outputs)
-            }
-            Role::View => vec![self.view(node, op, &inputs[0], &outputs[0].shape)?],
-            _ => outputs.into_iter().map(|empty| self.allocate(empty)).collect(),
+        if let Role::View = node.role {
+            return Ok(Some(vec![self.view(node, &ops[0], &inputs[0], &outputs[0].shape)?]));
+        }
+        if outputs.iter().all(|output| output.count() == 0) {
+            return Ok(Some(outputs.into_iter().map(|empty| self.allocate(empty)).collect()));
+        }
+        let is_returned = node.outputs.iter().any(|output| self.stage.outputs.contains(output));
+        let mut planning = Planning::new(self, node, ops, inputs, outputs, is_returned);
+        let call = match &node.role {
+            Role::Kernel(kernel) => Some(kernel(&mut planning)?),
+            Role::Either(kernel, _) => kernel(&mut planning)?,
+            Role::View | Role::Dynamic => unreachable!("neither has a kernel"),
         };
-        self.values.extend(node.outputs.iter().copied().zip(writes));
-        Ok(())
+        let (reads, outputs) = planning.finish();
+        Ok(call.map(|call| self.call(call, &node.label, reads, outputs)))
     }
 
     fn view(&mut self, node: &Node, op: &Op, source: &Located, shape: &[usize]) -> Result<Located> {

@@ -17,6 +17,8 @@ pub(crate) struct Planning<'a, 'p> {
     node: &'a Node,
     /// The node's first operation, with every size known.
     pub(crate) op: &'a Op,
+    /// All its operations, likewise.
+    pub(crate) ops: &'a [Op],
     inputs: Vec<Located>,
     pub(crate) outputs: Vec<Layout>,
     /// Whether an output leaves the stage, and so would be copied if it were not row-major.
@@ -27,12 +29,12 @@ impl<'a, 'p> Planning<'a, 'p> {
     pub(super) fn new(
         planner: &'a mut Planner<'p>,
         node: &'a Node,
-        op: &'a Op,
+        ops: &'a [Op],
         inputs: Vec<Located>,
         outputs: Vec<Layout>,
         is_returned: bool,
     ) -> Self {
-        Self { planner, node, op, inputs, outputs, is_returned }
+        Self { planner, node, op: &ops[0], ops, inputs, outputs, is_returned }
     }
 
     pub(super) fn finish(self) -> (Vec<Located>, Vec<Layout>) {

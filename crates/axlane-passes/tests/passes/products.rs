@@ -1,0 +1,56 @@
+use axlane_ir::{Assembler, BinaryFn::*, Contraction, DType, Op, Type, Value, Window};
+
+use crate::{Built, input, noise, optimized, weights};
+
+fn linear(asm: &mut Assembler, x: Value, width: usize) -> Built {
+    let (matrix, bias) = (weights(asm, &[6, width])?, weights(asm, &[width])?);
+    let product = asm.apply(Op::Contract(Contraction::new("mk", "kn", "mn")), &[x, matrix])?;
+    asm.binary(Add, bias, product)
+}
+
+#[test]
+fn projections_into_heads_are_merged() {
+    let found = optimized(|asm| {
+        let x = input(asm, &[3, 6])?;
+        let heads =
+            [2, 1, 4].map(|count| linear(asm, x, count * 4).and_then(|y| asm.reshape(y, [3, count, 4])).unwrap());
+        asm.apply(Op::Concat(1), &heads)
+    });
+    assert_eq!(found, "contract add concat");
+}
+
+#[test]
+fn a_batch_norm_joins_the_scale_and_bias_of_its_convolution() {
+    let found = optimized(|asm| {
+        let (x, filters) = (input(asm, &[1, 2, 5])?, weights(asm, &[3, 2, 2])?);
+        let conv = asm.apply(Op::Conv { windows: vec![Window::new(2)], groups: 1 }, &[x, filters])?;
+        [Add, Sub, Mul, Add]
+            .into_iter()
+            .try_fold(conv, |y, f| weights(asm, &[3, 1]).and_then(|term| asm.binary(f, y, term)))
+    });
+    assert_eq!(found, "conv mul add");
+}
+
+#[test]
+fn dequantized_operands_are_multiplied_as_integers() {
+    let found = optimized(|asm| {
+        let x = input(asm, &[3, 6]).and_then(|x| asm.push(Op::DynamicQuantize, &[x]))?;
+        let bytes =
+            asm.literal(axlane_tensor::Tensor::from_i64(DType::I8, &[6, 8000], &[-128, 127, 5].repeat(16000))?)?;
+        let scale = weights(asm, &[1, 8000]).and_then(|scale| asm.with_scalar(Mul, scale, 0.001))?;
+        let zero = asm.scalar(DType::I8, 3.0)?;
+        let (x, matrix) = (asm.apply(Op::Dequantize, &x)?, asm.apply(Op::Dequantize, &[bytes, scale, zero])?);
+        asm.apply(Op::Contract(Contraction::new("mk", "kn", "mn")), &[x, matrix])
+    });
+    assert_eq!(found, "dynamic_quantize integer_contract cast mul mul");
+}
+
+#[test]
+fn a_large_half_precision_matrix_stays_narrow() {
+    let found = optimized(|asm| {
+        let (x, matrix) =
+            (asm.input("x", Type::fixed(DType::F16, &[1, 2]))?, asm.literal(noise(DType::F16, &[2, 9000], 0))?);
+        asm.apply(Op::Contract(Contraction::new("mk", "kn", "mn")), &[x, matrix])
+    });
+    assert_eq!(found, "cast cast contract cast");
+}
