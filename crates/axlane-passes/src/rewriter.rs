@@ -91,7 +91,9 @@ impl<'a> Rewriter<'a> {
         if let Op::CastLike { .. } = op {
             return self.push(Op::Cast(types[0].dtype), &operands[..1]);
         }
-        if let Some(folded) = self.fold(op, operands, &types, SMALL_CONSTANT_BYTES) {
+        // Quantised weights wait for a product that may take them as they are.
+        let waits = *op == Op::Dequantize && types[0].rank() > 1;
+        if !waits && let Some(folded) = self.fold(op, operands, &types, SMALL_CONSTANT_BYTES) {
             return Ok(folded);
         }
         let rules = if self.depth < MAX_DEPTH { self.rules } else { &[] };

@@ -9,7 +9,7 @@ const MAX_GROWTH: usize = 8;
 
 pub(crate) fn fold(program: &Program, options: &Options<'_>) -> Result<Program> {
     let uses = Uses::new(program);
-    Rewriter::sweep_with(program, &uses, options, &[], |rewriter, _, instruction, copies| {
+    Rewriter::sweep_with(program, &uses, options, crate::rules::COLLECTING, |rewriter, _, instruction, copies| {
         let (op, operands) = (&instruction.op, copies.all(&instruction.operands)?);
         let stored_bytes: Option<usize> = operands.iter().map(|&x| Some(rewriter.constant(x)?.bytes().len())).sum();
         if let Some(bytes) = stored_bytes.filter(|_| !is_widened_by_kernels(program, &uses, instruction))

@@ -63,8 +63,9 @@ fn fuse(
     let (q, k) = (operand_with(query_axis)?, operand_with(key_axis)?);
     let v = place(v, v_labels, weight_labels, key_axis, width)?;
     let (_, result_axes) = place(weights, out, weight_labels, query_axis, width)?;
-    let same_lengths =
-        [query_axis, key_axis].iter().all(|&axis| rw.type_of(scores).size(axis) == rw.type_of(product).size(axis));
+    // A bias could stretch a single key, unless the values show that it does not.
+    let keys = rw.type_of(k.0).size(k.1[2]?);
+    let same_lengths = keys == rw.type_of(scores).size(key_axis) || keys == rw.type_of(v.0).size(v.1[2]?);
     if q.1[2].is_none() || query_axis == key_axis || rw.type_of(product).rank() != weight_labels.len() || !same_lengths
     {
         return None;
@@ -78,8 +79,8 @@ fn fuse(
     let outer_size = |axis| Axis::from(rw.type_of(weights).size(axis).broadcast(rw.type_of(v).size(axis)));
     let outer_sizes = [outer_size(0), outer_size(1)];
     let mut operands = Vec::new();
-    for x in [q, k, v] {
-        let axes = [&outer_sizes, &rw.type_of(x).axes[2..]].concat();
+    for (x, rows_of) in [(q, weights), (k, k), (v, v)] {
+        let axes = [&outer_sizes, &rw.type_of(rows_of).axes[2..3], &rw.type_of(x).axes[3..]].concat();
         operands.push(rw.emit(Op::Broadcast(axes), &[x])?);
     }
     if let Some((k, v)) = ungrouped(rw, operands[1]).zip(ungrouped(rw, operands[2]))

@@ -7,6 +7,7 @@ mod lowering;
 mod norm;
 mod precision;
 mod products;
+mod quantized_conv;
 mod rotary;
 mod views;
 
@@ -26,7 +27,7 @@ pub(crate) const ALL: &[Rule] = &[
     products::absorb_permutes,
     products::weights_on_the_right,
     products::restore_row_axes,
-    products::collect_scale_and_bias,
+    quantized_conv::unfold_into_integer_product,
     precision::multiply_quantized_as_integers,
     activation::recognize,
     norm::recognize,
@@ -36,6 +37,9 @@ pub(crate) const ALL: &[Rule] = &[
     rotary::recognize,
     attention::recognize,
 ];
+
+/// Tried second, because moving constants would take activations apart before they were recognised.
+pub(crate) const COLLECTING: &[Rule] = &[products::collect_scale_and_bias];
 
 /// Tried last, once nothing more can be recognised.
 pub(crate) const LOWERING: &[Rule] =

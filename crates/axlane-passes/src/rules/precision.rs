@@ -4,6 +4,9 @@ use axlane_ir::{Axis, BinaryFn, DType, Dim, Op, Reduction, UnaryFn, Value};
 
 use crate::rewriter::Rewriter;
 
+/// Any deeper, and a sum of products of bytes could overflow 32 bits.
+pub(super) const MAX_DEPTH: i64 = 1 << 15;
+
 fn is_16_bit_float(dtype: DType) -> bool {
     matches!(dtype, DType::F16 | DType::BF16)
 }
@@ -40,8 +43,6 @@ pub(super) fn gather_before_widening(rw: &mut Rewriter<'_>, op: &Op, operands: &
 
 /// A product of two dequantised operands is an integer product, rescaled.
 pub(super) fn multiply_quantized_as_integers(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]) -> Option<Value> {
-    /// Any deeper, and a sum of products of bytes could overflow 32 bits.
-    const MAX_DEPTH: i64 = 1 << 15;
     let Op::Contract(labels) = op else { return None };
     let [x, x_scale, x_zero] = rw.operands_of(&Op::Dequantize, operands[0])?;
     let [w, w_scale, w_zero] = rw.operands_of(&Op::Dequantize, operands[1])?;

@@ -34,27 +34,24 @@ pub(super) fn restore_row_axes(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value
         None => (operands[0], None),
     };
     let (Op::Contract(labels), &[flat, weights]) = rw.made_by(product)? else { return None };
-    let (Op::Reshape(_), &[x]) = rw.made_by(flat)? else { return None };
+
     let (&[row, depth], &[out_row, column]) = (&labels.lhs[..], &labels.out[..]) else { return None };
     let (columns, rows) = target.split_last()?;
-    let (x_depth, x_rows) = rw.type_of(x).axes.split_last()?;
-    let bias_shape = [1, columns.size.as_size()?];
+    let bias_shape = [1, columns.size.as_size().filter(|&count| count > 0)?];
     let fits = row == out_row
         && !labels.rhs.contains(&row)
         && labels.rhs.contains(&column)
         && column != depth
-        && x_depth.size == *rw.type_of(flat).size(1)
         && columns.size == *rw.type_of(product).size(1)
-        && rows.iter().map(|axis| &axis.size).product::<axlane_ir::Dim>()
-            == x_rows.iter().map(|axis| &axis.size).product()
         && bias.is_none_or(|bias| rw.type_of(bias).shape().is_some_and(|shape| shape == bias_shape));
     if !fits || rows.len() < 2 {
         return None;
     }
     let row_labels = (0..).filter(|label| ![depth, column].contains(label)).take(rows.len());
     let [lhs, out] = [depth, column].map(|last| row_labels.clone().chain([last]).collect());
-    let (contract, x_depth) = (Op::Contract(Contraction { lhs, rhs: labels.rhs.clone(), out }), x_depth.clone());
-    let x = rw.reshape(x, rows.iter().cloned().chain([x_depth]))?;
+    let (contract, x_depth) =
+        (Op::Contract(Contraction { lhs, rhs: labels.rhs.clone(), out }), rw.type_of(flat).axes[1].clone());
+    let x = rw.reshape(flat, rows.iter().cloned().chain([x_depth]))?;
     let product = rw.emit(contract, &[x, weights])?;
     let Some(bias) = bias else { return Some(product) };
     let bias = rw.reshape(bias, [vec![1; rows.len()], vec![bias_shape[1]]].concat())?;

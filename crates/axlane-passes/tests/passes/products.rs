@@ -46,6 +46,33 @@ fn dequantized_operands_are_multiplied_as_integers() {
 }
 
 #[test]
+fn a_convolution_of_dequantized_operands_is_an_integer_product() {
+    let found = optimized(|asm| {
+        let x = input(asm, &[2, 3, 7, 6]).and_then(|x| asm.push(Op::DynamicQuantize, &[x]))?;
+        let values: Vec<_> = (0..72).map(|i| i * 37 % 256 - 128).collect();
+        let bytes = asm.literal(axlane_tensor::Tensor::from_i64(DType::I8, &[4, 3, 3, 2], &values)?)?;
+        let scale = weights(asm, &[4, 1, 1, 1]).and_then(|scale| asm.with_scalar(Mul, scale, 0.01))?;
+        let zero = asm.literal(axlane_tensor::Tensor::from_i64(DType::I8, &[4, 1, 1, 1], &[0, 1, -2, 3])?)?;
+        let (x, filters) = (asm.apply(Op::Dequantize, &x)?, asm.apply(Op::Dequantize, &[bytes, scale, zero])?);
+        let rows = Window { stride: 2, padding: [1.into(), 2.into()], ..Window::new(3) };
+        asm.apply(Op::Conv { windows: vec![rows, Window { dilation: 2, ..Window::new(2) }], groups: 1 }, &[x, filters])
+    });
+    assert_eq!(found, "dynamic_quantize pad concat integer_contract cast mul mul");
+}
+
+#[test]
+fn an_activation_after_a_flattened_product_is_recognised() {
+    let found = optimized(|asm| {
+        let flat = input(asm, &[2, 3, 2, 3]).and_then(|x| asm.reshape(x, [6, 6]))?;
+        let y = linear(asm, flat, 4).and_then(|y| asm.reshape(y, [2, 3, 4]))?;
+        let (half, scaled) = (asm.with_scalar(Mul, y, 0.5)?, asm.with_scalar(Mul, y, 0.5f64.sqrt())?);
+        let gate = asm.unary(axlane_ir::UnaryFn::Erf, scaled).and_then(|erf| asm.with_scalar(Add, erf, 1.0))?;
+        asm.binary(Mul, half, gate)
+    });
+    assert_eq!(found, "contract add gelu");
+}
+
+#[test]
 fn a_large_half_precision_matrix_stays_narrow() {
     let found = optimized(|asm| {
         let (x, matrix) =

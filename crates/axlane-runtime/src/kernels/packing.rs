@@ -12,9 +12,12 @@ use crate::{context::lock, error::Result};
 
 type Packing = dyn Any + Send + Sync;
 
+/// Each source's address and length.
+type Addresses = Vec<(usize, usize)>;
+
 /// Every packing that some kernel still holds, by the addresses of its sources.
 #[derive(Default)]
-pub(crate) struct SharedPackings(Mutex<HashMap<Vec<(usize, usize)>, Vec<Weak<Packing>>>>);
+pub(crate) struct SharedPackings(Mutex<HashMap<Addresses, Vec<Weak<Packing>>>>);
 
 /// Weights in a kernel's layout.
 pub(crate) struct Packed<K, V> {

@@ -44,6 +44,10 @@ impl Options {
         self
     }
 
+    pub(crate) fn has_pin(&self, node: &str) -> bool {
+        self.tuning.pins.contains_key(node)
+    }
+
     pub(crate) fn check_pins(&self, program: &Program) -> std::result::Result<(), Error> {
         let takes_pins = |instruction: &&Instruction| {
             matches!(&instruction.op, Op::Conv { windows, .. } if matches!(windows.len(), 1 | 2))

@@ -40,6 +40,9 @@ pub(crate) fn chain(graph: &Graph<'_>, index: usize) -> Option<Node> {
 
 fn plan(planning: &mut Planning<'_, '_>, layers: &[Arc<Layer>], finishes: &[Finish]) -> Result<Option<Call>> {
     let (context, batch) = (planning.context(), planning.input(0).shape[0]);
+    if layers.iter().any(|layer| context.options.has_pin(&layer.name)) {
+        return Ok(None);
+    }
     let (mut size, mut plans) = (height_and_width(planning.input(0)), Vec::<ConvPlan>::new());
     for (layer, op) in layers.iter().zip(planning.ops.iter().filter(|op| matches!(op, Op::Conv { .. }))) {
         let plan = layer.plan(context, op, batch, size)?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axlane_conv::{Algorithm, ConvPlan, Epilogue, Filter, FilterKey, Geometry, PackedFilter, Winograd};
+use axlane_conv::{ConvPlan, Epilogue, Filter, FilterKey, Geometry, PackedFilter};
 use axlane_ir::{Constant, Op, Value};
 use axlane_profile::flops;
 use axlane_simd::Activation;
@@ -21,6 +21,8 @@ type Key = (FilterKey, Option<Constant>);
 pub(super) type StoredFilter = Arc<Packed<Key, PackedFilter>>;
 
 pub(super) struct Layer {
+    /// The source node's, by which a choice is pinned.
+    pub(super) name: String,
     pub(super) chain: Chain,
     pub(super) input: Value,
     pub(super) result: Value,
@@ -74,6 +76,7 @@ impl Layer {
         let rules = ChainRules { channels: &[1], accepts_scale: &accepts_scale, accepts_multiplier: false };
         let chain = Chain::follow(graph, vec![index], &rules);
         Some(Arc::new(Self {
+            name: instruction.origin.as_ref().map(|origin| origin.name.clone()).unwrap_or_default(),
             result: graph.instruction(*chain.instructions.last()?).results[0],
             weights: stored.map(|stored| Weights::new(vec![stored.clone()])),
             scale: chain.scale.and_then(|scale| graph.program.constant(scale).cloned()),
@@ -129,9 +132,7 @@ impl Layer {
         let (out_channels, in_channels) = (self.filter_shape[0], self.filter_shape[1] * self.groups);
         let geometry =
             Geometry { batch, input, in_channels, out_channels, groups: self.groups, window: two_windows(windows) };
-        let winograd = if context.options.winograd && self.weights.is_some() { Winograd::On } else { Winograd::Off };
-        let algorithm = Algorithm::choose(&geometry, context.isa, winograd).explain()?;
-        ConvPlan::new(&geometry, algorithm, context.isa, context.pool.threads()).explain()
+        crate::tuning::plan(context, &self.name, &geometry, self.weights.is_some())
     }
 
     pub(super) fn packed(&self, context: &Context, plan: &ConvPlan) -> Result<Option<StoredFilter>> {
