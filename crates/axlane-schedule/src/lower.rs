@@ -1,9 +1,9 @@
 //! Checks that the transformed loops can run, and chooses the compiled code for the innermost ones.
 
-use axlane_contract::micro::MAX_MR;
+use axlane_contract::micro::{MAX_MR, Microkernels};
 use axlane_simd::Isa;
 
-use crate::compute::{Compute, OUTPUT};
+use crate::compute::{Compute, OUTPUT, Offsets};
 use crate::error::{Error, illegal};
 use crate::leaves::{Kernel, Leaf, RegisterTile, Strided};
 use crate::loops::{Loops, Mark, Origin};
@@ -14,7 +14,7 @@ use crate::walk::{BOX_LOOPS, Layout, Walk};
 pub(crate) fn lower(compute: &Compute, schedule: &Schedule, isa: Isa) -> Result<Nest, Error> {
     let loops = Loops::new(compute, &schedule.steps)?;
     let packings = [0, 1].map(|factor| packing(compute, &loops, factor));
-    let lowering = Lowering { compute, loops: &loops, packings: &packings };
+    let lowering = Lowering { compute, loops: &loops, packings: &packings, isa };
     let (leaf_depth, leaf) = lowering.leaf()?;
     Ok(Nest { compute: compute.clone(), isa, loops, packings, leaf_depth, leaf })
 }
@@ -50,6 +50,7 @@ struct Lowering<'a> {
     compute: &'a Compute,
     loops: &'a Loops,
     packings: &'a [Option<Packing>; 2],
+    isa: Isa,
 }
 
 impl Lowering<'_> {
@@ -78,8 +79,10 @@ impl Lowering<'_> {
         vectorized.map(|depth| self.check_vectorized(depth)).transpose()?;
         let accumulated = loops.accumulated.map(|variable| loops.depth_of(variable));
         if let Some(depth) = accumulated.or(vectorized.filter(|&depth| loops.at(depth).summed)) {
-            self.first_free_depth(depth, "in the register tile")?;
-            return Ok((depth, Leaf::Tile(self.register_tile(depth)?)));
+            let free = self.first_free_depth(depth, "in the register tile")?;
+            let tile = self.register_tile(depth)?;
+            let panels = (free < depth).then(|| self.panel_loop(depth - 1, tile.kernel)).flatten();
+            return Ok((depth, Leaf::Tile(RegisterTile { panels, ..tile })));
         }
         let unrolled = self.marked(Mark::Unrolled);
         if let Some(depth) = unrolled.filter(|&depth| depth + 1 != vectorized.unwrap_or(innermost + 1)) {
@@ -159,6 +162,19 @@ impl Lowering<'_> {
             Some(lanes) if lanes < sum_end => Kernel::Dot,
             Some(_) => (0..2).find(|&factor| is_panel(factor)).map_or(Kernel::Vectors, |panel| Kernel::Micro { panel }),
         };
-        Ok(RegisterTile { sum, results, kernel, overwrites: !(0..depth).any(|outer| loops.at(outer).summed) })
+        let overwrites = !(0..depth).any(|outer| loops.at(outer).summed);
+        Ok(RegisterTile { sum, results, kernel, overwrites, panels: None })
+    }
+
+    /// The extent and strides of a loop that steps from one whole panel of columns to the next. One call of the
+    /// microkernels can run it, which spreads the cost of finding the tile's rows.
+    fn panel_loop(&self, depth: usize, kernel: Kernel) -> Option<(usize, Offsets)> {
+        let Kernel::Micro { panel } = kernel else { return None };
+        let (loops, innermost, nr) = (self.loops, self.loops.order.len() - 1, Microkernels::of(self.isa).nr());
+        let walk = self.walk(&[loops.order[depth], loops.order[innermost]], None);
+        let [_, across, _] = walk.strides;
+        let is_next_panel = across[OUTPUT] == nr as isize && across[1 - panel] == 0 && across[panel] >= 0;
+        (is_next_panel && loops.at(innermost).extent == nr && walk.is_regular())
+            .then_some((loops.at(depth).extent, across))
     }
 }

@@ -110,7 +110,7 @@ impl Nest {
     }
 
     fn iterate(&self, depth: usize, arrays: Arrays<'_>, worker: &mut Worker, pool: &Pool, team: &mut [Worker]) {
-        if depth == self.leaf_depth {
+        if depth + self.leaf.adopted_loops() == self.leaf_depth {
             // SAFETY: only a loop over the output is parallel, and its iterations write different results.
             return unsafe { self.leaf.run(self.isa, arrays, &mut worker.values, &mut worker.terms) };
         }

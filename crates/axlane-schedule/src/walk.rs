@@ -154,6 +154,11 @@ impl Walk {
         walk
     }
 
+    /// Whether every iteration runs, each at the same strides from the last.
+    pub(crate) fn is_regular(&self) -> bool {
+        self.loops.iter().all(|motion| motion.limits.is_empty())
+    }
+
     /// Whether an array moves by one stride through all the loops, as if they were one.
     pub(crate) fn is_one_run(&self, array: usize) -> bool {
         let moving: Vec<_> = self.loops.iter().filter(|motion| motion.extent > 1).collect();

@@ -26,6 +26,11 @@ impl Leaf {
         matches!(self, Self::Tile(tile) if tile.overwrites)
     }
 
+    /// The number of loops around its own that the leaf also runs.
+    pub(crate) fn adopted_loops(&self) -> usize {
+        usize::from(matches!(self, Self::Tile(tile) if tile.panels.is_some()))
+    }
+
     /// Runs the leaf's loops, for these values of the outer ones.
     ///
     /// # Safety

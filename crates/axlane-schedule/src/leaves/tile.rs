@@ -28,6 +28,8 @@ pub(crate) struct RegisterTile {
     pub(crate) kernel: Kernel,
     /// Whether the tile holds the whole sum.
     pub(crate) overwrites: bool,
+    /// The extent and strides of the loop around the tile, if the microkernels run that too.
+    pub(crate) panels: Option<(usize, Offsets)>,
 }
 
 /// Successive terms of the sum, one stride apart.
@@ -126,15 +128,17 @@ impl RegisterTile {
     /// No other thread may use the rows' results.
     unsafe fn compute(&self, isa: Isa, arrays: Arrays<'_>, rows: &[Offsets], columns: usize, terms: &mut Terms) {
         let (lanes, step) = (self.results.strides[BOX_LOOPS - 1], self.sum.strides[BOX_LOOPS - 1]);
-        assert!(rows.iter().all(|&row| arrays.hold(terms.reach_of(row, lanes, columns))), "a tile leaves its arrays");
+        let (panels, across) = self.panels.unwrap_or((1, [0; 3]));
+        let reach_of = |row: Offsets| terms.reach_of(row, lanes, columns).repeated(across, panels);
+        assert!(rows.iter().all(|&row| arrays.hold(reach_of(row))), "a tile leaves its arrays");
         if let Kernel::Micro { panel } = self.kernel {
             let kernels = Microkernels::of(isa);
             // The microkernels read whole vectors, which the very end of an unpacked array lacks.
-            let mut reach = terms.reach_of(rows[0], lanes, columns);
+            let mut reach = reach_of(rows[0]);
             reach.high[panel] += (columns.wrapping_neg() & (kernels.lanes() - 1)) as isize;
             if arrays.hold(reach) {
                 // SAFETY: the reach was checked, and the caller vouches for the results.
-                return unsafe { self.multiply(kernels, panel, arrays, rows, columns, terms) };
+                return unsafe { self.multiply(kernels, panel, arrays, rows, panels * columns, terms) };
             }
         }
         let operands = Operands {
@@ -169,6 +173,7 @@ impl RegisterTile {
     ) {
         let (step, other, table) = (self.sum.strides[BOX_LOOPS - 1], 1 - panel, &mut terms.table.0);
         let follows = |a: &Run, b: &Run| a.len == b.len && advance(a.start, step, a.len)[panel] == b.start[panel];
+        let panel_stride = self.panels.map_or(kernels.nr(), |(_, across)| across[panel] as usize);
         for rows in rows.chunks(kernels.mr()) {
             // One call takes all the runs, unless a split of the sum leaves some of them short.
             for (call, runs) in terms.runs.chunk_by(follows).enumerate() {
@@ -181,7 +186,7 @@ impl RegisterTile {
                 (tile.rows, tile.cols, tile.taps, tile.depth) = (rows.len(), columns, runs.len(), runs[0].len);
                 (tile.a_pointers, tile.a_tap_stride, tile.a_depth_stride) =
                     (table.as_ptr(), rows.len(), step[other] as usize);
-                tile.b = Panels::f32(corner.factors[panel], kernels.nr(), step[panel] as usize);
+                tile.b = Panels::f32(corner.factors[panel], panel_stride, step[panel] as usize);
                 (tile.c, tile.accumulate) = (corner.output, call > 0 || !self.overwrites);
                 tile.c_row_stride = rows.get(1).map_or(0, |second| (second[OUTPUT] - rows[0][OUTPUT]) as usize);
                 // SAFETY: the tile describes these rows and runs, which the caller vouches for.

@@ -155,6 +155,29 @@ proptest! {
             prop_assert!(run(&nest, &POOL, &slices(&inputs)) == serial, "on threads at {isa}:\n{nest}");
         }
     }
+
+    /// Random schedules seldom have the form that is fastest: a loop over whole panels around a register tile.
+    #[test]
+    fn tiled_products_agree_with_the_reference(
+        (m, n, k) in (1..14usize, select(&[4, 8, 16, 20, 32, 48, 64, 128, 130]), 1..12usize),
+        (rows, columns, depth) in (1..7usize, select(&[4, 8, 16, 64]), 1..12usize),
+        packs in any::<bool>(),
+    ) {
+        let schedule = Schedule::new()
+            .tile(["i", "j"], [rows, columns])
+            .split("k", depth)
+            .reorder(&["k.outer", "i.outer", "j.outer", "k.inner", "i.inner", "j.inner"])
+            .unroll("i.inner")
+            .vectorize("j.inner")
+            .accumulate("k.inner");
+        let (schedule, compute) = (if packs { schedule.pack("b") } else { schedule }, matmul(m, n, k));
+        let inputs = inputs(&compute);
+        let expected = compute.reference(&slices(&inputs)).unwrap();
+        for isa in Isa::all() {
+            let nest = schedule.lower(&compute, isa).unwrap();
+            prop_assert!(agrees(&run(&nest, Pool::serial(), &slices(&inputs)), &expected), "at {isa}:\n{nest}");
+        }
+    }
 }
 
 #[test]
