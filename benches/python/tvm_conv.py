@@ -53,7 +53,7 @@ def axlane_layer(data: Array, weight: Array) -> tuple[Array, Timer]:
 
 
 def tvm_layer(data: Array, weight: Array, rows: int, columns: int, packs: bool) -> tuple[Array, Timer]:
-    import tvm
+    import tvm  # type: ignore[import-not-found, import-untyped, unused-ignore]
     from tvm import te
 
     image, filters = te.placeholder(DATA, name="data"), te.placeholder(WEIGHT, name="weight")

@@ -36,8 +36,13 @@ impl Evictor {
 /// Brings bytes into the caches of the pool's threads.
 fn read(pool: &Pool, bytes: &[u8]) {
     pool.for_each(bytes.len().div_ceil(CHUNK_BYTES), |chunk| {
-        let lines = bytes[chunk * CHUNK_BYTES..].iter().take(CHUNK_BYTES).step_by(LINE_BYTES);
-        black_box(lines.fold(0, |sum, byte| sum ^ byte));
+        let (mut at, end, mut sum) = (chunk * CHUNK_BYTES, bytes.len().min((chunk + 1) * CHUNK_BYTES), 0);
+        // Unlike an iterator, this keeps up with memory in an unoptimised build too.
+        while at < end {
+            sum ^= bytes[at];
+            at += LINE_BYTES;
+        }
+        black_box(sum);
     });
 }
 

@@ -1,8 +1,5 @@
 //! Register tiles that are not matrix products, and so cannot use the shared microkernels.
 
-// Indexing by constants is what keeps the sums in registers.
-#![expect(clippy::needless_range_loop)]
-
 use axlane_contract::micro::MAX_MR;
 use axlane_simd::{Isa, Simd, SimdOp, Vector};
 
