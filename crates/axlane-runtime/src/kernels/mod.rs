@@ -4,6 +4,7 @@ mod attention;
 mod contract;
 mod conv;
 mod dense;
+mod lookup;
 mod map;
 mod movement;
 mod packing;
@@ -35,6 +36,7 @@ pub(crate) const TUNED: &[Chooser] = &[
     rows::reduce,
     map::half_conversion,
     map::abs_without_map,
+    lookup::rows,
     movement::concat,
     movement::pad,
     movement::backward_slice,

@@ -89,6 +89,19 @@ fn the_first_non_finite_value_is_named() {
 }
 
 #[test]
+fn a_stored_table_gives_its_rows_and_refuses_others() {
+    let session = session(program(&[], |asm, x| {
+        let (table, indices) = (crate::weights(asm, &[5, 16])?, asm.cast(x, DType::I64)?);
+        asm.apply(Op::Gather(0), &[table, indices])
+    }));
+    crate::assert_matches_reference(&session, &Tensor::from_slice(&[4], &[4.0f32, 0.0, -5.0, -1.0]).unwrap());
+    for index in [5.0f32, -6.0] {
+        let error = session.run(&[("x", Tensor::from_slice(&[1], &[index]).unwrap().view())]).unwrap_err().to_string();
+        assert!(error.ends_with(&format!("index {index} is out of range for axis 0 of size 5")), "{error}");
+    }
+}
+
+#[test]
 fn an_index_out_of_range_names_its_node() {
     let session = session(program(&[], |asm, x| {
         asm.set_origin(Some(Origin { name: "pick".into(), operator: "Gather".into(), ..Origin::default() }.into()));

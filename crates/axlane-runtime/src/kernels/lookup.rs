@@ -1,0 +1,40 @@
+//! Rows of a stored table, such as token embeddings.
+//!
+//! The table stays where it is, even in a mapped file: copying it would take longer than a short run, and hold rows
+//! that are never read.
+
+use axlane_ir::{DType, Error, Op};
+
+use crate::{
+    compile::{Graph, Node},
+    plan::{Call, elements},
+};
+
+pub(super) fn rows(graph: &Graph<'_>, index: usize) -> Option<Node> {
+    let instruction = graph.instruction(index);
+    let (Op::Gather(0), &[table, indices]) = (&instruction.op, &instruction.operands[..]) else { return None };
+    let table = graph.program.constant(table).filter(|table| table.element_count() > 0)?.clone();
+    let (rows, row_bytes) = (table.shape()[0], table.bytes().len() / table.shape()[0]);
+    // For a few bytes, a call to memcpy costs more than the portable kernel's loop.
+    if graph.type_of(indices).dtype != DType::I64 || row_bytes < 32 {
+        return None;
+    }
+    Some(graph.fused(vec![index], vec![indices], move |planning| {
+        planning.require_row_major(0)?;
+        let table = table.clone();
+        let call = Call::new(&format!("lookup_{}_{}", table.dtype(), planning.isa()), move |io| {
+            table.bytes().verify()?;
+            for (&index, target) in elements::<i64>(io.inputs[0]).iter().zip(io.outputs[0].chunks_exact_mut(row_bytes))
+            {
+                let row =
+                    usize::try_from(if index < 0 { index + rows as i64 } else { index }).ok().filter(|&row| row < rows);
+                let row = row.ok_or_else(|| {
+                    Error::new(format_args!("index {index} is out of range for axis 0 of size {rows}"))
+                })?;
+                target.copy_from_slice(&table.bytes()[row * row_bytes..][..row_bytes]);
+            }
+            Ok(())
+        });
+        Ok(call.packed(planning.output().span_bytes()))
+    }))
+}
