@@ -162,12 +162,13 @@ fn to_rank_4(rw: &mut Rewriter<'_>, (x, axes): Placed) -> Option<Value> {
     rw.reshape(ordered, sizes)
 }
 
+/// Permutes first, because the kernel writes in the order of a permute that reads it.
 fn from_rank_4(rw: &mut Rewriter<'_>, (x, axes): Placed) -> Option<Value> {
-    let places: Vec<_> = axes.into_iter().flatten().collect();
-    let present = rw.type_of(x).axes[4 - places.len()..].to_vec();
-    let order = (0..places.len()).map(|axis| places.iter().position(|&place| place == axis)).collect::<Option<_>>()?;
-    let squeezed = rw.reshape(x, present)?;
-    rw.emit(Op::Permute(order), &[squeezed])
+    let mut order = vec![0, 1, 2, 3];
+    order.sort_by_key(|&axis| axes[axis]);
+    let ordered = rw.emit(Op::Permute(order), &[x])?;
+    let absent = axes.iter().filter(|axis| axis.is_none()).count();
+    rw.reshape(ordered, rw.type_of(ordered).axes[absent..].to_vec())
 }
 
 /// The distinct heads, if each head of `x` is one of several consecutive copies.

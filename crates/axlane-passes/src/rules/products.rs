@@ -35,6 +35,7 @@ pub(super) fn restore_row_axes(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value
     };
     let (Op::Contract(labels), &[flat, weights]) = rw.made_by(product)? else { return None };
 
+    let (Op::Reshape(_), _) = rw.made_by(flat)? else { return None };
     let (&[row, depth], &[out_row, column]) = (&labels.lhs[..], &labels.out[..]) else { return None };
     let (columns, rows) = target.split_last()?;
     let bias_shape = [1, columns.size.as_size().filter(|&count| count > 0)?];
