@@ -33,7 +33,8 @@ fn zoo(name: &str) -> PathBuf {
 #[test]
 #[ignore = "downloads a model"]
 fn minilm_is_seven_steps_a_layer() {
-    let expected = [("contract", 24), ("attention", 6), ("layer_norm", 13), ("elementwise", 2), ("add", 0), ("copy", 0)];
+    let expected =
+        [("contract", 24), ("attention", 6), ("layer_norm", 13), ("elementwise", 2), ("add", 0), ("copy", 0)];
     assert_steps("hf:Xenova/all-MiniLM-L6-v2", &expected);
 }
 
