@@ -2,10 +2,13 @@
 
 mod codegen;
 mod conformance;
+mod proptest;
 
 use std::{
+    env,
+    ffi::OsString,
     path::{Path, PathBuf},
-    process::ExitCode,
+    process::{Command, ExitCode},
 };
 
 use clap::Parser;
@@ -16,6 +19,14 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Run the benchmarks in a release build. `cargo xtask bench --help` lists the suites and options.
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Run the tests with many more random cases, from a new seed.
+    Proptest(proptest::Settings),
     /// Write the generated files.
     Codegen {
         /// Write nothing, and fail if a file is out of date.
@@ -36,8 +47,22 @@ fn workspace_root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies inside the workspace")
 }
 
+/// The Cargo that started this task, set to work on the workspace from any folder.
+fn cargo(subcommand: &str) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.arg(subcommand).arg("--manifest-path").arg(workspace_root().join("Cargo.toml"));
+    command
+}
+
+fn bench(arguments: &[OsString]) -> Result<()> {
+    let status = cargo("run").args(["--release", "--package", "axlane-benches", "--"]).args(arguments).status()?;
+    if status.success() { Ok(()) } else { Err("the benchmarks failed".into()) }
+}
+
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Bench { arguments } => bench(&arguments),
+        Task::Proptest(settings) => proptest::run(&settings),
         Task::Codegen { check } => codegen::run(workspace_root(), check),
         Task::Conformance { cases, python } => conformance::run(workspace_root(), cases, &python),
     };

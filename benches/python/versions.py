@@ -1,0 +1,15 @@
+"""Prints the version of each engine's package that this Python has, as JSON."""
+
+import contextlib
+import json
+from importlib import metadata
+
+versions = {}
+for name in ("numpy", "onnxruntime", "openvino", "torch"):
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        versions[name] = metadata.version(name)
+with contextlib.suppress(ImportError):
+    import axlane
+
+    versions["axlane"] = axlane.__version__
+print(json.dumps(versions))

@@ -1,0 +1,66 @@
+//! The suites. Each is a list of cases.
+
+mod abs;
+mod contract;
+mod conv;
+mod models;
+mod profile;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::abs::confirm_kernel;
+use crate::{Result, Settings, engine::Engine, python::Python, workload::Workload};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Suite {
+    /// One Abs node on 1e2 to 1e8 elements.
+    Abs,
+    /// A large matrix product, twenty other contractions and a LoRA call.
+    Contract,
+    /// Single convolution layers, with Winograd's algorithms and without.
+    Conv,
+    /// Whole networks.
+    Models,
+    /// What profiling costs.
+    Profile,
+}
+
+pub(crate) struct Case {
+    pub(crate) name: String,
+    /// The cases of a group share a geometric mean.
+    pub(crate) group: &'static str,
+    pub(crate) workload: Workload,
+    /// The engines that apply, peers included.
+    pub(crate) engines: Vec<Engine>,
+}
+
+impl Suite {
+    pub(crate) fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    pub(crate) fn cases(self, settings: &Settings, python: Option<&Python>) -> Result<Vec<Case>> {
+        let mut cases = match self {
+            Self::Abs => abs::cases(settings.quick),
+            Self::Contract => contract::cases(),
+            Self::Conv => conv::cases(),
+            Self::Models => models::cases(&models::zoo(settings, python)?, settings.quick),
+            Self::Profile => profile::cases(&models::zoo(settings, python)?),
+        };
+        for case in &mut cases {
+            case.engines.retain(|&engine| match engine {
+                _ if settings.without.contains(&engine) => false,
+                Engine::AxlanePortable => python.is_none() || self == Self::Abs,
+                _ => python.is_some() || !engine.is_peer(),
+            });
+        }
+        Ok(cases)
+    }
+
+    /// How many rounds each of `--repeat` stands for. A small difference takes more of them to see.
+    pub(crate) fn round_factor(self) -> usize {
+        if self == Self::Profile { 3 } else { 1 }
+    }
+}

@@ -1,0 +1,82 @@
+//! Times axlane from Rust, in a process of its own.
+
+use std::{fs, hint::black_box, time::Instant};
+
+use axlane::{Options, Registry, Session};
+
+use crate::{
+    Result,
+    engine::{Answer, Engine, Job, Measurement},
+    workload::{Workload, token_inputs, views},
+};
+
+/// Fast calls are timed in batches, so that there are about this many samples and reading the clock costs nothing.
+const SAMPLES: f64 = 50.0;
+
+pub(crate) fn serve(job: &Job) -> Result<()> {
+    for workload in &job.workloads {
+        let answer: Answer = measure(job, workload).map_err(|error| error.to_string());
+        println!("{}", serde_json::to_string(&answer)?);
+    }
+    Ok(())
+}
+
+fn measure(job: &Job, workload: &Workload) -> Result<Measurement> {
+    let registry = if job.engine == Engine::AxlanePortable { Registry::portable() } else { Registry::new() };
+    let options =
+        Options::default().threads(job.threads).registry(&registry).winograd(job.engine != Engine::AxlaneNoWinograd);
+    let (source, inputs) = workload.prepare()?;
+    let inputs = views(&inputs);
+    let resident = memory("VmRSS:");
+
+    let start = Instant::now();
+    let session = Session::new(source.load()?, options)?;
+    session.record_kernels(true);
+    session.record_profile(matches!(job.engine, Engine::AxlaneProfileOn | Engine::AxlaneProfileOff));
+    let outputs = session.run(&inputs)?;
+    let setup_seconds = start.elapsed().as_secs_f64();
+    session.record_kernels(false);
+    session.record_profile(job.engine == Engine::AxlaneProfileOn);
+    let error = workload.check(session.program(), &inputs, &outputs)?;
+    drop(outputs);
+
+    let seconds = if let Workload::Lengths { lengths, .. } = workload {
+        let calls = lengths.iter().map(|&length| token_inputs(length)).collect::<Result<Vec<_>>>()?;
+        let start = Instant::now();
+        for inputs in &calls {
+            session.run(&views(inputs))?;
+        }
+        vec![start.elapsed().as_secs_f64()]
+    } else {
+        sample(job, || Ok(drop(black_box(session.run(black_box(&inputs))?))))?
+    };
+    let peak_bytes = memory("VmHWM:").zip(resident).map(|(peak, before)| peak.saturating_sub(before));
+    Ok(Measurement { seconds, setup_seconds, peak_bytes, error, kernels: session.used_kernel_names() })
+}
+
+fn sample(job: &Job, call: impl Fn() -> Result<()>) -> Result<Vec<f64>> {
+    let start = Instant::now();
+    for _ in (0..job.warmup).take_while(|_| start.elapsed().as_secs_f64() < job.max_time) {
+        call()?;
+    }
+    let (mut samples, mut spent, mut batch) = (Vec::new(), 0.0, 1u32);
+    while spent < job.max_time || samples.len() < 2 {
+        let start = Instant::now();
+        (0..batch).try_for_each(|_| call())?;
+        let time = start.elapsed().as_secs_f64();
+        if samples.is_empty() && time < job.max_time / SAMPLES {
+            batch *= 2;
+        } else {
+            samples.push(time / f64::from(batch));
+            spent += time;
+        }
+    }
+    Ok(samples)
+}
+
+/// A line of Linux's account of this process, in bytes.
+fn memory(field: &str) -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+}
