@@ -48,7 +48,7 @@ fn measure(job: &Job, workload: &Workload) -> Result<Measurement> {
         }
         vec![start.elapsed().as_secs_f64()]
     } else {
-        sample(job, || Ok(drop(black_box(session.run(black_box(&inputs))?))))?
+        sample(job, || Ok(black_box(session.run(black_box(&inputs))).map(drop)?))?
     };
     let peak_bytes = memory("VmHWM:").zip(resident).map(|(peak, before)| peak.saturating_sub(before));
     Ok(Measurement { seconds, setup_seconds, peak_bytes, error, kernels: session.used_kernel_names() })

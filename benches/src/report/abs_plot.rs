@@ -7,7 +7,7 @@ use plotters::{
     style::text_anchor::{HPos, Pos, VPos},
 };
 
-use super::{COLOURS, FONT, GRID, Report, Row, rounded, threads_text, time_text};
+use super::{COLOURS, FONT, Figure, GRID, Report, rounded, threads_text, time_text};
 use crate::{Result, engine::Engine};
 
 const ENGINES: [Engine; 4] = [Engine::Axlane, Engine::AxlanePortable, Engine::Onnxruntime, Engine::Numpy];
@@ -16,7 +16,7 @@ const ENGINES: [Engine; 4] = [Engine::Axlane, Engine::AxlanePortable, Engine::On
 type Curve = Vec<(f64, f64)>;
 
 pub(super) fn svg(report: &Report, threads: usize) -> Result<String> {
-    let curves = |figure: &dyn Fn(&Row) -> Option<f64>| {
+    let curves = |figure: Figure<'_>| {
         ENGINES.map(|engine| {
             let rows = report.rows.iter().filter(|row| (row.engine, row.threads) == (engine, threads));
             rows.filter_map(|row| Some((row.case.strip_prefix("abs_")?.parse().ok()?, figure(row)?))).collect()

@@ -8,7 +8,7 @@ use plotters::{
     style::text_anchor::{HPos, Pos, VPos},
 };
 
-use super::{COLOURS, FONT, GRID, Report, Row, threads_text};
+use super::{COLOURS, FONT, Figure, GRID, Report, Row, threads_text};
 use crate::{Result, engine::Engine, suites::Suite};
 
 const WIDTH: u32 = 860;
@@ -18,7 +18,7 @@ const BAR: usize = 15;
 pub(super) fn svg(report: &Report) -> Result<String> {
     let peers: BTreeSet<_> = report.rows.iter().map(|row| row.engine).filter(|engine| engine.is_peer()).collect();
     let peers = peers.iter().map(Engine::to_string).collect::<Vec<_>>().join(", ");
-    let (title, axis, figure): (_, _, &dyn Fn(&Row) -> Option<f64>) = if report.has_peers() {
+    let (title, axis, figure): (_, _, Figure<'_>) = if report.has_peers() {
         let axis = format!("speed-up over the fastest of: {peers}");
         ("axlane's speed-up over the fastest peer", axis, &|row| report.speed_up(row, Engine::is_peer))
     } else if report.suite == Suite::Profile {

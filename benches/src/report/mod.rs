@@ -26,6 +26,9 @@ const COLOURS: [RGBColor; 4] =
     [RGBColor(0, 114, 178), RGBColor(230, 159, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
 const GRID: RGBColor = RGBColor(225, 225, 225);
 
+/// What a plot shows of a row.
+type Figure<'a> = &'a dyn Fn(&Row) -> Option<f64>;
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Report {
     pub(crate) version: u32,

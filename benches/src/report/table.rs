@@ -75,7 +75,7 @@ fn grid(report: &Report) -> Vec<String> {
         let Some(widest @ 1..) = values.clone().map(|value| value.chars().count()).max() else { continue };
         let width = widest.max(heading.len());
         let rule = "-".repeat(width);
-        for (line, value) in lines.iter_mut().zip([heading, &rule].into_iter().chain(values.map(|value| &value[..]))) {
+        for (line, value) in lines.iter_mut().zip([heading, &rule].into_iter().chain(values)) {
             *line += &format!(" {value:width$} |");
         }
     }
