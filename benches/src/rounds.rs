@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// A rough rate of the portable kernels, used only to leave out what would take far longer than `--max-time`.
-const PORTABLE_FLOPS_PER_SECOND: f64 = 1e8;
+const PORTABLE_FLOPS_PER_SECOND: f64 = 5e8;
 
 pub(crate) fn measure(suite: Suite, cases: &[Case], settings: &Settings, python: Option<&Python>) -> Result<Report> {
     let python = python.filter(|_| cases.iter().flat_map(|case| &case.engines).any(|engine| engine.is_peer()));

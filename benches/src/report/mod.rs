@@ -6,7 +6,12 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{self, Write},
+    path::Path,
+};
 
 use plotters::style::RGBColor;
 use serde::{Deserialize, Serialize};
@@ -125,7 +130,8 @@ impl Report {
     /// Prints the table, and writes it with the JSON and the plots.
     pub(crate) fn publish(&self, folder: &Path) -> Result<()> {
         let table = table::markdown(self);
-        println!("{table}");
+        // A closed pipe must not cost the measurements.
+        writeln!(io::stdout(), "{table}").ok();
         fs::create_dir_all(folder).map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
         let write = |ending: &str, text: &str| {
             let path = folder.join(self.suite.name() + ending);

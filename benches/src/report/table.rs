@@ -43,7 +43,9 @@ pub(super) fn markdown(report: &Report) -> String {
 
 fn cells(report: &Report, row: &Row) -> Vec<(&'static str, Option<String>)> {
     let percent = |share: f64| format!("{:.1}%", share * 100.0);
-    let speed_up = report.speed_up(row, Engine::is_peer).filter(|_| !row.engine.is_peer());
+    let speed_up = |is_rival: fn(Engine) -> bool| {
+        report.speed_up(row, is_rival).filter(|_| !row.engine.is_peer()).map(|ratio| rounded(ratio) + "x")
+    };
     let gflops = row.work.zip(row.median_seconds).map(|(work, time)| work.flops as f64 / time / 1e9);
     let peak = row.median_of(|round| Some(round.peak_bytes? as f64)).filter(|_| report.suite == Suite::Models);
     let kernels = row.rounds.first().filter(|_| matches!(report.suite, Suite::Abs | Suite::Conv));
@@ -53,7 +55,8 @@ fn cells(report: &Report, row: &Row) -> Vec<(&'static str, Option<String>)> {
         ("Engine", Some(row.engine.to_string())),
         ("Median", Some(row.median_seconds.map_or("failed".into(), time_text))),
         ("Spread", row.spread.map(percent)),
-        ("Speed-up", speed_up.map(|ratio| rounded(ratio) + "x")),
+        ("Speed-up", speed_up(Engine::is_peer)),
+        ("Over onnxruntime", speed_up(|engine| engine == Engine::Onnxruntime)),
         ("GFLOP/s", gflops.filter(|_| report.suite != Suite::Abs).map(rounded)),
         ("Of limit", report.share_of_limit(row).map(percent)),
         ("Set-up", row.median_of(|round| Some(round.setup_seconds)).map(time_text)),
