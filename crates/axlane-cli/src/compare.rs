@@ -14,8 +14,9 @@ pub(crate) struct Tolerance {
     #[arg(long, default_value = "1e-5", value_name = "X", value_parser = non_negative)]
     atol: f64,
     /// The largest error may be this share of the largest finite expected magnitude; 0 turns this rule off
-    #[arg(long, default_value = "1e-4", value_name = "X", value_parser = non_negative)]
-    scale_tol: f64,
+    /// [default: 1e-4, or 1e-2 for 16-bit floats]
+    #[arg(long, value_name = "X", value_parser = non_negative)]
+    scale_tol: Option<f64>,
 }
 
 pub(crate) fn non_negative(text: &str) -> Result<f64, &'static str> {
@@ -48,7 +49,9 @@ impl Tolerance {
             let scale = theirs.iter().filter(|x| x.is_finite()).fold(0.0, |largest, x| x.abs().max(largest));
             worst.absolute = worst.absolute.max(absolute);
             worst.scaled = worst.scaled.max(if absolute == 0.0 { 0.0 } else { absolute / scale });
-            if absolute <= self.scale_tol * scale {
+            // One rounding of a 16-bit float is already more than the usual share.
+            let usual_share = if found.dtype().size() == 2 { 1e-2 } else { 1e-4 };
+            if absolute <= self.scale_tol.unwrap_or(usual_share) * scale {
                 return Ok(());
             }
             let allowed = |x: f64| if x.is_finite() { self.atol + self.rtol * x.abs() } else { 0.0 };
@@ -86,7 +89,7 @@ mod tests {
         let shapes = [[found.len()], [expected.len()]];
         let [found, expected] =
             [(&shapes[0], found), (&shapes[1], expected)].map(|(shape, x)| TensorView::from_slice(shape, x).unwrap());
-        let tolerance = Tolerance { rtol: 1e-3, atol: 1e-5, scale_tol: 1e-4 };
+        let tolerance = Tolerance { rtol: 1e-3, atol: 1e-5, scale_tol: None };
         tolerance.compare(found, expected, &mut Deviation::default()).is_ok()
     }
 
@@ -94,6 +97,12 @@ mod tests {
     fn an_output_passes_by_either_rule_but_not_by_a_mixture() {
         assert!(passes(&[100.05, 0.0], &[100.0, 0.0]) && passes(&[100.0, 0.005], &[100.0, 0.0]));
         assert!(!passes(&[100.05, 0.005], &[100.0, 0.0]));
+    }
+
+    #[test]
+    fn a_16_bit_output_may_be_off_by_its_rounding() {
+        let near_one = |x| passes(&[axlane::tensor::bf16::from_f32(x)], &[axlane::tensor::bf16::ONE]);
+        assert!(near_one(1.008) && !near_one(1.03));
     }
 
     #[test]
