@@ -24,7 +24,7 @@ pub(crate) fn run(settings: &Settings) -> Result<()> {
     println!("seed {seed}, {cases} cases for each property");
 
     let mut command = cargo("test");
-    command.args(["--tests", "--no-fail-fast"]).args(packages.is_empty().then_some("--workspace")).args(&packages);
+    command.args(["--tests", "--no-fail-fast"]).args(&packages);
     if command.env("PROPTEST_RNG_SEED", &seed).env("PROPTEST_CASES", &cases).status()?.success() {
         println!("seed {seed} passed");
         return Ok(());
