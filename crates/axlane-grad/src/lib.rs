@@ -1,0 +1,3 @@
+//! Reverse-mode differentiation, from program to program.
+
+#![forbid(unsafe_code)]

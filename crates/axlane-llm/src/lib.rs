@@ -1,0 +1,3 @@
+//! Llama-family language models as named-axis programs, and text generation.
+
+#![forbid(unsafe_code)]

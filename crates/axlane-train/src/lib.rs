@@ -1,0 +1,3 @@
+//! Named variables, optimisers, LoRA and checkpoints.
+
+#![forbid(unsafe_code)]
