@@ -59,8 +59,11 @@ impl fmt::Display for Op {
                 format!("axis {axis}{}", if *descending { ", descending" } else { "" })
             }
             Self::Softmax { axis, empty_rows } => format!("axis {axis}, empty rows {empty_rows:?}"),
-            Self::Norm { axis, epsilon, .. } => format!("from axis {axis}, epsilon {epsilon:?}"),
-            Self::Attention { scale, causal, empty_rows } => {
+            Self::SoftmaxBackward(axis) | Self::LogSoftmaxBackward(axis) => format!("axis {axis}"),
+            Self::Norm { axis, epsilon, .. } | Self::NormBackward { axis, epsilon, .. } => {
+                format!("from axis {axis}, epsilon {epsilon:?}")
+            }
+            Self::Attention { scale, causal, empty_rows } | Self::AttentionBackward { scale, causal, empty_rows } => {
                 format!("scale {scale:?}{}, empty rows {empty_rows:?}", if *causal { ", causal" } else { "" })
             }
             Self::Composite(composite) if !composite.attributes.is_empty() => format!("{:?}", composite.attributes),

@@ -1,6 +1,7 @@
 //! The evaluator against values worked by hand, and properties of random programs.
 
 mod arithmetic;
+mod backward;
 mod movement;
 mod products;
 mod programs;

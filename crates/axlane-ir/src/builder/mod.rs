@@ -5,6 +5,7 @@ mod arrange;
 mod axes;
 mod indexing;
 mod lora;
+mod loss;
 mod over;
 mod products;
 

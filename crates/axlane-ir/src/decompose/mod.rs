@@ -1,5 +1,6 @@
 //! What the composite operations mean, in terms of simpler ones.
 
+mod backward;
 mod neural;
 mod quantized;
 
@@ -20,15 +21,30 @@ impl Assembler {
             Op::Dequantize => quantized::dequantize(self, operands)?,
             Op::IntegerContract(labels) => quantized::integer_contract(self, operands, labels)?,
             Op::Softmax { .. } | Op::LogSoftmax(_) | Op::Norm { .. } | Op::Attention { .. } | Op::Rotary => {
-                // 16-bit floats round once, at the end.
-                let dtype = results[0].dtype;
-                let wide = if dtype == DType::F64 { dtype } else { DType::F32 };
-                let operands = operands.iter().map(|&x| self.cast(x, wide)).collect::<Result<Vec<_>>>()?;
+                let operands = self.widened(operands)?;
                 let result = neural::decompose(self, op, &operands)?;
-                self.cast(result, dtype)?
+                self.cast(result, results[0].dtype)?
+            }
+            Op::SoftmaxBackward(_)
+            | Op::LogSoftmaxBackward(_)
+            | Op::NormBackward { .. }
+            | Op::AttentionBackward { .. }
+            | Op::ProjectedCrossEntropy => {
+                let operands = self.widened(operands)?;
+                let wide = backward::decompose(self, op, &operands)?;
+                return wide.into_iter().zip(&results).map(|(x, ty)| self.cast(x, ty.dtype).map(Some)).collect();
             }
             _ => return Ok(None),
         };
         Ok(Some(vec![result]))
+    }
+
+    /// The operands with their floats in at least `f32`, so that 16-bit floats round once, at the end.
+    fn widened(&mut self, operands: &[Value]) -> Result<Vec<Value>> {
+        let widen = |&x: &Value| match self.type_of(x).dtype {
+            dtype if dtype.is_float() && dtype != DType::F64 => self.cast(x, DType::F32),
+            _ => Ok(x),
+        };
+        operands.iter().map(widen).collect()
     }
 }

@@ -48,19 +48,68 @@ fn softmax(asm: &mut Assembler, x: Value, axis: usize, empty_rows: EmptyRows) ->
     asm.select(empty, zero, weights)
 }
 
-fn norm(asm: &mut Assembler, operands: &[Value], kind: NormKind, axis: usize, epsilon: f64) -> Result<Value> {
-    let mut x = operands[0];
-    let axes: Vec<_> = (axis..asm.type_of(x).rank()).collect();
+/// `x` normalised over `axes`, and what it was divided by.
+pub(super) fn normalize(
+    asm: &mut Assembler,
+    mut x: Value,
+    kind: NormKind,
+    axes: &[usize],
+    epsilon: f64,
+) -> Result<(Value, Value)> {
     if kind == NormKind::Layer {
-        let mean = asm.reduce_keeping(Reduction::Mean, x, &axes)?;
+        let mean = asm.reduce_keeping(Reduction::Mean, x, axes)?;
         x = asm.binary(Sub, x, mean)?;
     }
     let squares = asm.binary(Mul, x, x)?;
-    let variance = asm.reduce_keeping(Reduction::Mean, squares, &axes)?;
+    let variance = asm.reduce_keeping(Reduction::Mean, squares, axes)?;
     let padded = asm.with_scalar(Add, variance, epsilon)?;
     let spread = asm.unary(Sqrt, padded)?;
-    let normal = asm.binary(Div, x, spread)?;
+    Ok((asm.binary(Div, x, spread)?, spread))
+}
+
+fn norm(asm: &mut Assembler, operands: &[Value], kind: NormKind, axis: usize, epsilon: f64) -> Result<Value> {
+    let axes: Vec<_> = (axis..asm.type_of(operands[0]).rank()).collect();
+    let (normal, _) = normalize(asm, operands[0], kind, &axes, epsilon)?;
     [Mul, Add].into_iter().zip(&operands[1..]).try_fold(normal, |y, (function, &term)| asm.binary(function, y, term))
+}
+
+/// Keys or values, with each head repeated for the heads of `queries` that it serves.
+pub(super) fn per_query_head(asm: &mut Assembler, x: Value, queries: Value) -> Result<Value> {
+    let (mut axes, heads) = (asm.type_of(x).axes.clone(), asm.type_of(queries).axes[1].clone());
+    if axes[1].size == heads.size {
+        return Ok(x);
+    }
+    let mut grouped = axes.clone();
+    grouped.insert(2, 1.into());
+    let x = asm.reshape(x, grouped.clone())?;
+    grouped[2] = heads.size.floor_div(&axes[1].size).into();
+    let repeated = asm.broadcast(x, grouped)?;
+    axes[1] = heads;
+    asm.reshape(repeated, axes)
+}
+
+/// What the softmax of an attention is taken of. There are as many heads of `keys` as of `queries`.
+pub(super) fn scores(
+    asm: &mut Assembler,
+    [queries, keys]: [Value; 2],
+    bias: Option<Value>,
+    scale: f64,
+    causal: bool,
+) -> Result<Value> {
+    let products = asm.apply(Op::Contract(Contraction::new("bhqd", "bhkd", "bhqk")), &[queries, keys])?;
+    let mut scores = asm.with_scalar(Mul, products, scale)?;
+    if let Some(bias) = bias {
+        scores = asm.binary(Add, scores, bias)?;
+    }
+    if causal {
+        let (queries, key_count) = (asm.type_of(queries).clone(), asm.type_of(keys).size(2).clone());
+        let (query, key) = (asm.positions(queries.size(2).clone(), 2, 4)?, asm.positions(key_count.clone(), 3, 4)?);
+        let past = asm.size_scalar(key_count - queries.size(2))?;
+        let last_seen = asm.binary(Add, query, past)?;
+        let (seen, hidden) = (asm.binary(LessEqual, key, last_seen)?, asm.scalar(queries.dtype, f64::NEG_INFINITY)?);
+        scores = asm.select(seen, scores, hidden)?;
+    }
+    Ok(scores)
 }
 
 fn attention(
@@ -70,34 +119,9 @@ fn attention(
     causal: bool,
     empty_rows: EmptyRows,
 ) -> Result<Value> {
-    let queries = asm.type_of(operands[0]).clone();
-    let mut per_query_head = |x: Value| {
-        let mut axes = asm.type_of(x).axes.clone();
-        if axes[1].size == *queries.size(1) {
-            return Ok(x);
-        }
-        let mut grouped = axes.clone();
-        grouped.insert(2, 1.into());
-        let x = asm.reshape(x, grouped.clone())?;
-        grouped[2] = queries.size(1).floor_div(&axes[1].size).into();
-        let repeated = asm.broadcast(x, grouped)?;
-        axes[1] = queries.axes[1].clone();
-        asm.reshape(repeated, axes)
-    };
-    let (keys, values) = (per_query_head(operands[1])?, per_query_head(operands[2])?);
-    let products = asm.apply(Op::Contract(Contraction::new("bhqd", "bhkd", "bhqk")), &[operands[0], keys])?;
-    let mut scores = asm.with_scalar(Mul, products, scale)?;
-    if let Some(&bias) = operands.get(3) {
-        scores = asm.binary(Add, scores, bias)?;
-    }
-    if causal {
-        let key_count = asm.type_of(keys).size(2).clone();
-        let (query, key) = (asm.positions(queries.size(2).clone(), 2, 4)?, asm.positions(key_count.clone(), 3, 4)?);
-        let past = asm.size_scalar(key_count - queries.size(2))?;
-        let last_seen = asm.binary(Add, query, past)?;
-        let (seen, hidden) = (asm.binary(LessEqual, key, last_seen)?, asm.scalar(queries.dtype, f64::NEG_INFINITY)?);
-        scores = asm.select(seen, scores, hidden)?;
-    }
+    let queries = operands[0];
+    let (keys, values) = (per_query_head(asm, operands[1], queries)?, per_query_head(asm, operands[2], queries)?);
+    let scores = scores(asm, [queries, keys], operands.get(3).copied(), scale, causal)?;
     let weights = asm.apply(Op::Softmax { axis: 3, empty_rows }, &[scores])?;
     asm.apply(Op::Contract(Contraction::new("bhqk", "bhke", "bhqe")), &[weights, values])
 }

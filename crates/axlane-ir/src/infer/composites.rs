@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{broadcast, broadcasts_to, check_axis, common_dtype, products, unify};
 use crate::{Contraction, DType, Dim, Program, Type, error::Result, op::Domain};
 
-fn may_match(a: &Type, b: &Type) -> bool {
+pub(super) fn may_match(a: &Type, b: &Type) -> bool {
     a.dtype == b.dtype && a.rank() == b.rank() && !a.sizes().zip(b.sizes()).any(|(a, b)| a.known_to_differ(b))
 }
 

@@ -3,6 +3,7 @@
 //! A rule rejects what is known to be wrong and lets the rest pass. Once a run has given every symbol a value, the same
 //! rule, applied to the specialised operation, is the run-time check.
 
+mod backward;
 mod composites;
 mod movement;
 mod products;
@@ -78,6 +79,12 @@ impl Op {
             Self::Norm { axis, .. } => composites::norm(operands, *axis)?,
             Self::Attention { .. } => composites::attention(operands)?,
             Self::Rotary => composites::rotary(exactly(operands)?)?,
+            Self::SoftmaxBackward(axis) | Self::LogSoftmaxBackward(axis) => {
+                backward::softmax(exactly(operands)?, *axis)?
+            }
+            Self::NormBackward { axis, .. } => backward::norm(operands, *axis)?,
+            Self::AttentionBackward { .. } => return backward::attention(operands),
+            Self::ProjectedCrossEntropy => return backward::projected_cross_entropy(exactly(operands)?),
             Self::DynamicQuantize => return composites::dynamic_quantize(only()?),
             Self::Quantize => composites::quantize(exactly(operands)?)?,
             Self::Dequantize => composites::dequantize(exactly(operands)?)?,

@@ -68,6 +68,11 @@ table! {
     "norm" Norm { kind, axis, epsilon };
     "attention" Attention { scale, causal, empty_rows };
     "rotary" Rotary;
+    "softmax_backward" SoftmaxBackward(axis);
+    "log_softmax_backward" LogSoftmaxBackward(axis);
+    "norm_backward" NormBackward { kind, axis, epsilon };
+    "attention_backward" AttentionBackward { scale, causal, empty_rows };
+    "projected_cross_entropy" ProjectedCrossEntropy;
     "dynamic_quantize" DynamicQuantize;
     "quantize" Quantize;
     "dequantize" Dequantize;

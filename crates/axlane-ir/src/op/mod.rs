@@ -151,6 +151,35 @@ pub enum Op {
     /// `(x, cos, sin)`: `x cos + concat(-x[half..], x[..half]) sin` along the last axis. The tables have that whole
     /// axis, and broadcast to `x` along the others.
     Rotary,
+    /// `(y, g)`: the cotangent of a softmax's operand along this axis, from its result `y` and the cotangent `g` of
+    /// that: `y (g - sum(g y))`.
+    SoftmaxBackward(usize),
+    /// `(y, g)`: the same for a [`LogSoftmax`](Self::LogSoftmax) with the result `y`: `g - e^y sum(g)`.
+    LogSoftmaxBackward(usize),
+    /// `(x, g)` or `(x, g, scale)`: the cotangent of the `x` of a [`Norm`](Self::Norm) whose result has the cotangent
+    /// `g`.
+    NormBackward {
+        /// What the norm divides by.
+        kind: NormKind,
+        /// This axis and all after it are normalised together.
+        axis: usize,
+        /// Added under the root.
+        epsilon: Real,
+    },
+    /// `(q, k, v, g)` and an optional bias: gives the cotangents of `q`, `k` and `v` in an
+    /// [`Attention`](Self::Attention) whose result has the cotangent `g[B, H, Q, E]`.
+    AttentionBackward {
+        /// Multiplies the scores.
+        scale: Real,
+        /// Whether query `i` sees only the keys up to `i + K - Q`.
+        causal: bool,
+        /// The weights of a query that sees no key.
+        empty_rows: EmptyRows,
+    },
+    /// `(hidden[N, D], weights[V, D], targets: i64[N])`: gives `loss[N]`, the cross-entropy of each row's logits
+    /// `weights hidden` against its target, then `[N, D]`, the derivative of each loss by its row of `hidden`. Both
+    /// are zero where the target is negative. A target of `V` or more fails the run.
+    ProjectedCrossEntropy,
     /// `(x: f32)`: gives `x` as `u8`, then the scalar scale and zero point that map its range, with 0, onto `0..=255`.
     DynamicQuantize,
     /// `(x, scale, zero_point)`, which broadcast: `round(x / scale) + zero_point`, saturated to the zero point's type.
@@ -224,6 +253,12 @@ impl Op {
             Self::Norm { kind: NormKind::Rms, .. } => "rms_norm",
             Self::Attention { .. } => "attention",
             Self::Rotary => "rotary",
+            Self::SoftmaxBackward(_) => "softmax_backward",
+            Self::LogSoftmaxBackward(_) => "log_softmax_backward",
+            Self::NormBackward { kind: NormKind::Layer, .. } => "layer_norm_backward",
+            Self::NormBackward { kind: NormKind::Rms, .. } => "rms_norm_backward",
+            Self::AttentionBackward { .. } => "attention_backward",
+            Self::ProjectedCrossEntropy => "projected_cross_entropy",
             Self::DynamicQuantize => "dynamic_quantize",
             Self::Quantize => "quantize",
             Self::Dequantize => "dequantize",

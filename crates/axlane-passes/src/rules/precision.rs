@@ -18,6 +18,7 @@ pub(super) fn compute_16_bit_in_f32(rw: &mut Rewriter<'_>, op: &Op, operands: &[
         Op::Reduce { reduction, .. } => matches!(reduction, Reduction::Sum | Reduction::Mean),
         Op::Binary(_) | Op::Contract(_) | Op::Conv { .. } | Op::Pool { .. } | Op::Rotary => true,
         Op::Softmax { .. } | Op::LogSoftmax(_) | Op::Norm { .. } | Op::Attention { .. } => true,
+        Op::SoftmaxBackward(_) | Op::LogSoftmaxBackward(_) | Op::NormBackward { .. } => true,
         _ => false,
     };
     if !computes || !is_16_bit_float(rw.type_of(operands[0]).dtype) {
