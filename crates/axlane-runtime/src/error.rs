@@ -24,6 +24,12 @@ pub enum Error {
     /// A pin names no convolution or goes against the options, or a tuning file cannot be saved.
     #[error("{0}")]
     Tuning(String),
+    /// The run passed its [deadline](crate::RunOptions::deadline) or [timeout](crate::Options::timeout).
+    #[error("{0}")]
+    Deadline(String),
+    /// The run was [cancelled](crate::RunOptions::cancel_when).
+    #[error("{0}")]
+    Cancelled(String),
 }
 
 /// Inside the runtime, every failure is a sentence that callers put a place in front of.

@@ -1,5 +1,7 @@
 //! The settings of a session.
 
+use std::time::Duration;
+
 use axlane_simd::Level;
 
 use crate::Registry;
@@ -14,6 +16,8 @@ pub struct Options {
     pub(crate) tuning: crate::tuning::Settings,
     pub(crate) check_finite: bool,
     pub(crate) plan_cache: usize,
+    pub(crate) memory_limit: Option<usize>,
+    pub(crate) timeout: Option<Duration>,
 }
 
 impl Default for Options {
@@ -26,6 +30,8 @@ impl Default for Options {
             tuning: Default::default(),
             check_finite: false,
             plan_cache: 256,
+            memory_limit: None,
+            timeout: None,
         }
     }
 }
@@ -65,6 +71,19 @@ impl Options {
     #[must_use]
     pub fn plan_cache(self, plans: usize) -> Self {
         Self { plan_cache: plans, ..self }
+    }
+
+    /// The most bytes of intermediates and outputs that one run may hold. A run that needs more is refused before it
+    /// allocates them. By default, the memory of the machine or of the process's cgroup, where Linux tells it.
+    #[must_use]
+    pub fn memory_limit(self, bytes: impl Into<Option<usize>>) -> Self {
+        Self { memory_limit: bytes.into(), ..self }
+    }
+
+    /// Gives every run a [deadline](crate::RunOptions::deadline) this long after its start. By default, none.
+    #[must_use]
+    pub fn timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
+        Self { timeout: timeout.into(), ..self }
     }
 
     /// The registry in use.

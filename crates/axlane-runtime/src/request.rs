@@ -1,4 +1,4 @@
-//! A program compiled for one choice of outputs, supplied banks and float types.
+//! A program compiled for one choice of outputs, supplied banks, float types and donated inputs.
 
 use std::sync::Arc;
 
@@ -6,19 +6,60 @@ use axlane_ir::{DType, Program};
 use axlane_passes::FiniteCheck;
 use axlane_tensor::{Tensor, TensorView};
 use once_cell::sync::OnceCell;
-use smallvec::SmallVec;
 
 use crate::{
-    Error, Options, context::Context, describe::Attribution, observe::Trace, registry::Kernels, stages::Executable,
+    Donated, Error, Options,
+    context::Context,
+    describe::Attribution,
+    names::{Few, Names, listed, with_state},
+    plan::Plan,
+    registry::Kernels,
+    run::Run,
+    stages::Executable,
 };
+
+/// What tells requests apart.
+#[derive(Default, PartialEq)]
+pub(crate) struct Wanted<'a> {
+    pub(crate) names: Option<&'a [&'a str]>,
+    /// Sorted.
+    pub(crate) banks: &'a [&'a str],
+    /// The floating bindings that differ from their declared types.
+    pub(crate) float_types: &'a [(&'a str, DType)],
+    /// Each donated input, and the value that replaces it.
+    pub(crate) donations: &'a [(&'a str, &'a str)],
+}
+
+impl Wanted<'_> {
+    /// `program` with the caller's outputs, and then the new value of each donated input.
+    fn select(&self, program: &Program) -> Result<Program, Error> {
+        let declared: Vec<_> = program.outputs().iter().map(|output| output.name.as_str()).collect();
+        let replacements = self.donations.iter().map(|&(_, output)| output);
+        let mut names = self.names.unwrap_or(&declared).to_vec();
+        names.retain(|name| self.names.is_some() || !replacements.clone().any(|output| output == *name));
+        // By position, since a name may be asked for twice.
+        let find = |(position, name): (usize, &str)| match program.find(name) {
+            Some(value) => Ok((position.to_string(), value)),
+            None => Err(Error::Name(format!("no value is named {name:?}: the outputs are {}", listed(&declared)))),
+        };
+        let outputs: Vec<_> = names.into_iter().chain(replacements).enumerate().map(find).collect::<Result<_, _>>()?;
+        Ok(axlane_passes::select(program, &outputs, &owned(self.banks))?)
+    }
+}
+
+fn owned(names: &[&str]) -> Vec<String> {
+    names.iter().map(|&name| name.to_owned()).collect()
+}
 
 pub(crate) struct Request {
     names: Option<Vec<String>>,
     banks: Vec<String>,
-    /// The floating bindings that differ from their declared types.
     float_types: Vec<(String, DType)>,
-    /// The names of the executable's inputs, in its order.
-    inputs: Vec<String>,
+    donations: Vec<(String, String)>,
+    /// The executable's inputs.
+    inputs: Names,
+    /// The position of the output that replaces the first donated input. The others' follow.
+    first_replacement: usize,
     executable: Executable,
     finite_check: Option<FiniteCheck>,
     /// What was optimised.
@@ -29,72 +70,70 @@ pub(crate) struct Request {
 impl Request {
     pub(crate) fn compile(
         program: &Arc<Program>,
-        names: Option<&[&str]>,
-        banks: &[&str],
-        float_types: &[(&str, DType)],
+        wanted: &Wanted<'_>,
         kernels: &Kernels,
         options: &Options,
     ) -> Result<Self, Error> {
-        let owned = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect::<Vec<_>>();
-        let (names, banks) = (names.map(owned), owned(banks));
-        let program =
-            &if float_types.is_empty() { program.clone() } else { program.with_float_types(float_types)?.into() };
-        let float_types = float_types.iter().map(|&(name, dtype)| (name.to_owned(), dtype)).collect();
         let mut source = program.clone();
-        if names.is_some() || !banks.is_empty() {
-            let declared: Vec<_> = program.outputs().iter().map(|output| output.name.clone()).collect();
-            // By position, since a name may be asked for twice.
-            let find = |(position, name): (usize, &String)| match program.find(name) {
-                Some(value) => Ok((position.to_string(), value)),
-                None => Err(Error::Name(format!("no value is named {name:?}: the outputs are {}", listed(&declared)))),
-            };
-            let outputs: Vec<_> =
-                names.as_ref().unwrap_or(&declared).iter().enumerate().map(find).collect::<Result<_, _>>()?;
-            source = axlane_passes::select(program, &outputs, &banks)?.into();
+        if !wanted.float_types.is_empty() {
+            source = source.with_float_types(wanted.float_types)?.into();
         }
+        if wanted.names.is_some() || !wanted.banks.is_empty() || !wanted.donations.is_empty() {
+            source = wanted.select(&source)?.into();
+        }
+        let first_replacement = source.outputs().len() - wanted.donations.len();
         let mut finite_check = None;
         if options.check_finite {
             let (watched, check) = axlane_passes::watch_for_non_finite(&source)?;
             (source, finite_check) = (watched.into(), Some(check));
         }
-        let executable = Executable::compile(&source, kernels)?;
-        let inputs = source.inputs().map(|input| input.name.clone()).collect();
-        Ok(Self { names, banks, float_types, inputs, executable, finite_check, source, attribution: OnceCell::new() })
+        let inputs = Names::of_inputs(&source);
+        let donors = wanted.donations.iter().filter_map(|(input, _)| inputs.position(input, 0));
+        let donations: Vec<_> = donors.zip(first_replacement..).collect();
+        Ok(Self {
+            executable: Executable::compile(&source, kernels, &donations)?,
+            names: wanted.names.map(owned),
+            banks: owned(wanted.banks),
+            float_types: wanted.float_types.iter().map(|&(name, dtype)| (name.to_owned(), dtype)).collect(),
+            donations: wanted.donations.iter().map(|&(input, output)| (input.into(), output.into())).collect(),
+            inputs,
+            first_replacement,
+            finite_check,
+            source,
+            attribution: OnceCell::new(),
+        })
     }
 
-    pub(crate) fn is_for(&self, names: Option<&[&str]>, banks: &[&str], float_types: &[(&str, DType)]) -> bool {
-        let same_names = match (&self.names, names) {
+    pub(crate) fn is_for(&self, wanted: &Wanted<'_>) -> bool {
+        let same_names = match (&self.names, wanted.names) {
             (Some(own), Some(names)) => own == names,
             (own, names) => own.is_none() && names.is_none(),
         };
-        let own_types = self.float_types.iter().map(|(name, dtype)| (name.as_str(), *dtype));
-        same_names && self.banks == banks && own_types.eq(float_types.iter().copied())
+        let float_types = self.float_types.iter().map(|(name, dtype)| (name.as_str(), *dtype));
+        let donations = self.donations.iter().map(|(input, output)| (input.as_str(), output.as_str()));
+        same_names
+            && self.banks == wanted.banks
+            && float_types.eq(wanted.float_types.iter().copied())
+            && donations.eq(wanted.donations.iter().copied())
     }
 
     /// Puts the caller's tensors, whose names are all known, in the executable's order.
     #[inline]
-    pub(crate) fn arrange<'a>(&self, given: &[(&str, TensorView<'a>)]) -> Result<SmallVec<[TensorView<'a>; 8]>, Error> {
-        let mut arranged = SmallVec::new();
-        for (position, name) in self.inputs.iter().enumerate() {
-            // Callers mostly keep the program's order.
-            match given.get(position).into_iter().chain(given).find(|(other, _)| other == name) {
-                Some(&(_, tensor)) => arranged.push(tensor),
-                None => return Err(self.missing(given)),
+    fn arrange<'a>(&self, given: &[(&str, TensorView<'a>)]) -> Result<Few<TensorView<'a>>, Error> {
+        let mut slots = Few::from_elem(None, self.inputs.len());
+        for (&(name, tensor), likely) in given.iter().zip(0..) {
+            if self.inputs.position(name, likely).is_some_and(|position| slots[position].replace(tensor).is_some()) {
+                return Err(Error::Name(format!("input {name:?} is given twice")));
             }
         }
-        if given.len() > arranged.len() {
-            let repeated =
-                (0..given.len()).find(|&index| given[..index].iter().any(|earlier| earlier.0 == given[index].0));
-            return Err(Error::Name(format!("input {:?} is given twice", given[repeated.unwrap_or(0)].0)));
-        }
-        Ok(arranged)
+        slots.iter().copied().collect::<Option<_>>().ok_or_else(|| self.missing(&slots))
     }
 
     #[cold]
-    fn missing(&self, given: &[(&str, TensorView<'_>)]) -> Error {
-        let absent = self.source.inputs().filter(|input| given.iter().all(|(name, _)| *name != input.name));
+    fn missing(&self, slots: &[Option<TensorView<'_>>]) -> Error {
+        let absent = self.source.inputs().zip(slots).filter(|(_, slot)| slot.is_none());
         let absent: Vec<_> =
-            absent.map(|input| format!("{:?} ({})", input.name, self.source.type_of(input.value))).collect();
+            absent.map(|(input, _)| format!("{:?} ({})", input.name, self.source.type_of(input.value))).collect();
         Error::Name(format!("missing input{} {}", if absent.len() > 1 { "s" } else { "" }, absent.join(", ")))
     }
 
@@ -102,10 +141,53 @@ impl Request {
     pub(crate) fn run(
         &self,
         context: &Context,
-        inputs: &[TensorView<'_>],
-        trace: Option<&mut Trace>,
+        inputs: &[(&str, TensorView<'_>)],
+        state: &mut [Donated<'_>],
+        run: &mut Run<'_>,
     ) -> Result<Vec<Tensor>, Error> {
-        let mut outputs = self.executable.run(context, inputs, trace)?;
+        if !state.is_empty() {
+            return self.update(context, inputs, state, run);
+        }
+        let outputs = self.executable.run(context, &self.arrange(inputs)?, run);
+        self.checked(outputs.map_err(|error| run.classify(error))?)
+    }
+
+    fn update(
+        &self,
+        context: &Context,
+        inputs: &[(&str, TensorView<'_>)],
+        state: &mut [Donated<'_>],
+        run: &mut Run<'_>,
+    ) -> Result<Vec<Tensor>, Error> {
+        let arranged = self.arrange(&with_state(inputs, state))?;
+        let plan = self.executable.whole_plan(context, &arranged)?;
+        let outputs = match &plan {
+            None => self.executable.run(context, &{ arranged }, run),
+            Some(plan) => {
+                drop(arranged);
+                let (mut given, mut overwritten) = (Few::from_slice(inputs), Few::new());
+                for (donated, output) in state.iter_mut().zip(self.first_replacement..) {
+                    if plan.overwrites(output) {
+                        // The plan reads this one where it writes it.
+                        given.push((donated.input, TensorView::from_slice::<u8>(&[0], &[]).expect("no elements")));
+                        overwritten.push(donated.tensor.bytes_mut());
+                    } else {
+                        given.push((donated.input, donated.tensor.view()));
+                    }
+                }
+                plan.run(context, &self.arrange(&given)?, overwritten, run)
+            }
+        };
+        let mut outputs = self.checked(outputs.map_err(|error| run.classify(error))?)?;
+        let is_replaced = |output| !plan.as_deref().is_some_and(|plan| Plan::overwrites(plan, output));
+        let replaced = state.iter_mut().zip(self.first_replacement..).filter(|&(_, output)| is_replaced(output));
+        replaced.zip(outputs.drain(self.first_replacement..)).for_each(|((donated, _), new)| *donated.tensor = new);
+        Ok(outputs)
+    }
+
+    /// Takes the finite check's report off the outputs.
+    #[inline]
+    fn checked(&self, mut outputs: Vec<Tensor>) -> Result<Vec<Tensor>, Error> {
         if let Some(check) = &self.finite_check
             && let Some(offender) = outputs.pop().and_then(|report| check.first_offender(report.view()))
         {
@@ -120,16 +202,5 @@ impl Request {
 
     pub(crate) fn attribution(&self) -> &Attribution {
         self.attribution.get_or_init(|| Attribution::new(&self.source, self.optimized()))
-    }
-}
-
-/// Quoted names for a message, cut short if there are many.
-pub(crate) fn listed(names: &[String]) -> String {
-    const SHOWN: usize = 12;
-    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("{name:?}")).collect();
-    match names.len() {
-        0 => "none".into(),
-        1..=SHOWN => shown.join(", "),
-        count => format!("{} and {} more", shown.join(", "), count - SHOWN),
     }
 }

@@ -1,24 +1,25 @@
 //! The public face of the runtime.
 
-use std::{fmt, sync::Arc};
+use std::{collections::HashSet, fmt, sync::Arc};
 
-use axlane_ir::{Binding, DType, Program, Source};
+use axlane_ir::{Binding, Program};
 use axlane_profile::{Limits, Profile, Step};
 use axlane_simd::Level;
 use axlane_tensor::{Arena, Tensor, TensorView};
 use once_cell::sync::OnceCell;
-use smallvec::SmallVec;
 
 use crate::{
-    Error, Options,
+    Donated, Error, Options, RunOptions,
     context::{Context, Recent},
     error::Explain,
+    names::{Few, Names, with_state},
     observe::{Observer, Trace},
     registry::Kernels,
-    request::{Request, listed},
+    request::{Request, Wanted},
+    run::Run,
 };
 
-/// How many combinations of outputs, supplied banks and float types stay compiled, besides the usual one.
+/// How many other requests stay compiled, besides the usual one.
 const KEPT_REQUESTS: usize = 8;
 
 /// A program that is ready to run, from any number of threads at once.
@@ -28,8 +29,8 @@ const KEPT_REQUESTS: usize = 8;
 pub struct Session {
     program: Arc<Program>,
     pub(crate) context: Context,
-    /// The names of the bindings that every run must supply.
-    required: Vec<String>,
+    /// The bindings that every run must supply.
+    required: Names,
     /// Whether a run may choose the float type of some binding.
     has_floating: bool,
     kernels: OnceCell<Kernels>,
@@ -44,7 +45,7 @@ impl Session {
     pub fn new(program: impl Into<Arc<Program>>, options: Options) -> Result<Self, Error> {
         let program = program.into();
         options.check_pins(&program)?;
-        let required = program.inputs().map(|input| input.name.clone()).collect();
+        let required = Names::of_inputs(&program);
         let (context, has_floating) = (Context::new(options)?, program.bindings().iter().any(Binding::is_floating));
         let (kernels, usual, others, observer, limits) = Default::default();
         Ok(Self { program, context, required, has_floating, kernels, usual, others, observer, limits })
@@ -54,85 +55,102 @@ impl Session {
     ///
     /// Inputs are borrowed, and may come in any order. Naming a bank replaces its stored tensor for this run.
     pub fn run(&self, inputs: &[(&str, TensorView<'_>)]) -> Result<Vec<Tensor>, Error> {
-        self.execute(None, inputs, None)
+        self.run_with(&RunOptions::default(), inputs, &mut [])
     }
 
     /// Computes the outputs, intermediates or bindings with these names.
     pub fn run_for(&self, names: &[&str], inputs: &[(&str, TensorView<'_>)]) -> Result<Vec<Tensor>, Error> {
-        self.execute(Some(names), inputs, None)
+        self.run_with(&RunOptions::default().outputs(names), inputs, &mut [])
+    }
+
+    /// Updates `state`, and gives the program's other outputs.
+    ///
+    /// A tensor is updated in place if its last reader is the scatter or elementwise step that computes its new value,
+    /// and is otherwise replaced. A run that fails part of the way may have updated some tensors and not others.
+    pub fn run_donating(
+        &self,
+        inputs: &[(&str, TensorView<'_>)],
+        state: &mut [Donated<'_>],
+    ) -> Result<Vec<Tensor>, Error> {
+        self.run_with(&RunOptions::default(), inputs, state)
+    }
+
+    /// As [`run_donating`](Self::run_donating), with a choice of outputs, a deadline or a way to cancel.
+    pub fn run_with(
+        &self,
+        options: &RunOptions<'_>,
+        inputs: &[(&str, TensorView<'_>)],
+        state: &mut [Donated<'_>],
+    ) -> Result<Vec<Tensor>, Error> {
+        self.execute(options, inputs, state, None)
     }
 
     /// Runs once, and describes the kernel calls that it took.
     pub fn steps(&self, inputs: &[(&str, TensorView<'_>)]) -> Result<Vec<Step>, Error> {
         let mut steps = Vec::new();
-        self.execute(None, inputs, Some(&mut steps))?;
+        self.execute(&RunOptions::default(), inputs, &mut [], Some(&mut steps))?;
         Ok(steps)
     }
 
     fn execute(
         &self,
-        names: Option<&[&str]>,
+        options: &RunOptions<'_>,
         inputs: &[(&str, TensorView<'_>)],
+        state: &mut [Donated<'_>],
         steps: Option<&mut Vec<Step>>,
     ) -> Result<Vec<Tensor>, Error> {
         let other;
-        let is_required = |(name, _): &(&str, TensorView<'_>)| self.required.iter().any(|required| required == name);
-        let float_types = if self.has_floating { self.program.float_types(inputs) } else { Vec::new() };
-        let request = if names.is_none() && float_types.is_empty() && inputs.iter().all(is_required) {
-            self.usual.get_or_try_init(|| self.compile(None, &[], &[]))?
+        let is_plain = options.names.is_none() && state.is_empty() && !self.has_floating;
+        let request = if is_plain && self.required.includes_all(inputs) {
+            self.usual()?
         } else {
-            let banks = inputs.iter().filter(|input| !is_required(input)).map(|input| input.0).collect();
-            other = self.request(names, banks, &float_types)?;
+            other = self.request(options.names, inputs, state)?;
             &other
         };
-        let inputs = request.arrange(inputs)?;
-        if !self.observer.is_on() && steps.is_none() {
-            return request.run(&self.context, &inputs, None);
+        let trace = (self.observer.is_on() || steps.is_some()).then(Trace::start);
+        let mut run = Run::start(options, &self.context.options, trace);
+        let outputs = request.run(&self.context, inputs, state, &mut run)?;
+        if let Some(trace) = &run.trace {
+            steps.into_iter().for_each(|steps| steps.extend(trace.steps(request)));
+            self.observer.observe(request, trace)?;
         }
-        let mut trace = Trace::start();
-        let outputs = request.run(&self.context, &inputs, Some(&mut trace))?;
-        if let Some(steps) = steps {
-            steps.extend(trace.steps(request));
-        }
-        self.observer.observe(request, &trace)?;
         Ok(outputs)
+    }
+
+    fn usual(&self) -> Result<&Arc<Request>, Error> {
+        self.usual.get_or_try_init(|| self.compile(&Wanted::default()))
     }
 
     fn request(
         &self,
         names: Option<&[&str]>,
-        mut banks: SmallVec<[&str; 8]>,
-        float_types: &[(&str, DType)],
+        inputs: &[(&str, TensorView<'_>)],
+        state: &[Donated<'_>],
     ) -> Result<Arc<Request>, Error> {
+        let given = with_state(inputs, state);
+        let float_types = if self.has_floating { self.program.float_types(&given) } else { Vec::new() };
+        let mut banks: Few<_> = given.iter().map(|input| input.0).filter(|name| !self.required.has(name)).collect();
         banks.sort_unstable();
-        if banks.is_empty()
-            && float_types.is_empty()
-            && names.is_some_and(|names| self.program.outputs().iter().map(|output| &output.name).eq(names))
-        {
-            return self.usual.get_or_try_init(|| self.compile(None, &[], &[])).cloned();
+        let donations: Few<_> = state.iter().map(|donated| (donated.input, donated.output)).collect();
+        let declared = || self.program.outputs().iter().map(|output| &output.name);
+        let names = names.filter(|&names| !(state.is_empty() && declared().eq(names)));
+        let wanted = Wanted { names, banks: &banks, float_types: &float_types, donations: &donations };
+        if wanted == Wanted::default() {
+            return self.usual().cloned();
         }
-        match self.others.find(|request| request.is_for(names, &banks, float_types)) {
+        match self.others.find(|request| request.is_for(&wanted)) {
             Some(request) => Ok(request),
-            None => Ok(self.others.insert(self.compile(names, &banks, float_types)?, KEPT_REQUESTS)),
+            None => Ok(self.others.insert(self.compile(&wanted)?, KEPT_REQUESTS)),
         }
     }
 
-    fn compile(
-        &self,
-        names: Option<&[&str]>,
-        banks: &[&str],
-        float_types: &[(&str, DType)],
-    ) -> Result<Arc<Request>, Error> {
-        let is_binding = |name: &str| {
-            let binding =
-                self.program.names().find(|&(other, _)| other == name).map(|(_, value)| self.program.source(value));
-            matches!(binding, Some(Source::Binding(index)) if self.program.bindings()[index].name == name)
-        };
-        if let Some(name) = banks.iter().find(|name| !is_binding(name)) {
-            return Err(Error::Name(format!("unknown input {name:?}: the inputs are {}", listed(&self.required))));
+    fn compile(&self, wanted: &Wanted<'_>) -> Result<Arc<Request>, Error> {
+        let bindings: HashSet<_> = self.program.bindings().iter().map(|binding| binding.name.as_str()).collect();
+        if let Some(name) = wanted.banks.iter().find(|name| !bindings.contains(*name)) {
+            return Err(Error::Name(format!("unknown input {name:?}: the inputs are {}", self.required)));
         }
         let kernels = self.kernels.get_or_init(|| self.context.options.registry.snapshot());
-        Request::compile(&self.program, names, banks, float_types, kernels, &self.context.options).map(Arc::new)
+        Request::compile(&self.program, wanted, kernels, &self.context.options).map(Arc::new)
     }
 
     /// The program as it was given.
@@ -142,7 +160,7 @@ impl Session {
 
     /// The program as the optimiser left it.
     pub fn optimized_program(&self) -> Result<&Program, Error> {
-        Ok(self.usual.get_or_try_init(|| self.compile(None, &[], &[]))?.optimized())
+        Ok(self.usual()?.optimized())
     }
 
     /// The SIMD level of the kernels.

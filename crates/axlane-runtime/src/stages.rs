@@ -2,7 +2,7 @@
 //! planned once its sizes are known. Most programs are one stage.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, hash_map::Entry},
     sync::Arc,
 };
 
@@ -10,18 +10,21 @@ use axlane_ir::{Constant, Error, Instruction, Op, Program, Sizes, Symbol, Value}
 use axlane_tensor::{Tensor, TensorView};
 
 use crate::{
-    compile::{self, Node, Role},
+    compile::{self, Donors, Node, Role},
     context::{Context, Recent},
     error::Result,
-    observe::Trace,
+    names::Few,
     plan::{self, Plan},
     registry::Kernels,
+    run::Run,
 };
 
 pub(crate) struct Executable {
     program: Program,
     /// The literals that are read while running, aligned and independent of any file.
     constants: HashMap<Value, Constant>,
+    /// The positions of the outputs that may be written over donated inputs.
+    replacements: BTreeSet<usize>,
     stages: Vec<Stage>,
 }
 
@@ -41,25 +44,37 @@ pub(crate) struct Stage {
 }
 
 impl Executable {
-    pub(crate) fn compile(source: &Program, kernels: &Kernels) -> Result<Self> {
+    /// Each donation is the position of an input, and that of the output which replaces it.
+    pub(crate) fn compile(source: &Program, kernels: &Kernels, donations: &[(usize, usize)]) -> Result<Self> {
         let mut pass_options = axlane_passes::Options::default();
         let is_pinned = |op: &Op| kernels.pins(op);
         pass_options.is_pinned = &is_pinned;
         let program = axlane_passes::optimize(source, &pass_options)?;
 
+        let inputs: Vec<_> = program.inputs().map(|input| input.value).collect();
+        let mut donors = Donors::new();
+        let mut replacements = BTreeSet::new();
+        for &(input, output) in donations {
+            // Of two tensors that get one value, the first may be updated in place.
+            if let Entry::Vacant(entry) = donors.entry(program.outputs()[output].value) {
+                entry.insert(inputs[input]);
+                replacements.insert(output);
+            }
+        }
+
         let mut stages = Vec::new();
         let mut stage = Stage::default();
-        for node in compile::nodes(&program, kernels) {
+        for node in compile::nodes(&program, kernels, &donors) {
             if let Role::Dynamic = node.role {
                 let bodies = program.instructions()[node.instructions[0]].op.bodies().iter();
-                let bodies = bodies.map(|body| Self::compile(body, kernels)).collect::<Result<_>>()?;
+                let bodies = bodies.map(|body| Self::compile(body, kernels, &[])).collect::<Result<_>>()?;
                 stages.push(Stage { ending: Some((node.instructions[0], bodies)), ..std::mem::take(&mut stage) });
             } else {
                 stage.nodes.push(node);
             }
         }
         stages.push(stage);
-        let mut executable = Self { program, constants: HashMap::new(), stages };
+        let mut executable = Self { program, constants: HashMap::new(), replacements, stages };
         executable.connect_stages()?;
         Ok(executable)
     }
@@ -109,26 +124,52 @@ impl Executable {
         self.constants.get(&value)
     }
 
+    pub(crate) fn replaces_donor(&self, output: usize) -> bool {
+        self.replacements.contains(&output)
+    }
+
     /// Runs with no symbols known but those that the inputs give.
     #[inline]
-    pub(crate) fn run(
-        &self,
-        context: &Context,
-        inputs: &[TensorView<'_>],
-        trace: Option<&mut Trace>,
-    ) -> Result<Vec<Tensor>> {
-        // Shapes that have a plan were checked when it was made, and they determine the symbols.
-        if let [stage] = &self.stages[..]
-            && let Some(plan) = stage.plans.find(|plan| plan.takes(inputs))
-        {
-            return plan.run(context, inputs, trace);
+    pub(crate) fn run(&self, context: &Context, inputs: &[TensorView<'_>], run: &mut Run<'_>) -> Result<Vec<Tensor>> {
+        match self.whole_plan(context, inputs)? {
+            Some(plan) => plan.run(context, inputs, Few::new(), run),
+            None => self.run_stages(context, inputs, self.bind(inputs)?, run),
         }
+    }
+
+    /// The plan of a program that is one stage.
+    #[inline]
+    pub(crate) fn whole_plan(&self, context: &Context, inputs: &[TensorView<'_>]) -> Result<Option<Arc<Plan>>> {
+        let [stage] = &self.stages[..] else { return Ok(None) };
+        // Shapes that have a plan were checked when it was made, and they determine the symbols.
+        match stage.plans.find(|plan| plan.takes(inputs)) {
+            Some(plan) => Ok(Some(plan)),
+            None => self.stage_plan(context, stage, inputs, &self.bind(inputs)?).map(Some),
+        }
+    }
+
+    /// Checks the inputs against their types, and gives the symbols that they determine.
+    fn bind(&self, inputs: &[TensorView<'_>]) -> Result<Sizes> {
         let mut sizes = Sizes::default();
         let declared = self.program.inputs().zip(inputs);
         let declared =
             declared.map(|(input, x)| (input.name.as_str(), self.program.type_of(input.value), x.dtype(), x.shape()));
         sizes.bind(&declared.collect::<Vec<_>>())?;
-        self.run_stages(context, inputs, sizes, trace)
+        Ok(sizes)
+    }
+
+    fn stage_plan(
+        &self,
+        context: &Context,
+        stage: &Stage,
+        inputs: &[TensorView<'_>],
+        sizes: &Sizes,
+    ) -> Result<Arc<Plan>> {
+        let symbols: Vec<_> = stage.symbols.iter().map(|symbol| sizes.get(symbol)).collect();
+        if let Some(plan) = stage.plans.find(|plan| plan.takes(inputs) && plan.symbols == symbols) {
+            return Ok(plan);
+        }
+        Ok(stage.plans.insert(plan::plan(context, self, stage, inputs, sizes)?.into(), context.options.plan_cache))
     }
 
     fn run_stages(
@@ -136,27 +177,23 @@ impl Executable {
         context: &Context,
         inputs: &[TensorView<'_>],
         mut sizes: Sizes,
-        mut trace: Option<&mut Trace>,
+        run: &mut Run<'_>,
     ) -> Result<Vec<Tensor>> {
         let given: HashMap<_, _> = self.program.inputs().map(|input| input.value).zip(inputs.iter().copied()).collect();
         let mut carried = HashMap::<Value, Tensor>::new();
         for stage in &self.stages {
             let views = self.views(&stage.inputs, &given, &carried)?;
-            let symbols: Vec<_> = stage.symbols.iter().map(|symbol| sizes.get(symbol)).collect();
-            let plan = match stage.plans.find(|plan| plan.takes(&views) && plan.symbols == symbols) {
-                Some(plan) => plan,
-                None => stage
-                    .plans
-                    .insert(plan::plan(context, self, stage, &views, &sizes)?.into(), context.options.plan_cache),
-            };
-            let outputs = plan.run(context, &views, trace.as_deref_mut())?;
+            let plan = self.stage_plan(context, stage, &views, &sizes)?;
+            let bytes = carried.values().map(|x| x.bytes().len()).fold(plan.leased_bytes, usize::saturating_add);
+            context.options.check_memory(bytes, || "the run".into())?;
+            let outputs = plan.run(context, &views, Few::new(), run)?;
             let Some((index, bodies)) = &stage.ending else { return Ok(outputs) };
             carried.extend(stage.outputs.iter().copied().zip(outputs));
 
             let instruction = &self.program.instructions()[*index];
             let operands = self.views(&instruction.operands, &given, &carried)?;
             let results = match &instruction.op {
-                Op::If { .. } => branch(context, instruction, bodies, &operands, &mut sizes, trace.as_deref_mut()),
+                Op::If { .. } => branch(context, instruction, bodies, &operands, &mut sizes, run),
                 op => axlane_eval::evaluate_op(op, &operands, &mut sizes),
             };
             carried.extend(instruction.results.iter().copied().zip(results.map_err(|e| e.at(instruction.describe()))?));
@@ -185,12 +222,12 @@ fn branch(
     bodies: &[Executable],
     operands: &[TensorView<'_>],
     sizes: &mut Sizes,
-    trace: Option<&mut Trace>,
+    run: &mut Run<'_>,
 ) -> Result<Vec<Tensor>> {
     let (Op::If { results: types, defines, .. }, &[condition]) = (&instruction.op, operands[0].bytes()) else {
         return Err(Error::new(format_args!("the condition must be one bool, found shape {:?}", operands[0].shape())));
     };
-    let results = bodies[usize::from(condition == 0)].run_stages(context, &operands[1..], sizes.clone(), trace)?;
+    let results = bodies[usize::from(condition == 0)].run_stages(context, &operands[1..], sizes.clone(), run)?;
     for (size, &found) in types.iter().zip(&results).flat_map(|(ty, result)| ty.sizes().zip(result.shape())) {
         if let Some(symbol) = size.as_symbol().filter(|symbol| defines.contains(symbol)) {
             sizes.set(symbol.clone(), found as i64);

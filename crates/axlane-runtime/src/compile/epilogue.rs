@@ -49,6 +49,10 @@ impl Chain {
             _ => return None,
         };
         let other = *instruction.operands.iter().find(|&&operand| operand != value)?;
+        // An epilogue cannot write over its operand, as a step of its own can.
+        if graph.donors.get(&instruction.results[0]) == Some(&other) {
+            return None;
+        }
         let is_full = graph.type_of(other).same_sizes(graph.type_of(value));
         let is_bare = is_linear && self.scale.or(self.bias).or(self.residual).is_none();
         match function {

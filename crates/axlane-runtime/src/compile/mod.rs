@@ -1,12 +1,14 @@
 //! Divides an optimised program's instructions among kernels.
 
 mod epilogue;
+mod overwrite;
 
 use std::sync::Arc;
 
 use axlane_ir::{DType, Instruction, Op, Origin, Program, Type, Value};
 use axlane_passes::Uses;
 pub(crate) use epilogue::{Chain, ChainRules};
+pub(crate) use overwrite::Donors;
 
 use crate::{
     error::Result,
@@ -43,6 +45,8 @@ pub(crate) struct Node {
     pub(crate) inputs: Vec<Value>,
     pub(crate) outputs: Vec<Value>,
     pub(crate) role: Role,
+    /// The donated input that its result replaces, if nothing reads that afterwards.
+    pub(crate) may_overwrite: Option<usize>,
     pub(crate) label: Arc<Label>,
 }
 
@@ -50,6 +54,7 @@ pub(crate) struct Node {
 pub(crate) struct Graph<'a> {
     pub(crate) program: &'a Program,
     pub(crate) uses: Uses,
+    donors: &'a Donors,
     free: Vec<bool>,
 }
 
@@ -110,7 +115,7 @@ impl<'a> Graph<'a> {
             description: first.describe(),
         };
         let outputs = self.instruction(instructions[instructions.len() - 1]).results.clone();
-        Node { instructions, inputs, outputs, role, label: label.into() }
+        Node { instructions, inputs, outputs, role, may_overwrite: None, label: label.into() }
     }
 
     /// Offers each free instruction to `choose`.
@@ -130,12 +135,12 @@ impl<'a> Graph<'a> {
 }
 
 /// The nodes that compute `program`, in the order they run.
-pub(crate) fn nodes(program: &Program, registry: &Kernels) -> Vec<Node> {
+pub(crate) fn nodes(program: &Program, registry: &Kernels, donors: &Donors) -> Vec<Node> {
     let uses = Uses::new(program);
     let all = 0..program.instructions().len();
     let free =
         all.clone().map(|index| uses.is_needed(index) && !matches!(program.instructions()[index].op, Op::Constant(_)));
-    let mut graph = Graph { program, free: free.collect(), uses };
+    let mut graph = Graph { program, free: free.collect(), uses, donors };
     let mut nodes = Vec::new();
 
     graph.assign(&mut nodes, all.clone(), |graph, index| {
@@ -158,7 +163,9 @@ pub(crate) fn nodes(program: &Program, registry: &Kernels) -> Vec<Node> {
     graph.assign(&mut nodes, all, |graph, index| Some(kernels::portable(graph, index)));
 
     nodes.sort_by_key(|node| node.instructions.last().copied());
-    drop_unread(program, nodes)
+    let mut nodes = drop_unread(program, nodes);
+    overwrite::permit(program, donors, &mut nodes);
+    nodes
 }
 
 /// Drops the nodes that only prepared weights which a kernel packs by itself.

@@ -3,8 +3,9 @@
 //! The table stays where it is, even in a mapped file: copying it would take longer than a short run, and hold rows
 //! that are never read.
 
-use axlane_ir::{DType, Error, Op};
+use axlane_ir::{DType, Op};
 
+use super::scatter::position;
 use crate::{
     compile::{Graph, Node},
     plan::{Call, elements},
@@ -22,19 +23,15 @@ pub(super) fn rows(graph: &Graph<'_>, index: usize) -> Option<Node> {
     Some(graph.fused(vec![index], vec![indices], move |planning| {
         planning.require_row_major(0)?;
         let table = table.clone();
-        let call = Call::new(&format!("lookup_{}_{}", table.dtype(), planning.isa()), move |io| {
+        let mut call = Call::new(&format!("lookup_{}_{}", table.dtype(), planning.isa()), move |io| {
             table.bytes().verify()?;
             for (&index, target) in elements::<i64>(io.inputs[0]).iter().zip(io.outputs[0].chunks_exact_mut(row_bytes))
             {
-                let row =
-                    usize::try_from(if index < 0 { index + rows as i64 } else { index }).ok().filter(|&row| row < rows);
-                let row = row.ok_or_else(|| {
-                    Error::new(format_args!("index {index} is out of range for axis 0 of size {rows}"))
-                })?;
-                target.copy_from_slice(&table.bytes()[row * row_bytes..][..row_bytes]);
+                target.copy_from_slice(&table.bytes()[position(index, 0, rows)? * row_bytes..][..row_bytes]);
             }
             Ok(())
         });
-        Ok(call.packed(planning.output().span_bytes()))
+        call.moved_bytes = Some(2 * planning.output().span_bytes());
+        Ok(call)
     }))
 }

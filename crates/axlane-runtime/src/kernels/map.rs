@@ -87,9 +87,11 @@ fn plan_map(planning: &mut Planning<'_, '_>, expression: &Expression, result: ke
     let map =
         Map::new(expression, result, &pick(&planning.output().shape, &order), &inputs, planning.isa()).explain()?;
     let gives_bool = planning.output().dtype == DType::Bool;
+    let overwritten = (0..are_bool.len()).find(|&input| !gives_bool && planning.overwrite(input));
     Ok(Call::infallible(&map.kernel_name(), move |io| {
         let operand = |(&bytes, &is_bool)| if is_bool { Operand::Bool(bytes) } else { Operand::F32(elements(bytes)) };
-        let operands: SmallVec<[_; Map::MAX_INPUTS]> = io.inputs.iter().zip(&are_bool).map(operand).collect();
+        let mut operands: SmallVec<[_; Map::MAX_INPUTS]> = io.inputs.iter().zip(&are_bool).map(operand).collect();
+        overwritten.into_iter().for_each(|input| operands[input] = Operand::Output);
         match gives_bool {
             true => map.run_bool(&operands, io.outputs[0], io.pool),
             false => map.run(&operands, elements_mut(io.outputs[0]), io.pool),

@@ -10,6 +10,7 @@ mod movement;
 mod packing;
 mod quantized;
 mod rows;
+mod scatter;
 
 pub(crate) use dense::{portable, user};
 pub(crate) use map::fused_map;
@@ -37,6 +38,7 @@ pub(crate) const TUNED: &[Chooser] = &[
     map::half_conversion,
     map::abs_without_map,
     lookup::rows,
+    scatter::replace_rows,
     movement::concat,
     movement::pad,
     movement::backward_slice,

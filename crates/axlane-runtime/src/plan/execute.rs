@@ -6,19 +6,21 @@ use axlane_tensor::{Tensor, TensorView};
 use smallvec::SmallVec;
 
 use super::{Io, Plan, Region, Step, elements_mut};
-use crate::{context::Context, error::Result, observe::Trace};
+use crate::{context::Context, error::Result, names, run::Run};
 
 type Few<T> = SmallVec<[T; 4]>;
 
 impl Plan {
+    /// Gives the outputs but for those that it writes over donated inputs, whose bytes are `overwritten`.
     pub(crate) fn run(
         self: &Arc<Self>,
         context: &Context,
         inputs: &[TensorView<'_>],
-        mut trace: Option<&mut Trace>,
+        overwritten: names::Few<&mut [u8]>,
+        run: &mut Run<'_>,
     ) -> Result<Vec<Tensor>> {
         let mut outputs = Vec::with_capacity(self.outputs.len());
-        for (dtype, shape) in &self.outputs {
+        for (dtype, shape) in self.outputs.iter().flatten() {
             outputs.push(context.io_arena.tensor(*dtype, shape)?);
         }
         context.io_arena.note_run(outputs.iter().map(|output| output.bytes().len()));
@@ -30,19 +32,23 @@ impl Plan {
 
         let mut writable = Few::<&mut [u8]>::new();
         writable.push(block.as_deref_mut().unwrap_or_default());
-        writable.extend(outputs.iter_mut().map(Tensor::bytes_mut));
-        if let Some(trace) = &mut trace {
+        let (mut leased, mut overwritten) = (outputs.iter_mut().map(Tensor::bytes_mut), overwritten.into_iter());
+        writable.extend(self.outputs.iter().filter_map(|output| match output {
+            Some(_) => leased.next(),
+            None => overwritten.next(),
+        }));
+        if let Some(trace) = &mut run.trace {
             trace.enter(self);
         }
         for step in &self.steps {
-            let mut run = || self.run_step(step, context, inputs, &mut writable);
-            let result = match &mut trace {
-                Some(trace) => trace.time(run),
-                None => run(),
-            };
+            let mut call = || self.run_step(step, context, inputs, &mut writable);
+            let result = run.proceed().and_then(|()| match &mut run.trace {
+                Some(trace) => trace.time(call),
+                None => call(),
+            });
             result.map_err(|error| error.at(&step.label.description))?;
         }
-        drop(writable);
+        drop((writable, overwritten));
         Ok(outputs)
     }
 
@@ -77,7 +83,7 @@ impl Plan {
         }
         between.push((position, rest));
 
-        // An output is written whole, by one step, and only read after that.
+        // An output is written whole, by one step, which does not also read it.
         let mut finished = Few::<(Region, &[u8])>::new();
         let is_output = |access: &&super::Access| matches!(access.region, Region::Writable(1..));
         if step.reads.iter().chain(&step.writes).any(|access| is_output(&access)) {

@@ -53,8 +53,11 @@ pub(crate) struct Plan {
     pub(crate) symbols: Vec<Option<i64>>,
     constants: Vec<Constant>,
     pub(crate) steps: Vec<Step>,
-    outputs: Vec<(DType, Dims)>,
+    /// `None` for one that is written over a donated input.
+    outputs: Vec<Option<(DType, Dims)>>,
     block_bytes: usize,
+    /// The block and the outputs.
+    pub(crate) leased_bytes: usize,
     lifetimes: Vec<Lifetime>,
 }
 
@@ -63,6 +66,10 @@ impl Plan {
     #[inline]
     pub(crate) fn takes(&self, inputs: &[TensorView<'_>]) -> bool {
         self.inputs.iter().zip(inputs).all(|((dtype, shape), x)| *dtype == x.dtype() && shape.iter().eq(x.shape()))
+    }
+
+    pub(crate) fn overwrites(&self, output: usize) -> bool {
+        self.outputs[output].is_none()
     }
 
     /// The bytes of intermediates and outputs that hold data during a step.

@@ -1,7 +1,7 @@
 //! Walks a stage's nodes with known sizes, and then gives each buffer a place.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -9,7 +9,7 @@ use std::{
 };
 
 use axlane_ir::{Constant, Op, Sizes, Type, Value};
-use axlane_tensor::{Lifetime, TensorView, lay_out};
+use axlane_tensor::{Lifetime, TensorView, byte_count, lay_out};
 
 use super::{Access, Call, Dims, Layout, Plan, Planning, Region, Step, row_major};
 use crate::{
@@ -54,6 +54,8 @@ pub(super) struct Planner<'a> {
     buffers: Vec<Buffer>,
     constants: Vec<Constant>,
     drafts: Vec<Draft>,
+    /// The results that were written over donated inputs.
+    in_place: HashSet<Value>,
 }
 
 pub(crate) fn plan(
@@ -63,8 +65,9 @@ pub(crate) fn plan(
     inputs: &[TensorView<'_>],
     sizes: &Sizes,
 ) -> Result<Plan> {
-    let (types, values, copies, buffers, constants, drafts) = Default::default();
-    let mut planner = Planner { context, executable, stage, types, values, copies, buffers, constants, drafts };
+    let (types, values, copies, buffers, constants, drafts, in_place) = Default::default();
+    let mut planner =
+        Planner { context, executable, stage, types, values, copies, buffers, constants, drafts, in_place };
     for (position, (&value, input)) in stage.inputs.iter().zip(inputs).enumerate() {
         let mut ty = executable.program().type_of(value).clone();
         ty.axes.iter_mut().zip(input.shape()).for_each(|(axis, &size)| axis.size = size.into());
@@ -74,9 +77,12 @@ pub(crate) fn plan(
     for node in &stage.nodes {
         planner.add(node, sizes)?;
     }
-    let outputs = (1..).zip(&stage.outputs).map(|(region, &value)| planner.deliver(value, Region::Writable(region)));
-    let outputs = outputs.collect::<Result<_>>()?;
+    let outputs = stage.outputs.iter().zip(0..).map(|(&value, output)| planner.deliver(value, output));
+    let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
     let (steps, block_bytes) = planner.place()?;
+    let output_bytes = outputs.iter().flatten().map(|(dtype, shape)| dtype.size() * shape.iter().product::<usize>());
+    let leased_bytes = output_bytes.fold(block_bytes, usize::saturating_add);
+    context.options.check_memory(leased_bytes, || "the run".into())?;
     static NEXT_ID: AtomicU64 = AtomicU64::new(0);
     let written = planner.buffers.iter().filter(|buffer| matches!(buffer.home, None | Some(Region::Writable(_))));
     Ok(Plan {
@@ -89,6 +95,7 @@ pub(crate) fn plan(
         steps,
         outputs,
         block_bytes,
+        leased_bytes,
     })
 }
 
@@ -131,6 +138,10 @@ impl Planner<'_> {
             let shape = ty
                 .shape()
                 .ok_or_else(|| axlane_ir::Error::new(format_args!("no input determines the sizes of {ty}")))?;
+            let bytes = byte_count(ty.dtype, &shape)?;
+            if !matches!(node.role, Role::View) {
+                self.context.options.check_memory(bytes, || format!("its result, {ty},"))?;
+            }
             Ok(Layout::dense(ty.dtype, &shape, &row_major(shape.len())))
         };
         let outputs = node.outputs.iter().map(dense).collect::<Result<Vec<_>>>()?;
@@ -148,8 +159,12 @@ impl Planner<'_> {
             Role::Either(kernel, _) => kernel(&mut planning)?,
             Role::View | Role::Dynamic => unreachable!("neither has a kernel"),
         };
-        let (reads, outputs) = planning.finish();
-        Ok(call.map(|call| self.call(call, &node.label, reads, outputs)))
+        let (reads, outputs, overwritten) = planning.finish();
+        self.in_place.extend(overwritten.map(|_| node.outputs[0]));
+        Ok(call.map(|call| match overwritten {
+            Some(input) => vec![self.call_over(call, &node.label, reads, input)],
+            None => self.call(call, &node.label, reads, outputs),
+        }))
     }
 
     fn view(&mut self, node: &Node, op: &Op, source: &Located, shape: &[usize]) -> Result<Located> {
@@ -193,6 +208,15 @@ impl Planner<'_> {
         writes
     }
 
+    /// A call whose one result takes the place of one of its inputs.
+    fn call_over(&mut self, call: Call, label: &Arc<Label>, mut reads: Vec<Located>, input: usize) -> Located {
+        let result = reads[input].clone();
+        reads[input].layout = Layout::dense(result.layout.dtype, &[0], &[0]);
+        self.call(call, label, reads, Vec::new());
+        self.drafts.last_mut().expect("just added").writes.push(result.clone());
+        result
+    }
+
     /// `value`, dense in `order`.
     pub(super) fn rearranged(&mut self, value: Value, order: &[usize], reader: &Label) -> Result<Located> {
         let (source, key) = (self.locate(value)?, (value, Dims::from(order)));
@@ -219,9 +243,13 @@ impl Planner<'_> {
     }
 
     /// Makes the step that computes an output write straight into the caller's tensor, or else adds a copy.
-    fn deliver(&mut self, value: Value, region: Region) -> Result<(axlane_ir::DType, Dims)> {
-        let mut located = self.locate(value)?;
-        let (Buffer { home, lifetime }, order) = (&self.buffers[located.buffer], row_major(located.layout.rank()));
+    fn deliver(&mut self, value: Value, output: usize) -> Result<Option<(axlane_ir::DType, Dims)>> {
+        let (mut located, region) = (self.locate(value)?, Region::Writable(output + 1));
+        if self.executable.replaces_donor(output) && self.in_place.contains(&value) {
+            self.buffers[located.buffer].home = Some(region);
+            return Ok(None);
+        }
+        let (Buffer { home, lifetime, .. }, order) = (&self.buffers[located.buffer], row_major(located.layout.rank()));
         if home.is_some() || !located.layout.is_dense_in(&order) || lifetime.bytes != located.layout.span_bytes() {
             let producer = self.executable.program().producer(value);
             let origins = producer.and_then(|instruction| instruction.origin.clone()).into_iter().collect();
@@ -233,7 +261,7 @@ impl Planner<'_> {
         }
         let buffer = &mut self.buffers[located.buffer];
         (buffer.home, buffer.lifetime.last) = (Some(region), usize::MAX);
-        Ok((located.layout.dtype, located.layout.shape))
+        Ok(Some((located.layout.dtype, located.layout.shape)))
     }
 
     fn place(&mut self) -> Result<(Vec<Step>, usize)> {

@@ -23,6 +23,7 @@ pub(crate) struct Planning<'a, 'p> {
     pub(crate) outputs: Vec<Layout>,
     /// Whether an output leaves the stage, and so would be copied if it were not row-major.
     is_returned: bool,
+    overwritten: Option<usize>,
 }
 
 impl<'a, 'p> Planning<'a, 'p> {
@@ -34,11 +35,11 @@ impl<'a, 'p> Planning<'a, 'p> {
         outputs: Vec<Layout>,
         is_returned: bool,
     ) -> Self {
-        Self { planner, node, op: &ops[0], ops, inputs, outputs, is_returned }
+        Self { planner, node, op: &ops[0], ops, inputs, outputs, is_returned, overwritten: None }
     }
 
-    pub(super) fn finish(self) -> (Vec<Located>, Vec<Layout>) {
-        (self.inputs, self.outputs)
+    pub(super) fn finish(self) -> (Vec<Located>, Vec<Layout>, Option<usize>) {
+        (self.inputs, self.outputs, self.overwritten)
     }
 
     pub(crate) fn context(&self) -> &'p Context {
@@ -77,6 +78,14 @@ impl<'a, 'p> Planning<'a, 'p> {
 
     pub(crate) fn require_all_row_major(&mut self) -> Result<()> {
         (0..self.inputs.len()).try_for_each(|index| self.require_row_major(index))
+    }
+
+    /// Asks to write the output over this input, which only a donated one allows. If granted, the output starts with
+    /// the input's elements, and the call is given no bytes for the input.
+    pub(crate) fn overwrite(&mut self, index: usize) -> bool {
+        let is_granted = self.node.may_overwrite == Some(index) && self.input(index) == self.output();
+        self.overwritten = self.overwritten.or(is_granted.then_some(index));
+        is_granted
     }
 
     /// Chooses the order of the first output.

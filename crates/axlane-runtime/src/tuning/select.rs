@@ -15,7 +15,7 @@ use crate::{
     Error, Options, Session,
     context::{Context, lock},
     error::Result,
-    request::listed,
+    names::listed,
 };
 
 /// The part of a session's options that concerns tuning.

@@ -1,7 +1,9 @@
 //! Sessions through the public interface.
 
+mod donation;
 mod dynamic;
 mod fusion;
+mod limits;
 mod memory;
 mod random;
 mod registry;

@@ -1,0 +1,37 @@
+//! Finds the nodes that may write their result over a donated input.
+
+use std::collections::HashMap;
+
+use axlane_ir::{Program, Value};
+
+use super::{Node, Role};
+
+/// For each output that replaces a donated input, that input.
+pub(crate) type Donors = HashMap<Value, Value>;
+
+/// A node may if it is the last to read the input or any view of it, and reads it once.
+pub(super) fn permit(program: &Program, donors: &Donors, nodes: &mut [Node]) {
+    // Between stages, values are whole tensors that the run owns.
+    if donors.is_empty() || nodes.iter().any(|node| matches!(node.role, Role::Dynamic)) {
+        return;
+    }
+    let mut viewed: HashMap<Value, Value> = donors.values().map(|&donor| (donor, donor)).collect();
+    let mut last_reader = HashMap::new();
+    for (position, node) in nodes.iter().enumerate() {
+        let read: Vec<_> = node.inputs.iter().filter_map(|input| viewed.get(input).copied()).collect();
+        match (&node.role, read.first()) {
+            (Role::View, Some(&donor)) => drop(viewed.insert(node.outputs[0], donor)),
+            _ => last_reader.extend(read.into_iter().map(|donor| (donor, position))),
+        }
+    }
+    for donor in program.outputs().iter().filter_map(|output| viewed.get(&output.value)) {
+        last_reader.remove(donor);
+    }
+    for (donor, position) in last_reader {
+        let node = &mut nodes[position];
+        let reads = node.inputs.iter().filter(|input| viewed.get(input) == Some(&donor)).count();
+        if reads == 1 && matches!(node.outputs[..], [result] if donors.get(&result) == Some(&donor)) {
+            node.may_overwrite = node.inputs.iter().position(|&input| input == donor);
+        }
+    }
+}
