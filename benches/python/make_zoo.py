@@ -46,6 +46,21 @@ class Image(torch.nn.Module):
         return self.model(x)[0]
 
 
+class Detector(Image):
+    """An object detector reduced to x -> its scores and boxes."""
+
+    def forward(self, x: Any) -> Any:
+        result = self.model(x)
+        return result.logits, result.pred_boxes
+
+
+class Transcriber(Image):
+    """A speech model reduced to (features, tokens so far) -> logits."""
+
+    def forward(self, x: Any, decoder_input_ids: Any = None) -> Any:
+        return self.model(x, decoder_input_ids=decoder_input_ids, use_cache=False).logits
+
+
 def tokens(batch: int, length: int) -> Feeds:
     ids = np.random.default_rng(0).integers(1000, 20000, (batch, length))
     mask = np.ones_like(ids)
@@ -83,6 +98,24 @@ def causal(name: str, length: int, path: Path) -> Feeds:
     return export(Text(model, use_cache=False), tokens(1, length), [0, 1], path)
 
 
+def whisper(path: Path) -> Feeds:
+    model = Transcriber(transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny"))
+    features = np.random.default_rng(0).uniform(-1, 1, (1, 80, 3000)).astype(np.float32)
+    return export(model, {"x": features, "decoder_input_ids": tokens(1, 16)["input_ids"]}, [0], path)
+
+
+def detr(path: Path) -> Feeds:
+    model = Detector(transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50"))
+    return export(model, {"x": np.random.default_rng(0).standard_normal((1, 3, 480, 640), np.float32)}, [0], path)
+
+
+def piper(path: Path) -> Feeds:
+    shutil.copy(hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"), path)
+    phonemes = np.random.default_rng(0).integers(14, 120, (1, 64))
+    # With both noise scales at zero, the voice is deterministic.
+    return {"input": phonemes, "input_lengths": np.array([64]), "scales": np.array([0, 1, 0], np.float32)}
+
+
 MODELS: dict[str, Callable[[Path], Feeds]] = {
     "resnet18": lambda p: image(timm.create_model("resnet18.a1_in1k", pretrained=True), p),
     "resnet50": lambda p: image(timm.create_model("resnet50.a1_in1k", pretrained=True), p),
@@ -95,6 +128,9 @@ MODELS: dict[str, Callable[[Path], Feeds]] = {
     "minilm_int8_8x128": lambda p: published_minilm("onnx/model_quantized.onnx", 8, 128, p),
     "distilgpt2_1x64": lambda p: causal("distilbert/distilgpt2", 64, p),
     "smollm2_1x64": lambda p: causal("HuggingFaceTB/SmolLM2-135M-Instruct", 64, p),
+    "piper_1x64": piper,
+    "whisper_tiny": whisper,
+    "detr_480x640": detr,
 }
 
 

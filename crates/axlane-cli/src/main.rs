@@ -5,6 +5,7 @@
 
 #[macro_use]
 mod terminal;
+mod units;
 
 mod cases;
 mod commands;

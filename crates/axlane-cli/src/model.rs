@@ -4,6 +4,7 @@ use std::{
     ffi::OsStr,
     path::PathBuf,
     sync::{Mutex, Once},
+    time::Duration,
 };
 
 use axlane::{
@@ -14,7 +15,7 @@ use axlane::{
 };
 use indicatif::{DecimalBytes, ProgressBar};
 
-use crate::{Result, terminal};
+use crate::{Result, terminal, units};
 
 /// The help of every argument that names a model.
 pub(crate) const HELP: &str = "An ONNX file, a saved program, a folder with model.onnx, or hf:OWNER/NAME[/FILE]";
@@ -34,6 +35,12 @@ pub(crate) struct ComputeFlags {
     /// Use the convolution schedules that `axlane tune` saved
     #[arg(long, value_name = "FILE")]
     pub(crate) tuning: Option<PathBuf>,
+    /// Refuse a run whose intermediates and outputs need more, such as 500MB or 2GiB [default: the machine's memory]
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    memory_limit: Option<usize>,
+    /// Fail if one run of the model takes longer
+    #[arg(long, value_name = "SECONDS", value_parser = units::seconds)]
+    timeout: Option<Duration>,
 }
 
 impl ComputeFlags {
@@ -41,6 +48,7 @@ impl ComputeFlags {
     pub(crate) fn options(&self) -> Result<Options> {
         self.simd.map_or_else(Isa::from_env, Isa::new)?;
         let options = Options::default().threads(self.threads).simd(self.simd).winograd(!self.no_winograd);
+        let options = options.memory_limit(self.memory_limit).timeout(self.timeout);
         Ok(options.tuning(self.tuning.as_ref().map(Tuning::open)))
     }
 }

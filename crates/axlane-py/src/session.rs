@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use axlane::{Options, TensorView, simd::Level, tensor::Retention};
+use axlane::{Options, TensorView, runtime::RunOptions, simd::Level, tensor::Retention};
 use pyo3::{prelude::*, types::PyList};
 
 use crate::{
     array::into_array,
-    error::{at, error, shielded},
+    error::{at, error, expected, shielded},
     feeds::{Feeds, Names},
+    interrupt::{Interrupts, deadline},
     profile::Profile,
     program::Program,
     registry::Registry,
@@ -30,11 +31,12 @@ impl Session {
         winograd: bool,
         check_finite: bool,
         plan_cache: Option<usize>,
+        memory_limit: Option<usize>,
         tuning: crate::tuning::Settings,
     ) -> PyResult<Self> {
         let level = simd.map(str::parse::<Level>).transpose().map_err(error)?;
         let options = Options::default().threads(threads).simd(level).registry(&registry.0);
-        let mut options = options.winograd(winograd).check_finite(check_finite);
+        let mut options = options.winograd(winograd).check_finite(check_finite).memory_limit(memory_limit);
         if let Some(plans) = plan_cache {
             options = options.plan_cache(plans);
         }
@@ -44,13 +46,16 @@ impl Session {
     /// Computes the outputs, or the values that `output_names` lists, as a list of arrays.
     ///
     /// `input_feed` maps names to arrays, which are borrowed. Naming a bank replaces its stored tensor for this run.
-    /// The GIL is released meanwhile.
-    #[pyo3(signature = (output_names=None, input_feed=None))]
+    /// The GIL is released meanwhile. The run fails after `timeout` seconds, or once `cancel`, a `threading.Event`, is
+    /// set.
+    #[pyo3(signature = (output_names=None, input_feed=None, *, timeout=None, cancel=None))]
     fn run<'py>(
         &self,
         py: Python<'py>,
         output_names: Option<&Bound<'py, PyAny>>,
         input_feed: Option<&Bound<'py, PyAny>>,
+        timeout: Option<&Bound<'py, PyAny>>,
+        cancel: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyList>> {
         let session = &self.0;
         shielded(|| {
@@ -58,12 +63,20 @@ impl Session {
             let names = names.as_ref().map(Names::texts).transpose()?;
             let mut feeds = Feeds::default();
             input_feed.map(|mapping| feeds.read(mapping, session.program())).transpose()?;
-            let run = |inputs: &[(&str, TensorView<'_>)]| match names.as_deref() {
-                // To onnxruntime, an empty list means every output.
-                None | Some([]) => session.run(inputs),
-                Some(names) => session.run_for(names, inputs),
+            // To onnxruntime, an empty list means every output.
+            let names = names.as_deref().filter(|names| !names.is_empty());
+            let deadline = timeout.map(deadline).transpose()?.flatten();
+            if let Some(cancel) = cancel.as_ref().filter(|cancel| !cancel.hasattr("is_set").unwrap_or(false)) {
+                return Err(expected("cancel to be a threading.Event", cancel));
+            }
+            let interrupts = Interrupts::new(cancel.map(Bound::unbind));
+            let run = |inputs: &[(&str, TensorView<'_>)]| {
+                let poller = interrupts.poller();
+                let options = RunOptions::default().outputs(names).deadline(deadline).cancel_when(&poller);
+                session.run_with(&options, inputs, &mut [])
             };
-            let outputs = feeds.with_views(|inputs| py.detach(|| run(inputs)).map_err(error))?;
+            let outputs =
+                feeds.with_views(|inputs| py.detach(|| run(inputs)).map_err(|failure| interrupts.explain(failure)))?;
             PyList::new(py, outputs.into_iter().map(Output))
         })
     }

@@ -18,7 +18,7 @@ pub(crate) struct Tune {
     #[arg(help = model::HELP)]
     model: OsString,
     /// The most time to spend searching
-    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = crate::units::seconds)]
     budget: Duration,
     /// Print JSON, with times in milliseconds
     #[arg(long)]
@@ -27,13 +27,6 @@ pub(crate) struct Tune {
     inputs: SampleInputs,
     #[command(flatten)]
     compute: ComputeFlags,
-}
-
-fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
-    text.parse()
-        .ok()
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .ok_or("expected a number of seconds")
 }
 
 impl Tune {

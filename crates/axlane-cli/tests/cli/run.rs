@@ -107,3 +107,12 @@ fn names_cannot_drive_the_terminal() {
         assert_says(&text, &["\\u{1b}[2J"]);
     }
 }
+
+#[test]
+fn a_run_keeps_to_its_time_and_memory() {
+    let folder = Folder::with_model();
+    folder.fails("run model.json -i x=x.npy --timeout 0", 1, &["passed its deadline"]);
+    folder.fails("run model.json -i x=x.npy --memory-limit 4B", 1, &["needs 8 bytes", "memory limit of 4"]);
+    folder.fails("run model.json -i x=x.npy --memory-limit lots", 2, &["expected a size"]);
+    folder.succeeds("run model.json -i x=x.npy --timeout 600 --memory-limit 1MiB");
+}

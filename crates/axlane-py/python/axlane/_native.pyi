@@ -1,4 +1,5 @@
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, final
 
@@ -73,10 +74,16 @@ class Session:
         winograd: bool,
         check_finite: bool,
         plan_cache: int | None,
+        memory_limit: int | None,
         tuning: tuple[str | os.PathLike[str] | None, Sequence[tuple[str, str]]],
     ) -> Self: ...
     def run(
-        self, output_names: Iterable[str] | None = None, input_feed: Mapping[str, Any] | None = None
+        self,
+        output_names: Iterable[str] | None = None,
+        input_feed: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
+        cancel: threading.Event | None = None,
     ) -> list[NDArray[Any]]: ...
     def _optimized_program(self) -> Program: ...
     def _simd_level(self) -> str: ...

@@ -38,6 +38,7 @@ class Session(_native.Session):
     `winograd` allows faster 3x3 convolutions that round more. `check_finite` fails a run at the first NaN or infinity.
     `plan_cache` is how many sets of input shapes keep their plans. `tuning` is a file from `tune`; a stale or damaged
     one gives a `TuningWarning` and the defaults. `pins` fixes how convolutions are computed, by their nodes' names.
+    `memory_limit` is the most bytes of intermediates and outputs that a run may hold; by default, the machine's memory.
     """
 
     _program: Program
@@ -56,6 +57,7 @@ class Session(_native.Session):
         plan_cache: int | None = None,
         tuning: FilePath | None = None,
         pins: Mapping[str, Pin] | None = None,
+        memory_limit: int | None = None,
     ) -> "Session":
         options: dict[str, Any] = {
             "threads": None if threads is None else count(threads, "threads"),
@@ -64,6 +66,7 @@ class Session(_native.Session):
             "winograd": bool(winograd),
             "check_finite": bool(check_finite),
             "plan_cache": None if plan_cache is None else count(plan_cache, "plan_cache"),
+            "memory_limit": None if memory_limit is None else count(memory_limit, "memory_limit"),
         }
         program = load(model, registry=options["registry"])
         native = {"registry": options["registry"]._native, "tuning": (tuning, encode_pins(pins or {}))}

@@ -1,0 +1,21 @@
+"""The Dask example, on a local cluster."""
+
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "embed_on_dask.py"
+
+
+@pytest.mark.network
+def test_two_workers_give_the_vectors_of_one_session_in_order(tmp_path):
+    pytest.importorskip("distributed")
+    texts = [f"line {line} " + "word " * (line * 7 % 11) for line in range(70)]
+    (tmp_path / "corpus.txt").write_text("\r\n".join(texts), encoding="utf-8-sig")
+    subprocess.run([sys.executable, EXAMPLE, "corpus.txt", "out.npy", "--workers", "2"], cwd=tmp_path, check=True)
+    expected = runpy.run_path(str(EXAMPLE))["Embedder"]().embed(texts)
+    np.testing.assert_allclose(np.load(tmp_path / "out.npy"), expected, atol=1e-5)
