@@ -110,7 +110,7 @@ fn translate(expression: &mut Expression, op: &Op, operands: &[kernel::Value]) -
     })
 }
 
-fn unary(expression: &mut Expression, function: UnaryFn, x: kernel::Value) -> Option<kernel::Value> {
+pub(super) fn unary(expression: &mut Expression, function: UnaryFn, x: kernel::Value) -> Option<kernel::Value> {
     macro_rules! table {
         (vector: $($vector:ident)*; scalar: $($scalar:ident = $method:ident)*) => {
             match function {

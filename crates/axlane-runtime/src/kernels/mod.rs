@@ -9,6 +9,7 @@ mod map;
 mod movement;
 mod packing;
 mod quantized;
+mod recurrent;
 mod rows;
 mod scatter;
 
@@ -37,7 +38,9 @@ pub(crate) const TUNED: &[Chooser] = &[
     rows::reduce,
     map::half_conversion,
     map::abs_without_map,
+    recurrent::packed,
     lookup::rows,
+    lookup::along_axis,
     scatter::replace_rows,
     movement::concat,
     movement::pad,

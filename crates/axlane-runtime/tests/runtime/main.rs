@@ -6,6 +6,7 @@ mod fusion;
 mod limits;
 mod memory;
 mod random;
+mod recurrent;
 mod registry;
 mod requests;
 
