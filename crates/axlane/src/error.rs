@@ -28,4 +28,8 @@ pub enum Error {
     /// A tensor could not be made or read.
     #[error(transparent)]
     Tensor(#[from] axlane_tensor::Error),
+    /// Training failed, or an adapter could not be read or applied.
+    #[cfg(feature = "train")]
+    #[error(transparent)]
+    Train(#[from] axlane_train::Error),
 }

@@ -20,6 +20,7 @@
 //! | `npy`, `safetensors` | Reading and writing tensors in those formats |
 //! | `hub` | Downloads. Without it, `hf:` models are read from the cache only. |
 //! | `schedule` | Compute declarations and loop schedules. Not a default. |
+//! | `train` | Variables, optimisers and LoRA. With `llm`, the fine-tuning of language models. |
 //! | `text` | Embedding texts: tokenizing, batching and pooling |
 //! | `image` | Classifying pictures: decoding, preprocessing and labels |
 
@@ -48,6 +49,8 @@ pub use axlane_schedule as schedule;
 pub use axlane_simd as simd;
 pub use axlane_tensor::{self as tensor, DType, Tensor, TensorView};
 pub use axlane_threads as threads;
+#[cfg(feature = "train")]
+pub use axlane_train as train;
 #[cfg(any(feature = "text", feature = "image"))]
 pub use config::ConfigError;
 pub use error::Error;

@@ -1,0 +1,218 @@
+//! Named tensors that threads share.
+
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use axlane_ir::{Constant, Program};
+use axlane_tensor::safetensors;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error,
+    copy::{Copier, is_bank},
+    error::Result,
+};
+
+/// The one metadata entry of a checkpoint. Several would be written in any order.
+const HEADER_KEY: &str = "axlane.variables";
+const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    version: u64,
+    trainable: Vec<String>,
+    notes: String,
+}
+
+/// One entry of a store.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Variable {
+    /// Its value.
+    pub tensor: Constant,
+    /// Whether a [`Trainer`](crate::Trainer) changes it.
+    pub trainable: bool,
+}
+
+/// The variables of a store at one moment. It shares their tensors, which never change.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Snapshot(BTreeMap<String, Variable>);
+
+impl Snapshot {
+    /// The variable with this name.
+    pub fn get(&self, name: &str) -> Option<&Variable> {
+        self.0.get(name)
+    }
+
+    /// The value of a variable that must exist.
+    pub fn tensor(&self, name: &str) -> Result<&Constant> {
+        self.get(name).map(|variable| &variable.tensor).ok_or_else(|| missing(name))
+    }
+
+    /// Every variable, in order of name.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Variable)> {
+        self.0.iter().map(|(name, variable)| (name.as_str(), variable))
+    }
+
+    /// Adds a variable, or replaces one of any type.
+    pub fn insert(&mut self, name: &str, tensor: Constant, trainable: bool) -> Result<()> {
+        self.0.insert(name.to_owned(), Variable { tensor: tensor.resident()?, trainable });
+        Ok(())
+    }
+
+    /// Gives a variable another value of the same element type and shape.
+    pub fn set(&mut self, name: &str, tensor: Constant) -> Result<()> {
+        let old = &mut self.0.get_mut(name).ok_or_else(|| missing(name))?.tensor;
+        let [expected, found] = [&*old, &tensor].map(|x| format!("{}{:?}", x.dtype(), x.shape()));
+        ensure!(expected == found, "the variable {name:?} is {expected}, but the new value is {found}");
+        *old = tensor.resident()?;
+        Ok(())
+    }
+
+    /// Freezes a variable, or thaws it.
+    pub fn set_trainable(&mut self, name: &str, trainable: bool) -> Result<()> {
+        self.0.get_mut(name).map(|variable| variable.trainable = trainable).ok_or_else(|| missing(name))
+    }
+
+    /// Takes a variable out.
+    pub fn remove(&mut self, name: &str) -> Option<Variable> {
+        self.0.remove(name)
+    }
+}
+
+fn missing(name: &str) -> Error {
+    Error::Invalid(format!("there is no variable {name:?}"))
+}
+
+/// A store of named tensors. Clones share it, and any thread may use it.
+///
+/// A reader sees all of an [update](Self::update) or none of it, and does not wait for one that is being computed.
+#[derive(Clone, Debug, Default)]
+pub struct Variables {
+    shared: Arc<Shared>,
+    /// Empty, or ends in a dot.
+    prefix: String,
+}
+
+#[derive(Debug, Default)]
+struct Shared {
+    /// Locked only to read or replace the pointer.
+    current: Mutex<Arc<Snapshot>>,
+    /// Held for a whole update, so that none is lost.
+    writer: Mutex<()>,
+}
+
+/// An update that panics has published nothing, so a poisoned lock still guards a whole state.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Variables {
+    /// An empty store.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A store in which these banks of `program` are trainable, and start from their stored tensors.
+    pub fn from_banks(program: &Program, names: &[&str]) -> Result<Self> {
+        let mut banks = Snapshot::default();
+        for &name in names {
+            let bank = program.bindings().iter().find(|binding| binding.name == name);
+            let Some(stored) = bank.and_then(|bank| bank.stored()) else {
+                bail!("the program has no bank {name:?} with a stored tensor");
+            };
+            banks.insert(name, stored.clone(), true)?;
+        }
+        Ok(banks.into())
+    }
+
+    /// The part of this store whose names start with `namespace` and a dot. Within it, names lack that start.
+    #[must_use]
+    pub fn scope(&self, namespace: &str) -> Self {
+        Self { shared: self.shared.clone(), prefix: format!("{}{namespace}.", self.prefix) }
+    }
+
+    /// The variables as they are now.
+    pub fn snapshot(&self) -> Snapshot {
+        let all = lock(&self.shared.current).clone();
+        let within = all.iter().filter_map(|(name, x)| Some((name.strip_prefix(&self.prefix)?.to_owned(), x.clone())));
+        Snapshot(within.collect())
+    }
+
+    /// One variable as it is now. To read several that belong together, take a [snapshot](Self::snapshot).
+    pub fn get(&self, name: &str) -> Option<Variable> {
+        lock(&self.shared.current).get(&format!("{}{name}", self.prefix)).cloned()
+    }
+
+    /// Adds or replaces one variable.
+    pub fn insert(&self, name: &str, tensor: Constant, trainable: bool) -> Result<()> {
+        self.update(&mut |variables| variables.insert(name, tensor.clone(), trainable))
+    }
+
+    /// Calls `change` once on a copy of the variables, and publishes the copy unless it fails.
+    ///
+    /// Updates take turns, so `change` may read the store but must not update it.
+    pub fn update(&self, change: &mut dyn FnMut(&mut Snapshot) -> Result<()>) -> Result<()> {
+        let _turn = lock(&self.shared.writer);
+        let mut changed = self.snapshot();
+        change(&mut changed)?;
+        let old = lock(&self.shared.current).clone();
+        let outside = old.0.iter().filter(|(name, _)| !name.starts_with(&self.prefix));
+        let inside = changed.0.into_iter().map(|(name, variable)| (format!("{}{name}", self.prefix), variable));
+        let all = outside.map(|(name, variable)| (name.clone(), variable.clone())).chain(inside).collect();
+        *lock(&self.shared.current) = Arc::new(Snapshot(all));
+        Ok(())
+    }
+
+    /// A copy of `program` in which each bank that has a variable's name holds that variable's value.
+    pub fn store_in(&self, program: &Program) -> Result<Program> {
+        let snapshot = self.snapshot();
+        let mut copy = Copier::new(program);
+        for binding in program.bindings() {
+            let variable = snapshot.get(&binding.name).filter(|_| is_bank(binding));
+            copy.binding(binding, variable.map(|variable| variable.tensor.clone()))?;
+        }
+        program.instructions().iter().try_for_each(|instruction| copy.instruction(instruction))?;
+        copy.finish()
+    }
+
+    /// Replaces `path` atomically with a safetensors file of one snapshot, its flags and the caller's `notes`.
+    pub fn save(&self, path: &Path, notes: &str) -> Result<()> {
+        let snapshot = self.snapshot();
+        let trainable = snapshot.iter().filter(|(_, x)| x.trainable).map(|(name, _)| name.to_owned()).collect();
+        let header = Header { version: VERSION, trainable, notes: notes.to_owned() };
+        let header = serde_json::to_string(&header).map_err(|cause| Error::in_file(path, cause))?;
+        let tensors: Vec<_> = snapshot.iter().map(|(name, variable)| (name, &variable.tensor)).collect();
+        Ok(safetensors::save(path, &tensors, &[(HEADER_KEY, &header)])?)
+    }
+
+    /// The store and the notes that [`save`](Self::save) wrote.
+    pub fn load(path: &Path) -> Result<(Self, String)> {
+        let file = safetensors::File::open(path)?;
+        let damaged = |cause: &dyn std::fmt::Display| Error::in_file(path, format_args!("not a checkpoint: {cause}"));
+        let header = file.metadata(HEADER_KEY).ok_or_else(|| damaged(&format!("its metadata lacks {HEADER_KEY}")))?;
+        let header: serde_json::Value = serde_json::from_str(header).map_err(|cause| damaged(&cause))?;
+        if header["version"] != VERSION {
+            let found = &header["version"];
+            return Err(Error::in_file(
+                path,
+                format_args!("expected a checkpoint of version {VERSION}, found {found}"),
+            ));
+        }
+        let header = Header::deserialize(header).map_err(|cause| damaged(&cause))?;
+        let mut snapshot = Snapshot::default();
+        file.names().iter().try_for_each(|name| snapshot.insert(name, file.tensor(name)?, false))?;
+        header.trainable.iter().try_for_each(|name| snapshot.set_trainable(name, true)).map_err(|x| damaged(&x))?;
+        Ok((snapshot.into(), header.notes))
+    }
+}
+
+impl From<Snapshot> for Variables {
+    fn from(snapshot: Snapshot) -> Self {
+        let shared = Shared { current: Mutex::new(Arc::new(snapshot)), writer: Mutex::default() };
+        Self { shared: Arc::new(shared), prefix: String::new() }
+    }
+}
