@@ -58,6 +58,8 @@ pub struct Var {
 pub struct Builder {
     id: u64,
     state: Arc<Mutex<State>>,
+    /// What this handle calls the node of its line.
+    node_name: Option<Arc<str>>,
 }
 
 #[derive(Default)]
@@ -86,7 +88,7 @@ impl Builder {
     /// An empty program.
     pub fn new() -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), state: Arc::default() }
+        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), state: Arc::default(), node_name: None }
     }
 
     /// A program with just the bindings of `program`, which [`value`](Self::value) finds by name.
@@ -164,6 +166,20 @@ impl Builder {
         self.state().asm.name(self.own(x)?, name).map(|()| x)
     }
 
+    /// The same builder, for one line whose [node](Program::node) has this name in place of a numbered one.
+    ///
+    /// ```
+    /// let b = axlane_ir::Builder::new();
+    /// let (x, weight) = (b.input("x", "f32[B, D=8]")?, b.empty_bank("query.weight", "f32[E=4, D=8]")?);
+    /// b.node("query").contract(x, weight, "D")?;
+    /// assert_eq!(b.finish().node("query")?.origin.operator, "contract");
+    /// # Ok::<(), axlane_ir::Error>(())
+    /// ```
+    #[must_use]
+    pub fn node(&self, name: &str) -> Self {
+        Self { node_name: Some(name.into()), ..self.clone() }
+    }
+
     /// The binding or the earlier value with this name.
     pub fn value(&self, name: &str) -> Result<Var> {
         let mut state = self.state();
@@ -231,7 +247,8 @@ impl Builder {
         while state.node_names.contains(&format!("{operator}_{count}")) {
             *count += 1;
         }
-        let name = format!("{operator}_{count}");
+        let name = self.node_name.as_deref().map_or_else(|| format!("{operator}_{count}"), str::to_owned);
+        ensure!(!state.node_names.contains(&name), "there is already a node named {name:?}");
         let origin = Origin { name: name.clone(), operator: operator.to_owned(), metadata: Metadata::new() };
         state.asm.set_origin(Some(Arc::new(origin)));
         let result = state.asm.all_or_nothing(add).map_err(|error| {
