@@ -9,7 +9,8 @@ use std::{
 
 use axlane::{
     Loader, Options, Program, Session,
-    hub::{Hub, ModelSource, Progress},
+    hub::{Hub, ModelSource, ModelSpec, Progress},
+    llm,
     runtime::tuning::Tuning,
     simd::{Isa, Level},
 };
@@ -19,6 +20,10 @@ use crate::{Result, terminal, units};
 
 /// The help of every argument that names a model.
 pub(crate) const HELP: &str = "An ONNX file, a saved program, a folder with model.onnx, or hf:OWNER/NAME[/FILE]";
+
+/// The same, for the commands that take a language model.
+pub(crate) const LANGUAGE_MODEL_HELP: &str =
+    "A folder of config.json, safetensors and tokenizer.json, or hf:OWNER/NAME";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Computing")]
@@ -53,15 +58,22 @@ impl ComputeFlags {
     }
 }
 
-/// Finds a model. Its downloads, and those of its companions, show their progress.
 pub(crate) fn find(model: &OsStr) -> Result<ModelSource> {
+    Ok(Loader::default().hub(hub()).find(model)?)
+}
+
+pub(crate) fn language_model(model: &OsStr) -> Result<llm::Model> {
+    Ok(llm::load_from(&ModelSpec::from_os_str(model)?, &hub())?)
+}
+
+/// Its downloads show their progress.
+fn hub() -> Hub {
     let current = Mutex::new(None);
-    let hub = Hub::from_env().on_progress(move |progress| {
+    Hub::from_env().on_progress(move |progress| {
         if let Ok(mut current) = current.lock() {
             show_download(&mut current, progress);
         }
-    });
-    Ok(Loader::default().hub(hub).find(model)?)
+    })
 }
 
 fn show_download(current: &mut Option<ProgressBar>, progress: Progress<'_>) {

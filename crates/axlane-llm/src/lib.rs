@@ -1,3 +1,54 @@
 //! Llama-family language models as named-axis programs, and text generation.
+//!
+//! A [`Model`] is a folder of `config.json`, safetensors and `tokenizer.json`. It gives three programs from one source:
+//! [logits](Model::logits_program), a [loss](Model::loss_program) to train on, and a [step](Model::step_program) with a
+//! key-value cache, which a [`Generator`] runs.
+//!
+//! ```
+//! use std::ops::ControlFlow;
+//!
+//! use axlane_llm::{Generator, Message, Model, Settings};
+//! use axlane_runtime::Options;
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let folder = folder.path();
+//! # axlane_llm::testing::TinyModel::new().write(folder)?;
+//! let model = Model::open(folder)?;
+//! let prompt = model.tokenizer().encode_prompt(&[Message::new("user", "Hello")])?;
+//!
+//! let generator = Generator::new(&model, Options::default())?;
+//! let answer = generator.generate(&prompt, &Settings::default().max_tokens(8), &mut |text| {
+//!     print!("{text}");
+//!     ControlFlow::Continue(())
+//! })?;
+//! assert!(answer.tokens.len() <= 8);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![forbid(unsafe_code)]
+
+mod cache;
+mod config;
+mod error;
+mod files;
+mod generate;
+mod layers;
+mod llama;
+mod model;
+mod rope;
+mod sample;
+mod stream;
+mod template;
+// A tiny random model for this project's tests. It is no part of the public interface.
+#[doc(hidden)]
+pub mod testing;
+mod tokenizer;
+mod weights;
+
+pub use config::Config;
+pub use error::Error;
+pub use files::Finder;
+pub use generate::{Generation, Generator, Stop};
+pub use model::Model;
+pub use sample::Settings;
+pub use tokenizer::{Example, Message, Tokenizer};

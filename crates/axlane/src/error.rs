@@ -15,6 +15,10 @@ pub enum Error {
     #[cfg(feature = "text")]
     #[error(transparent)]
     Text(#[from] crate::text::TextError),
+    /// A language model could not be loaded or run.
+    #[cfg(feature = "llm")]
+    #[error(transparent)]
+    Llm(#[from] axlane_llm::Error),
     /// An ONNX model could not be imported.
     #[cfg(feature = "onnx")]
     #[error(transparent)]

@@ -23,6 +23,7 @@
 //! | `train` | Variables, optimisers and LoRA. With `llm`, the fine-tuning of language models. |
 //! | `text` | Embedding texts: tokenizing, batching and pooling |
 //! | `image` | Classifying pictures: decoding, preprocessing and labels |
+//! | `llm` | Llama-family language models, and text generation |
 
 #![forbid(unsafe_code)]
 
@@ -32,6 +33,8 @@ mod error;
 pub mod hub;
 #[cfg(feature = "image")]
 pub mod image;
+#[cfg(feature = "llm")]
+pub mod llm;
 mod load;
 #[cfg(feature = "text")]
 pub mod text;

@@ -5,6 +5,7 @@ mod check;
 mod classify;
 mod convert;
 mod embed;
+mod generate;
 mod inspect;
 mod profile;
 mod run;
@@ -24,6 +25,8 @@ pub(crate) enum Command {
     Embed(embed::Embed),
     /// Name the likeliest classes of a picture
     Classify(classify::Classify),
+    /// Continue a prompt with a language model
+    Generate(generate::Generate),
     /// Time a model
     Bench(bench::Bench),
     /// Find the fastest way to compute each of a model's convolutions, and save it for --tuning
@@ -42,6 +45,7 @@ impl Command {
             Self::Check(command) => command.execute(),
             Self::Embed(command) => command.execute(),
             Self::Classify(command) => command.execute(),
+            Self::Generate(command) => command.execute(),
             Self::Bench(command) => command.execute(),
             Self::Tune(command) => command.execute(),
             Self::Profile(command) => command.execute(),

@@ -4,6 +4,7 @@ mod arti;
 mod check;
 mod classify;
 mod embed;
+mod generate;
 mod reports;
 mod run;
 mod tune;

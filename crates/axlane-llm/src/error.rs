@@ -1,0 +1,63 @@
+//! Why a model could not be loaded or run.
+
+use std::path::PathBuf;
+
+/// A failure, with a message that names its cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The model lacks a file.
+    #[error("{model} has no {file}")]
+    MissingFile {
+        /// The model's folder or name.
+        model: String,
+        /// The file's name.
+        file: String,
+    },
+    /// A [`Finder`](crate::Finder) failed.
+    #[error(transparent)]
+    Find(Box<dyn std::error::Error + Send + Sync>),
+    /// A file is unreadable or wrong, or asks for something that is not implemented.
+    #[error("{}: {problem}", path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// A text could not be tokenized, or the chat template is missing or failed.
+    #[error("{0}")]
+    Text(String),
+    /// A prompt or a setting is unusable.
+    #[error("{0}")]
+    Request(String),
+    /// The prompt does not fit the model.
+    #[error("the prompt has {tokens} tokens, which leaves no room in the model's context of {limit}")]
+    #[non_exhaustive]
+    TooLong {
+        /// The prompt's length.
+        tokens: usize,
+        /// The model's context length.
+        limit: usize,
+    },
+    /// The model computed something that is not a number.
+    #[error("the logits after {0} tokens hold a NaN or an infinity; the weights or the adapter are damaged")]
+    NonFinite(usize),
+    /// A program could not be built.
+    #[error(transparent)]
+    Program(#[from] axlane_ir::Error),
+    /// A session could not be made or run.
+    #[error(transparent)]
+    Runtime(#[from] axlane_runtime::Error),
+    /// A tensor could not be made or read.
+    #[error(transparent)]
+    Tensor(#[from] axlane_tensor::Error),
+}
+
+impl Error {
+    pub(crate) fn file(path: impl Into<PathBuf>, problem: impl ToString) -> Self {
+        Self::File { path: path.into(), problem: problem.to_string() }
+    }
+}
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

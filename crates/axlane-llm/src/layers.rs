@@ -1,0 +1,122 @@
+//! The parts that a model is written in: stored modules, positions and attention.
+
+use std::collections::HashMap;
+
+use axlane_ir::{Builder, Combine, Comparison, DType, EmptyRows, Error, NormKind, Op, Real, UnaryFn, Var};
+use axlane_tensor::Tensor;
+
+use crate::{Config, cache, weights::Weights};
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+/// A checkpoint's modules, as lines of a program. Each bank and each projection's node keeps its checkpoint name.
+pub(crate) struct Modules<'a> {
+    pub(crate) b: &'a Builder,
+    pub(crate) config: &'a Config,
+    pub(crate) weights: &'a Weights,
+}
+
+impl Modules<'_> {
+    /// A bank in the type that it is stored in.
+    pub(crate) fn bank(&self, name: &str, axes: &[&str]) -> Result<Var> {
+        self.b.bank(name, axes, self.weights[name].clone())
+    }
+
+    /// A bank as `f32`. Products read a 16-bit one as it is, so the cast costs no memory.
+    pub(crate) fn weight(&self, name: &str, axes: &[&str]) -> Result<Var> {
+        self.b.cast(self.bank(name, axes)?, DType::F32)
+    }
+
+    /// `x W^T`, plus a bias if the module has one. The axis `from` of `x` becomes `to`.
+    pub(crate) fn linear(&self, module: &str, x: Var, from: &str, to: &str) -> Result<Var> {
+        let weight = self.weight(&format!("{module}.weight"), &[to, from])?;
+        let (product, bias) = (self.b.node(module).contract(x, weight, from)?, format!("{module}.bias"));
+        if self.weights.contains_key(&bias) { self.b.add(product, self.weight(&bias, &[to])?) } else { Ok(product) }
+    }
+
+    /// `x[batch, time, embed]` over its root mean square along `embed`, times a gain.
+    pub(crate) fn rms_norm(&self, module: &str, x: Var) -> Result<Var> {
+        let gain = self.weight(&format!("{module}.weight"), &["embed"])?;
+        let norm = Op::Norm { kind: NormKind::Rms, axis: 2, epsilon: Real(self.config.norm_epsilon) };
+        Ok(self.b.node(module).apply(norm, &[x, gain])?[0])
+    }
+
+    /// `x[batch, time, heads]` as `[batch, axis, time, dim]`.
+    pub(crate) fn split_heads(&self, x: Var, axis: &str, count: usize) -> Result<Var> {
+        let x = self.b.split(x, "heads", &[&format!("{axis}={count}"), &format!("dim={}", self.config.head_dim)])?;
+        self.b.permute(x, &["batch", axis, "time", "dim"])
+    }
+
+    /// `x[batch, head, time, dim]` as `[batch, time, heads]`.
+    pub(crate) fn merge_heads(&self, x: Var) -> Result<Var> {
+        self.b.merge(self.b.permute(x, &["batch", "time", "head", "dim"])?, &["head", "dim"], "heads")
+    }
+}
+
+/// Where the tokens stand, and so how they are rotated and which keys they see.
+pub(crate) struct Sequence<'a> {
+    b: &'a Builder,
+    config: &'a Config,
+    /// `i64[time]`.
+    positions: Var,
+    cos: Var,
+    sin: Var,
+    is_cached: bool,
+    /// By window. Layers share them.
+    masks: HashMap<Option<usize>, Var>,
+}
+
+impl<'a> Sequence<'a> {
+    /// With a cache, earlier keys and values are inputs, and these tokens' join them at `positions`.
+    pub(crate) fn new(b: &'a Builder, config: &'a Config, positions: Var, is_cached: bool) -> Result<Self> {
+        let frequencies = Tensor::from_slice(&[config.head_dim], &config.rope.frequencies(config.head_dim))?;
+        let table = ["batch=1", "head=1", "time", &format!("dim={}", config.head_dim)];
+        let angles = b.mul(b.broadcast(b.cast(positions, DType::F32)?, &table)?, b.literal(&["dim"], frequencies)?)?;
+        let (cos, sin) = (b.map(UnaryFn::Cos, angles)?, b.map(UnaryFn::Sin, angles)?);
+        Ok(Self { b, config, positions, cos, sin, is_cached, masks: HashMap::new() })
+    }
+
+    /// Turns each pair of elements of `x[batch, heads, time, dim]` by an angle that grows with its position.
+    pub(crate) fn rotate(&self, x: Var) -> Result<Var> {
+        Ok(self.b.apply(Op::Rotary, &[x, self.cos, self.sin])?[0])
+    }
+
+    /// `softmax(q k / sqrt(dim)) v`, over the keys up to each query's own. Query heads share key heads in groups.
+    pub(crate) fn attend(&mut self, layer: usize, q: Var, mut k: Var, mut v: Var) -> Result<Var> {
+        let (mut key_axis, window) = ("time", self.config.windows[layer]);
+        if self.is_cached {
+            let [keys, values] = cache::names(layer);
+            (k, v, key_axis) = (self.remember(&keys, k)?, self.remember(&values, v)?, "slot");
+        }
+        let mut operands = vec![q, k, v];
+        let causal = !self.is_cached && window.is_none();
+        if !causal {
+            if !self.masks.contains_key(&window) {
+                self.masks.insert(window, self.mask(self.b.positions(k, key_axis)?, window)?);
+            }
+            operands.push(self.masks[&window]);
+        }
+        let scale = Real((self.config.head_dim as f64).sqrt().recip());
+        Ok(self.b.apply(Op::Attention { scale, causal, empty_rows: EmptyRows::Nan }, &operands)?[0])
+    }
+
+    /// The cache with `new` written at the tokens' positions. It is an output too, so a caller can donate it.
+    fn remember(&self, names: &cache::Names, new: Var) -> Result<Var> {
+        let Config { key_value_heads, head_dim, .. } = self.config;
+        let past = self.b.input(&names.input, &format!("f32[batch, group={key_value_heads}, slot, dim={head_dim}]"))?;
+        let present = self.b.scatter(past, "slot", self.positions, new, Combine::Replace)?;
+        self.b.output(&names.output, present).map(|()| present)
+    }
+
+    /// 0 where a query sees a key, and negative infinity elsewhere.
+    fn mask(&self, key_positions: Var, window: Option<usize>) -> Result<Var> {
+        let b = self.b;
+        let keys = b.with_axes(key_positions, &["key"])?;
+        let grid = ["batch=1", "head=1", "time", &format!("key={}", b.size(keys, "key")?)];
+        let age = b.sub(b.broadcast(self.positions, &grid)?, keys)?;
+        let shown = b.scalar(DType::F32, 0.0)?;
+        let mask = b.select(b.compare(Comparison::GreaterEqual, age, 0.0)?, shown, f64::NEG_INFINITY)?;
+        let Some(window) = window else { return Ok(mask) };
+        b.select(b.compare(Comparison::Less, age, window as f64)?, mask, f64::NEG_INFINITY)
+    }
+}

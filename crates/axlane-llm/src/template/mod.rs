@@ -1,0 +1,172 @@
+//! Chat templates, rendered with the settings and functions that transformers gives Jinja.
+
+mod clock;
+mod json;
+
+use std::{
+    collections::BTreeMap,
+    io,
+    ops::Range,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
+
+use minijinja::{AutoEscape, Environment, ErrorKind, Value};
+use serde::Deserialize;
+
+use crate::{
+    Message,
+    error::{Error, Result},
+    files::{Fields, Files, read_text},
+};
+
+const NAME: &str = "template";
+
+/// Instructions that one rendering may run. Real templates take about a hundred for each message.
+const FUEL: u64 = 5_000_000;
+
+/// Bytes that a template may write besides its messages.
+const MAX_ADDED_BYTES: usize = 16 << 20;
+
+/// 26 July 2024, the date that Llama 3's templates show when they have no clock.
+const TRAINING_DATE: Duration = Duration::from_secs(1_721_952_000);
+
+/// Stands in for an answer. Its ends are private-use characters, which no filter trims.
+const MARKER: &str = "\u{e000}answer\u{e001}";
+
+pub(crate) struct Template {
+    path: PathBuf,
+    /// A template that does not compile fails only those who use it.
+    environment: Result<Environment<'static>, minijinja::Error>,
+    special_tokens: BTreeMap<String, String>,
+}
+
+/// `bos_token` and its like, each written as a string or as an object with a `content`.
+pub(crate) fn special_tokens(settings: &Fields, older: &Fields) -> BTreeMap<String, String> {
+    let entries = older.map.iter().chain(&settings.map).filter(|(key, _)| key.ends_with("_token"));
+    entries
+        .filter_map(|(key, token)| Some((key.clone(), token.get("content").unwrap_or(token).as_str()?.into())))
+        .collect()
+}
+
+impl Template {
+    pub(crate) fn load(
+        files: &Files<'_>,
+        settings: &Fields,
+        special_tokens: BTreeMap<String, String>,
+    ) -> Result<Option<Self>> {
+        let (source, path) = match files.find("chat_template.jinja")? {
+            Some(path) => (Some(read_text(&path)?), path),
+            None => (stored_source(settings)?, settings.path().to_owned()),
+        };
+        Ok(source.map(|source| Self { path, environment: compile(&source), special_tokens }))
+    }
+
+    pub(crate) fn render(&self, messages: &[Message], add_generation_prompt: bool, now: SystemTime) -> Result<String> {
+        let failed = |cause: &dyn std::fmt::Display| {
+            Error::Text(format!("the chat template in {} failed: {cause}", self.path.display()))
+        };
+        let environment = self.environment.as_ref().map_err(|cause| failed(cause))?;
+        let mut context = BTreeMap::from([
+            ("messages", Value::from_serialize(messages)),
+            ("add_generation_prompt", Value::from(add_generation_prompt)),
+            ("tools", Value::from(())),
+            ("documents", Value::from(())),
+            ("strftime_now", Value::from_function(move |format: &str| clock::strftime(format, now).map_err(refusal))),
+        ]);
+        context.extend(self.special_tokens.iter().map(|(name, token)| (&name[..], Value::from(token))));
+        let given: usize = messages.iter().map(|message| message.content.len()).sum();
+        let mut text = Bounded { bytes: Vec::new(), limit: MAX_ADDED_BYTES + 8 * given };
+        let template = environment.get_template(NAME).map_err(|cause| failed(&cause))?;
+        match template.render_captured_to(Value::from_iter(context), &mut text) {
+            Ok(_) => String::from_utf8(text.bytes).map_err(|cause| failed(&cause)),
+            Err(cause) if cause.kind() == ErrorKind::WriteFailure => {
+                Err(failed(&"it writes far more than its messages"))
+            }
+            Err(cause) => Err(failed(&cause)),
+        }
+    }
+
+    /// A finished conversation, and where each of the assistant's answers lies in it.
+    ///
+    /// An answer is what changes when a marker takes its place. Comparing with the shorter conversation before it would
+    /// fail on templates that move the system message to the last turn.
+    pub(crate) fn render_with_answers(&self, messages: &[Message]) -> Result<(String, Vec<Range<usize>>)> {
+        let render = |messages: &[Message]| self.render(messages, false, SystemTime::UNIX_EPOCH + TRAINING_DATE);
+        let (text, mut marked, mut answers) = (render(messages)?, messages.to_vec(), Vec::new());
+        for (index, message) in messages.iter().enumerate().filter(|(_, message)| message.role == "assistant") {
+            marked[index].content = MARKER.to_owned();
+            let answer = render(&marked)?.split_once(MARKER).and_then(|(before, after)| {
+                Some(before.len()..before.len() + text.strip_prefix(before)?.strip_suffix(after)?.len())
+            });
+            answers.push(answer.ok_or_else(|| {
+                Error::Text(format!("the chat template does not write message {} once and in one piece", index + 1))
+            })?);
+            marked[index].content.clone_from(&message.content);
+        }
+        Ok((text, answers))
+    }
+}
+
+/// One template, or the one named `default` in a list.
+fn stored_source(settings: &Fields) -> Result<Option<String>> {
+    #[derive(Deserialize)]
+    struct Named {
+        name: String,
+        template: String,
+    }
+    if !settings.value("chat_template").is_some_and(serde_json::Value::is_array) {
+        return settings.text("chat_template");
+    }
+    let all: Vec<Named> = settings.get("chat_template", "a template, or a list of named ones")?.unwrap_or_default();
+    Ok(all.into_iter().find(|one| one.name == "default").map(|one| one.template))
+}
+
+fn compile(source: &str) -> Result<Environment<'static>, minijinja::Error> {
+    let mut environment = Environment::new();
+    environment.set_trim_blocks(true);
+    environment.set_lstrip_blocks(true);
+    environment.set_fuel(Some(FUEL));
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.add_filter("tojson", json::dumps);
+    environment.add_function("raise_exception", |message: String| Err::<Value, _>(refusal(message)));
+    // Jinja reads every kind of line end as a line feed.
+    let source = source.replace("\r\n", "\n").replace('\r', "\n");
+    environment.add_template_owned(NAME, without_generation_tags(&source))?;
+    Ok(environment)
+}
+
+fn refusal(message: String) -> minijinja::Error {
+    minijinja::Error::new(ErrorKind::InvalidOperation, message)
+}
+
+/// transformers' `{% generation %}` block only marks answers. A `with` block has the same scope and white space.
+fn without_generation_tags(source: &str) -> String {
+    let replace = |part: &str| {
+        let word = part.split_once("%}").map(|(tag, _)| tag.trim_matches(['-', '+']).trim());
+        match word {
+            Some("generation" | "endgeneration") => part.replacen("generation", "with", 1),
+            _ => part.to_owned(),
+        }
+    };
+    source.split("{%").map(replace).collect::<Vec<_>>().join("{%")
+}
+
+struct Bounded {
+    bytes: Vec<u8>,
+    limit: usize,
+}
+
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.bytes.len() + bytes.len() > self.limit {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.bytes.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

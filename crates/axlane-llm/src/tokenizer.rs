@@ -1,0 +1,172 @@
+//! From texts and conversations to tokens, and back.
+
+use std::{fmt, path::Path, sync::Arc, time::SystemTime};
+
+use serde::{Deserialize, Serialize};
+use tokenizers::Encoding;
+
+use crate::{
+    error::{Error, Result},
+    files::{Fields, Files, read_text},
+    template::{self, Template},
+};
+
+/// One turn of a conversation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Message {
+    /// Who speaks: usually `system`, `user` or `assistant`.
+    pub role: String,
+    /// What they say.
+    pub content: String,
+}
+
+impl Message {
+    /// A turn.
+    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
+        Self { role: role.into(), content: content.into() }
+    }
+}
+
+/// A conversation's tokens, to train on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Example {
+    /// All the tokens.
+    pub tokens: Vec<u32>,
+    /// For each token, whether it is part of an answer of the assistant, or the token that ends one.
+    pub is_answer: Vec<bool>,
+}
+
+/// A model's `tokenizer.json` and chat template. It is cheap to clone.
+#[derive(Clone)]
+pub struct Tokenizer(Arc<Parts>);
+
+struct Parts {
+    inner: tokenizers::Tokenizer,
+    template: Option<Template>,
+    vocab_size: usize,
+    eos_token: Option<u32>,
+    end_tokens: Vec<u32>,
+}
+
+impl Tokenizer {
+    pub(crate) fn load(files: &Files<'_>, config: &Fields, vocab_size: usize) -> Result<Self> {
+        let inner = parse(&files.require("tokenizer.json")?)?;
+        let settings = files.settings("tokenizer_config.json")?;
+        let special = template::special_tokens(&settings, &files.settings("special_tokens_map.json")?);
+        let named_eos = special.get("eos_token").and_then(|token| inner.token_to_id(token));
+        let mut end_tokens = files.settings("generation_config.json")?.tokens("eos_token_id")?;
+        if end_tokens.is_empty() {
+            end_tokens = config.tokens("eos_token_id")?;
+        }
+        if end_tokens.is_empty() {
+            end_tokens.extend(named_eos);
+        }
+        let eos_token = named_eos.or(end_tokens.first().copied());
+        let template = Template::load(files, &settings, special)?;
+        Ok(Self(Arc::new(Parts { inner, template, vocab_size, eos_token, end_tokens })))
+    }
+
+    /// The tokens of a text, with those that the tokenizer adds to every one, such as a start token.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        Ok(self.encoding(text, true)?.get_ids().to_vec())
+    }
+
+    /// The tokens of a text, and no others.
+    pub fn encode_bare(&self, text: &str) -> Result<Vec<u32>> {
+        Ok(self.encoding(text, false)?.get_ids().to_vec())
+    }
+
+    /// The text of some tokens, less the special ones. Bytes that make no character become U+FFFD.
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        self.0.inner.decode(tokens, true).map_err(|cause| Error::Text(format!("cannot decode tokens: {cause}")))
+    }
+
+    /// The token to put after a text to train on: the tokenizer's `eos_token`, or else the first end token.
+    pub fn eos_token(&self) -> Option<u32> {
+        self.0.eos_token
+    }
+
+    /// The tokens that end generation: from `generation_config.json`, or else `config.json`, or else the tokenizer.
+    pub fn end_tokens(&self) -> &[u32] {
+        &self.0.end_tokens
+    }
+
+    /// Whether the model has a chat template. Those that were not tuned for chat often have none.
+    pub fn has_chat_template(&self) -> bool {
+        self.0.template.is_some()
+    }
+
+    /// A conversation as the chat template writes it, and if asked, the start of the assistant's next turn.
+    pub fn render_chat(&self, messages: &[Message], add_generation_prompt: bool) -> Result<String> {
+        self.template()?.render(messages, add_generation_prompt, SystemTime::now())
+    }
+
+    /// The tokens of a conversation, up to where the assistant's next answer starts.
+    pub fn encode_prompt(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        self.encode_bare(&self.render_chat(messages, true)?)
+    }
+
+    /// The tokens of a finished conversation, with the assistant's answers marked.
+    ///
+    /// So that the tokens are the same on any day, a template that asks for the date gets 26 July 2024.
+    pub fn encode_conversation(&self, messages: &[Message]) -> Result<Example> {
+        let (text, answers) = self.template()?.render_with_answers(messages)?;
+        let encoding = self.encoding(&text, false)?;
+        let (tokens, offsets) = (encoding.get_ids().to_vec(), encoding.get_offsets());
+        let added = self.0.inner.get_added_vocabulary().get_added_tokens_decoder();
+        let ends_turn = |token: &u32| self.end_tokens().contains(token) || added.get(token).is_some_and(|t| t.special);
+        let is_blank = |&(start, end): &(usize, usize)| text.get(start..end).is_some_and(|part| part.trim().is_empty());
+        let mut is_answer = vec![false; tokens.len()];
+        for answer in answers {
+            let first = offsets.partition_point(|&(_, end)| end <= answer.start);
+            let mut stop = first + offsets[first..].iter().take_while(|&&(start, _)| start < answer.end).count();
+            // Some templates put a space between an answer and its end.
+            let next = stop + offsets[stop..].iter().take_while(|span| is_blank(span)).count();
+            if tokens.get(next).is_some_and(ends_turn) {
+                stop = next + 1;
+            }
+            is_answer[first..stop].fill(true);
+        }
+        Ok(Example { tokens, is_answer })
+    }
+
+    fn template(&self) -> Result<&Template> {
+        let missing = "the model has no chat template, in chat_template.jinja or in tokenizer_config.json";
+        self.0.template.as_ref().ok_or_else(|| Error::Text(missing.to_owned()))
+    }
+
+    fn encoding(&self, text: &str, add_special_tokens: bool) -> Result<Encoding> {
+        let Parts { inner, vocab_size, .. } = &*self.0;
+        let encoding = (inner.encode(text, add_special_tokens))
+            .map_err(|cause| Error::Text(format!("cannot tokenize the text: {cause}")))?;
+        match encoding.get_ids().iter().position(|&token| token as usize >= *vocab_size) {
+            Some(at) => Err(Error::Text(format!(
+                "the tokenizer gives {:?} the number {}, but the model has only {vocab_size} embeddings",
+                encoding.get_tokens()[at],
+                encoding.get_ids()[at]
+            ))),
+            None => Ok(encoding),
+        }
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokenizer").field("end_tokens", &self.0.end_tokens).finish_non_exhaustive()
+    }
+}
+
+fn parse(path: &Path) -> Result<tokenizers::Tokenizer> {
+    let text = read_text(path)?;
+    let read = || -> tokenizers::Result<_> {
+        let mut tokenizer: tokenizers::Tokenizer = text.parse()?;
+        // A file may have been saved with the lengths of someone's last batch.
+        tokenizer.with_padding(None).with_truncation(None)?;
+        Ok(tokenizer)
+    };
+    // The library panics on some damaged parts.
+    let parsed = std::panic::catch_unwind(read).unwrap_or_else(|_| Err("one of its parts is damaged".into()));
+    parsed.map_err(|cause| Error::file(path, format!("not a valid tokenizer: {cause}")))
+}

@@ -1,0 +1,108 @@
+//! The cache, the sampler, the stream of text and the reasons to stop.
+
+use std::ops::ControlFlow;
+
+use axlane_llm::{Generator, Model, Settings, Stop, testing::TinyModel};
+use axlane_tensor::Tensor;
+use serde_json::json;
+
+use crate::{assert_fails, generate, load, load_after, options, reference::Reference, set};
+
+/// A generator whose logits, at each position, are that row of a table.
+fn scripted(model: &Model, rows: &[Vec<f32>]) -> Generator {
+    let table = Tensor::from_slice(&[rows.len(), 259], &rows.concat()).unwrap();
+    let program = model.step_program().unwrap().insert_after("lm_head", |b, logits| {
+        let table = b.literal(&["row", "vocab"], table)?;
+        let (positions, time) = (b.value("positions")?, b.size(b.value("positions")?, "time")?);
+        b.add(b.mul(logits, 0.0)?, b.gather(table, "row", b.slice(positions, "time", &time - 1, time, 1)?)?)
+    });
+    Generator::with_program(model, program.unwrap(), options()).unwrap()
+}
+
+fn logits(probabilities: &[(usize, f32)]) -> Vec<f32> {
+    let mut row = vec![f32::NEG_INFINITY; 259];
+    probabilities.iter().for_each(|&(token, probability)| row[token] = probability.ln());
+    row
+}
+
+fn saying(model: &Model, tokens: impl IntoIterator<Item = usize>) -> Generator {
+    scripted(model, &Vec::from_iter(tokens.into_iter().map(|token| logits(&[(token, 1.0)]))))
+}
+
+#[test]
+fn the_cache_survives_chunks_and_growth() {
+    // The prompt takes two chunks, and the answer outgrows 384 slots.
+    let tiny = TinyModel::new().config(json!({"model_type": "mistral", "sliding_window": 40}));
+    let (generator, prompt) =
+        (Generator::new(&load(&tiny), options()).unwrap(), Vec::from_iter((0..380).map(|n| n * n % 251)));
+    let generation = generate(&generator, &prompt, &Settings::default().max_tokens(12).ignore_end(true)).unwrap();
+    Reference::new(&tiny, &[1.0, 0.01], [40; 2]).assert_greedy(&prompt, &generation.tokens);
+    assert_eq!((generation.tokens.len(), generation.stop), (12, Stop::MaxTokens));
+    assert!(generation.decoding.is_some_and(|times| times.count == 11 && times.tokens_per_second.is_some()));
+}
+
+#[test]
+fn text_comes_in_whole_characters_and_ends_at_an_end_token() {
+    let model =
+        load_after(&TinyModel::new(), |folder| set(folder, "generation_config.json", json!({"eos_token_id": [7, 33]})));
+    let generator = saying(&model.unwrap(), "é🦀".bytes().map(usize::from).chain([258, 0xff, 97, 0xe2, 33, 98]));
+    let mut pieces = Vec::new();
+    let generation = generator.generate(&[256], &Settings::default(), &mut |text| {
+        pieces.push(text.to_owned());
+        ControlFlow::Continue(())
+    });
+    assert_eq!(pieces, ["é", "🦀", "\u{fffd}a", "\u{fffd}"]);
+    let generation = generation.unwrap();
+    assert_eq!(
+        (generation.text, generation.tokens.last(), generation.stop),
+        (pieces.concat(), Some(&33), Stop::EndToken)
+    );
+
+    let cancelled = generator.generate(&[256], &Settings::default(), &mut |_| ControlFlow::Break(())).unwrap();
+    assert_eq!((&cancelled.text[..], cancelled.stop), ("é", Stop::Cancelled));
+}
+
+#[test]
+fn the_context_and_bad_requests_are_reported() {
+    let model = load(&TinyModel::new().config(json!({"max_position_embeddings": 6})));
+    let (generator, settings) = (Generator::new(&model, options()).unwrap(), Settings::default().ignore_end(true));
+    let full = generate(&generator, &[1, 2, 3, 4], &settings).unwrap();
+    assert_eq!((full.tokens.len(), full.stop), (2, Stop::ContextFull));
+    assert_eq!(generate(&generator, &[1], &settings.clone().max_tokens(0)).unwrap().tokens, [0; 0]);
+    assert_fails(generate(&generator, &[1; 6], &settings), &["6 tokens", "context of 6"]);
+    assert_fails(generate(&generator, &[], &settings), &["empty"]);
+    assert_fails(generate(&generator, &[259], &settings), &["token 259"]);
+    assert_fails(generate(&generator, &[1], &settings.clone().temperature(f64::NAN)), &["temperature"]);
+    assert_fails(generate(&generator, &[1], &settings.clone().top_k(0)), &["top-k"]);
+    assert_fails(generate(&generator, &[1], &settings.clone().top_p(0.0)), &["top-p"]);
+    assert_fails(generate(&scripted(&model, &[logits(&[(3, 1.0), (9, f32::NAN)])]), &[1], &settings), &["NaN"]);
+}
+
+#[test]
+fn sampling_follows_the_probabilities_and_the_seed() {
+    const DRAWS: usize = 300;
+    let model = load(&TinyModel::new().config(json!({"num_hidden_layers": 1})));
+    let generator = scripted(&model, &vec![logits(&[(0, 0.1), (1, 0.4), (2, 0.2), (3, 0.3)]); DRAWS]);
+    let draw =
+        |settings: &Settings, count| generate(&generator, &[256], &settings.clone().max_tokens(count)).unwrap().tokens;
+    let warm = Settings::default().temperature(1.0);
+    for (settings, weights) in [
+        (warm.clone(), [1.0, 4.0, 2.0, 3.0]),
+        (warm.clone().temperature(0.25).top_k(3), [0.0, 256.0, 16.0, 81.0]),
+        (warm.clone().top_p(0.65), [0.0, 4.0, 0.0, 3.0]),
+        // Of the two likeliest, the first alone has more than half.
+        (warm.clone().top_k(2).top_p(0.5), [0.0, 1.0, 0.0, 0.0]),
+    ] {
+        let tokens = draw(&settings, DRAWS);
+        for (token, weight) in (0..).zip(weights) {
+            let (count, share) = (tokens.iter().filter(|&&t| t == token).count(), weight / weights.iter().sum::<f64>());
+            let spread = (DRAWS as f64 * share * (1.0 - share)).sqrt();
+            assert!(
+                (count as f64 - DRAWS as f64 * share).abs() <= 3.5 * spread,
+                "{count} of {token} with {settings:?}"
+            );
+        }
+    }
+    assert_eq!(draw(&warm.clone().seed(5), 20), draw(&warm.clone().seed(5), 20));
+    assert_ne!(draw(&warm.clone().seed(5), 20), draw(&warm.seed(6), 20));
+}
