@@ -5,7 +5,7 @@
 //!
 //! ```
 //! use axlane_arti::Formula;
-//! use axlane_ir::{UnaryFn, lora};
+//! use axlane_arti::ir::{UnaryFn, lora};
 //!
 //! let program = lora(64, 64, 8)?.insert_after("lora.hidden", |b, hidden| b.map(UnaryFn::Silu, hidden))?;
 //! let formula = Formula::from_program(&program)?;
@@ -14,7 +14,7 @@
 //! assert_eq!(reloaded.instructions().len(), 5);
 //! assert_eq!(reloaded.outputs()[0].name, "output_0");
 //! assert_eq!(Formula::from_program(&reloaded)?.fingerprint(), formula.fingerprint());
-//! # Ok::<(), axlane_ir::Error>(())
+//! # Ok::<(), axlane_arti::ir::Error>(())
 //! ```
 
 #![forbid(unsafe_code)]
@@ -50,6 +50,7 @@ mod references;
 mod types;
 mod typing;
 
+pub use axlane_ir as ir;
 pub use formula::{Formula, is_imported, is_json, load};
 
 type Result<T> = std::result::Result<T, axlane_ir::Error>;

@@ -2,8 +2,8 @@
 //!
 //! ```
 //! use axlane_contract::{Epilogue, Gemm, GemmShape, PackedWeights, Rhs, Strides, WeightSource};
-//! use axlane_simd::{Activation, Isa};
-//! use axlane_threads::Pool;
+//! use axlane_contract::simd::{Activation, Isa};
+//! use axlane_contract::threads::Pool;
 //!
 //! let (isa, pool) = (Isa::best(), Pool::new(2)?);
 //! let weights = [1.0, 0.0, -1.0, 0.0, 2.0, 0.0]; // 2 x 3
@@ -36,6 +36,8 @@ mod tasks;
 mod weights;
 
 pub use attention::{Attention, AttentionSpec, HeadStrides, MaskedRows};
+pub use axlane_simd as simd;
+pub use axlane_threads as threads;
 pub use contraction::{Axis, Contraction};
 pub use epilogue::Epilogue;
 pub use error::Error;

@@ -2,8 +2,8 @@
 //!
 //! ```
 //! use axlane_conv::{Algorithm, ConvPlan, Epilogue, Filter, Geometry, PackedFilter, Window, Winograd};
-//! use axlane_simd::{Activation, Isa};
-//! use axlane_threads::Pool;
+//! use axlane_conv::simd::{Activation, Isa};
+//! use axlane_conv::threads::Pool;
 //!
 //! let (isa, pool) = (Isa::best(), Pool::new(2)?);
 //! let window = [Window::UNIT, Window::new(3, 1, 1)]; // 1-D: three taps, stride 1, padding 1
@@ -42,6 +42,8 @@ mod tiling;
 mod winograd;
 
 pub use algorithm::{Algorithm, Winograd};
+pub use axlane_simd as simd;
+pub use axlane_threads as threads;
 pub use chain::{ChainPlan, Stage};
 pub use epilogue::Epilogue;
 pub use error::Error;

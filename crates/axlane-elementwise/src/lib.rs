@@ -2,8 +2,8 @@
 //!
 //! ```
 //! use axlane_elementwise::{Binary, Expression, Map, MapInput, Operand, Unary};
-//! use axlane_simd::Isa;
-//! use axlane_threads::Pool;
+//! use axlane_elementwise::simd::Isa;
+//! use axlane_elementwise::threads::Pool;
 //!
 //! // relu(x + bias) in one pass, with the bias broadcast over two rows.
 //! let mut expression = Expression::new();
@@ -44,6 +44,8 @@ mod tests;
 mod walk;
 
 pub use abs::Abs;
+pub use axlane_simd as simd;
+pub use axlane_threads as threads;
 pub use convert::HalfConversion;
 pub use copy::{Placement, StridedCopy};
 pub use error::Error;

@@ -4,8 +4,8 @@
 //! runs as its decomposition.
 //!
 //! ```
-//! use axlane_ir::{Assembler, DType, Dim, Type, UnaryFn};
-//! use axlane_tensor::TensorView;
+//! use axlane_eval::ir::{Assembler, DType, Dim, Type, UnaryFn};
+//! use axlane_eval::tensor::TensorView;
 //!
 //! let mut asm = Assembler::new();
 //! let x = asm.input("x", Type::new(DType::F32, [Dim::symbol("N")]))?;
@@ -14,7 +14,7 @@
 //!
 //! let outputs = axlane_eval::evaluate(&asm.finish(), &[("x", TensorView::from_slice(&[2], &[-1.5f32, 2.0])?)])?;
 //! assert_eq!(outputs[0].as_slice::<f32>()?, [1.5, 2.0]);
-//! # Ok::<(), axlane_ir::Error>(())
+//! # Ok::<(), axlane_eval::ir::Error>(())
 //! ```
 
 #![forbid(unsafe_code)]
@@ -46,6 +46,8 @@ pub mod testing;
 mod walk;
 mod window;
 
+pub use axlane_ir as ir;
+pub use axlane_tensor as tensor;
 pub use operation::{evaluate_into, evaluate_op};
 pub use program::evaluate;
 

@@ -52,7 +52,7 @@ pub use error::Error;
 pub use json::node as json_reader;
 pub use op::{
     Attribute, BinaryFn, Cell, Combine, Composite, Contraction, Custom, EmptyRows, NormKind, Op, PoolKind, Real,
-    Reduction, UnaryFn, Window,
+    Reduction, TypeRule, UnaryFn, Window,
 };
 pub use print::printable;
 pub use program::{Binding, BindingKind, Instruction, Metadata, Origin, Output, Program, Source, Value};

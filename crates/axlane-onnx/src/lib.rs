@@ -30,15 +30,12 @@ use std::{
     sync::Arc,
 };
 
-use axlane_ir::{Attribute, Program, Type};
+use axlane_ir::Program;
 use axlane_tensor::{SharedBytes, Tensor};
 
+pub use axlane_ir::{self as ir, TypeRule};
 pub use error::{Error, Problem};
 pub use ops::{Operator, operators};
-
-/// Gives the types of a custom operator's results from its attributes and the types of its operands.
-pub type TypeRule =
-    Arc<dyn Fn(&BTreeMap<String, Attribute>, &[&Type]) -> Result<Vec<Type>, axlane_ir::Error> + Send + Sync>;
 
 /// Gives the path of an external-data file from its location, which is relative and has no `..`.
 pub type Resolver = Arc<dyn Fn(&str) -> io::Result<PathBuf> + Send + Sync>;
@@ -62,7 +59,11 @@ impl fmt::Debug for Options {
 
 /// Imports the model in a file.
 pub fn load(path: &Path, options: &Options) -> Result<Program, Error> {
-    let bytes = SharedBytes::from_file(path).map_err(Error::new)?;
+    from_file_bytes(SharedBytes::from_file(path).map_err(Error::new)?, path, options)
+}
+
+/// As [`load`], for a file that has been read already.
+pub fn from_file_bytes(bytes: SharedBytes, path: &Path, options: &Options) -> Result<Program, Error> {
     import::model(bytes, path.parent(), options).map_err(|error| error.in_file(path))
 }
 

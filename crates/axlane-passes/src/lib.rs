@@ -4,7 +4,7 @@
 //! norms, rotary embeddings and attention that have kernels of their own.
 //!
 //! ```
-//! use axlane_ir::{Assembler, BinaryFn, DType, Type, UnaryFn};
+//! use axlane_passes::ir::{Assembler, BinaryFn, DType, Type, UnaryFn};
 //!
 //! let mut asm = Assembler::new();
 //! let x = asm.input("x", Type::fixed(DType::F32, &[8]))?;
@@ -15,7 +15,7 @@
 //! let optimized = axlane_passes::optimize(&asm.finish(), &Default::default())?;
 //! let names: Vec<_> = optimized.instructions().iter().map(|instruction| instruction.op.name()).collect();
 //! assert_eq!(names, ["silu"]);
-//! # Ok::<(), axlane_ir::Error>(())
+//! # Ok::<(), axlane_passes::ir::Error>(())
 //! ```
 
 #![forbid(unsafe_code)]
@@ -29,6 +29,7 @@ mod select;
 mod uses;
 mod weights;
 
+pub use axlane_ir as ir;
 use axlane_ir::{Error, Op, Program};
 pub use finite::{FiniteCheck, watch_for_non_finite};
 use rewriter::Rewriter;

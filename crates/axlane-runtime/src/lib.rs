@@ -7,9 +7,9 @@
 //! 3. **Run**: lease that block and the outputs, and call the kernels.
 //!
 //! ```
-//! use axlane_ir::{Assembler, DType, Dim, Type, UnaryFn};
+//! use axlane_runtime::ir::{Assembler, DType, Dim, Type, UnaryFn};
 //! use axlane_runtime::{Options, Session};
-//! use axlane_tensor::TensorView;
+//! use axlane_runtime::tensor::TensorView;
 //!
 //! let mut asm = Assembler::new();
 //! let x = asm.input("x", Type::new(DType::F32, [Dim::symbol("N")]))?;
@@ -41,8 +41,10 @@ mod session;
 mod stages;
 pub mod tuning;
 
+pub use axlane_ir::{self as ir, TypeRule};
+pub use axlane_tensor as tensor;
 pub use error::Error;
 pub use options::Options;
-pub use registry::{KernelCall, KernelResult, Registry, TypeRule};
+pub use registry::{KernelCall, KernelResult, Registry};
 pub use run::{Donated, RunOptions};
 pub use session::Session;

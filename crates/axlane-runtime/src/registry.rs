@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use axlane_ir::{Attribute, DType, Op, Type};
+use axlane_ir::{Attribute, DType, Op, Type, TypeRule};
 use axlane_simd::Isa;
 use axlane_tensor::{TensorView, TensorViewMut};
 use axlane_threads::Pool;
@@ -31,10 +31,6 @@ pub struct KernelCall<'a, 'b> {
 
 /// What a user's kernel returns. An error fails the run, with the node's name in front.
 pub type KernelResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
-
-/// Gives the result types of a custom operator from its attributes and operand types.
-pub type TypeRule =
-    Arc<dyn Fn(&BTreeMap<String, Attribute>, &[&Type]) -> Result<Vec<Type>, axlane_ir::Error> + Send + Sync>;
 
 pub(crate) type DenseKernel = Arc<dyn Fn(KernelCall<'_, '_>) -> KernelResult + Send + Sync>;
 

@@ -2,8 +2,8 @@
 //!
 //! ```
 //! use axlane_schedule::{Compute, Schedule};
-//! use axlane_simd::Isa;
-//! use axlane_threads::Pool;
+//! use axlane_schedule::simd::Isa;
+//! use axlane_schedule::threads::Pool;
 //!
 //! let matmul = Compute::new("c[i, j] = sum over k of a[i, k] * b[k, j]", &[("a", &[50, 30]), ("b", &[30, 40])], &[])?;
 //! let schedule = Schedule::new()
@@ -40,6 +40,8 @@ mod schedule;
 mod timing;
 mod walk;
 
+pub use axlane_simd as simd;
+pub use axlane_threads as threads;
 pub use compute::Compute;
 pub use error::Error;
 pub use nest::Nest;

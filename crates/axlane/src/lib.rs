@@ -1,14 +1,15 @@
 //! A CPU tensor runtime in pure Rust: load a model, or write one, and run it.
 //!
 //! ```
-//! use axlane::{Options, TensorView};
+//! use axlane::{Options, Session, TensorView, ir::Builder};
 //!
-//! # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../axlane-onnx/tests/cases/external_weights/model.onnx");
-//! // A path, or "hf:OWNER/NAME".
-//! let session = axlane::open(model, Options::default().threads(2))?;
-//! let outputs = session.run(&[("x", TensorView::from_slice(&[2, 5], &[0.5f32; 10])?)])?;
-//! println!("{:?}", outputs[0].as_slice::<f32>()?);
-//! # assert_eq!(outputs[0].shape()[0], 2);
+//! let b = Builder::new();
+//! b.output("y", b.mul(b.input("x", "f32[N]")?, 2.0)?)?;
+//!
+//! // For a model in a file or on the hub: axlane::open("model.onnx", options), or axlane::open("hf:OWNER/NAME", options).
+//! let session = Session::new(b.finish(), Options::default().threads(2))?;
+//! let outputs = session.run(&[("x", TensorView::from_slice(&[2], &[0.5f32, -3.0])?)])?;
+//! assert_eq!(outputs[0].as_slice::<f32>()?, [1.0, -6.0]);
 //! # Ok::<(), axlane::Error>(())
 //! ```
 //!

@@ -92,6 +92,6 @@ impl Loader {
         options.resolver = Some(std::sync::Arc::new(move |location| {
             companions.external_data(location).map_err(std::io::Error::other)
         }));
-        Ok(axlane_onnx::load(source.path(), &options)?)
+        Ok(axlane_onnx::from_file_bytes(bytes, source.path(), &options)?)
     }
 }

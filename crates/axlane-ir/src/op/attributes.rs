@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Constant, Dim, Program, Type, UnaryFn};
+use crate::{Constant, Dim, Error, Program, Type, UnaryFn};
 
 /// A float that compares and hashes by its bits.
 #[derive(Clone, Copy)]
@@ -231,6 +231,9 @@ pub struct Custom {
     /// The types of its results.
     pub results: Vec<Type>,
 }
+
+/// Gives the types of a [`Custom`] operation's results from its attributes and the types of its operands.
+pub type TypeRule = Arc<dyn Fn(&BTreeMap<String, Attribute>, &[&Type]) -> Result<Vec<Type>, Error> + Send + Sync>;
 
 /// A file format's high-level operation, kept under its own name with its meaning as a body.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -6,7 +6,7 @@ mod scalar;
 use std::sync::Arc;
 
 pub use attributes::{
-    Attribute, Cell, Combine, Composite, Contraction, Custom, EmptyRows, NormKind, PoolKind, Real, Window,
+    Attribute, Cell, Combine, Composite, Contraction, Custom, EmptyRows, NormKind, PoolKind, Real, TypeRule, Window,
 };
 pub(crate) use scalar::Domain;
 pub use scalar::{BinaryFn, Reduction, UnaryFn};
