@@ -23,7 +23,7 @@ fn address(origin: &Arc<Origin>) -> usize {
 impl Attribution {
     /// A node that computes floats and has vanished belongs to its first reader that has not.
     pub(crate) fn new(source: &Program, optimized: &Program) -> Self {
-        let computes = |op: &Op| !op.is_view() && !matches!(op, Op::Constant(_));
+        let computes = |op: &Op| !op.is_view() && !matches!(op, Op::Constant(_) | Op::Barrier);
         let survivors = optimized.instructions().iter().filter(|instruction| computes(&instruction.op));
         let kept: HashSet<_> = survivors.filter_map(|instruction| instruction.origin.as_ref().map(address)).collect();
         let mut owners = vec![None; source.value_count()];

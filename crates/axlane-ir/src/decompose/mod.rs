@@ -16,7 +16,7 @@ impl Assembler {
             Op::Composite(composite) => return self.inline(&composite.body, operands).map(Some),
             Op::DynamicQuantize => return quantized::dynamic_quantize(self, operands[0]).map(Some),
             Op::CastLike { .. } => self.cast(operands[0], results[0].dtype)?,
-            Op::Require(_) => operands[0],
+            Op::Require(_) | Op::Barrier => operands[0],
             Op::Quantize => quantized::quantize(self, operands)?,
             Op::Dequantize => quantized::dequantize(self, operands)?,
             Op::IntegerContract(labels) => quantized::integer_contract(self, operands, labels)?,

@@ -98,6 +98,7 @@ impl Op {
                 ensure!(condition.dtype == DType::Bool, "the condition must be bool");
                 x.clone()
             }
+            Self::Barrier => only()?.clone(),
             Self::Composite(composite) => return composites::call(&composite.body, operands),
             Self::Custom(custom) => return Ok(custom.results.clone()),
             Self::ReadSizes(symbols) => {

@@ -79,6 +79,7 @@ table! {
     "integer_contract" IntegerContract(labels);
     "cast_like" CastLike { widen };
     "require" Require(message);
+    "barrier" Barrier;
     "read_sizes" ReadSizes(defines);
     "non_zero" NonZero(count);
     "if" If { results, defines, branches };

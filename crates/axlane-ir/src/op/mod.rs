@@ -198,6 +198,9 @@ pub enum Op {
     /// `(x, condition)`: `x`. Fails the run with this message if any element of the `bool` condition is false. Its
     /// decomposition leaves the check out.
     Require(String),
+    /// `(x)`: `x`, without a copy. Passes do not look through it, so what is computed from it is computed anew and not
+    /// shared with the same work on `x`.
+    Barrier,
     /// Any operands.
     Composite(Arc<Composite>),
     /// Any operands.
@@ -265,6 +268,7 @@ impl Op {
             Self::IntegerContract(_) => "integer_contract",
             Self::CastLike { .. } => "cast_like",
             Self::Require(_) => "require",
+            Self::Barrier => "barrier",
             Self::Composite(composite) => &composite.name,
             Self::Custom(custom) => &custom.name,
             Self::ReadSizes(_) => "read_sizes",

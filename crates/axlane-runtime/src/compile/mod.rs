@@ -150,7 +150,7 @@ pub(crate) fn nodes(program: &Program, registry: &Kernels, donors: &Donors) -> V
             return Some(plain(Role::Dynamic));
         }
         // Strides are never negative, so a backward slice is a copy.
-        let is_view = op.is_view() && !matches!(op, Op::Slice { step: ..0, .. });
+        let is_view = (op.is_view() && !matches!(op, Op::Slice { step: ..0, .. })) || *op == Op::Barrier;
         kernels::user(graph, index, registry).or_else(|| is_view.then(|| plain(Role::View)))
     });
     if registry.tuned {

@@ -86,6 +86,7 @@ impl Layout {
     pub(crate) fn viewed(&self, op: &Op, shape: &[usize]) -> Option<(Self, usize)> {
         let (strides, offset) = match op {
             _ if shape.contains(&0) => (Self::dense(self.dtype, shape, &row_major(shape.len())).strides, 0),
+            Op::Barrier => (self.strides.clone(), 0),
             Op::Permute(order) => (pick(&self.strides, order), 0),
             Op::Broadcast(_) => (self.broadcast_strides(shape.len()), 0),
             Op::Slice { axis, start, step, .. } => {
