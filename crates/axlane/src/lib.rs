@@ -19,6 +19,7 @@
 //! | `arti` | Reading and writing ARTI's `program.json` |
 //! | `json` | Saving and reading axlane's own format |
 //! | `npy`, `safetensors` | Reading and writing tensors in those formats |
+//! | `grad` | Differentiation |
 //! | `hub` | Downloads. Without it, `hf:` models are read from the cache only. |
 //! | `schedule` | Compute declarations and loop schedules. Not a default. |
 //! | `train` | Variables, optimisers and LoRA. With `llm`, the fine-tuning of language models. |
@@ -43,6 +44,8 @@ pub mod text;
 #[cfg(feature = "arti")]
 pub use axlane_arti as arti;
 pub use axlane_eval as eval;
+#[cfg(feature = "grad")]
+pub use axlane_grad as grad;
 pub use axlane_ir::{self as ir, Program};
 #[cfg(feature = "onnx")]
 pub use axlane_onnx as onnx;

@@ -1,0 +1,162 @@
+//! The cotangents so far, and one step of the backward pass.
+
+use std::{collections::HashMap, sync::Arc};
+
+use axlane_ir::{Assembler, BinaryFn, Dim, Instruction, Origin, Value};
+
+use crate::{Result, activity::Activity, rules, writer::Writer};
+
+/// The cotangent of adjacent positions along one axis.
+#[derive(Clone)]
+pub(crate) struct Piece {
+    pub(crate) axis: usize,
+    pub(crate) start: Dim,
+    pub(crate) value: Value,
+}
+
+/// A sum of contributions. Pieces wait, so that those which tile an axis are joined and not padded and added.
+#[derive(Clone, Default)]
+struct Sum {
+    whole: Option<Value>,
+    pieces: Vec<Piece>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Tape {
+    pub(crate) writer: Writer,
+    pub(crate) activity: Activity,
+    /// The values whose cotangents are asked for.
+    pub(crate) requested: Vec<Value>,
+    /// A value without an entry has the cotangent zero.
+    sums: HashMap<Value, Sum>,
+    /// The origins made so far, by the name and operator of each.
+    origins: HashMap<(String, String), Arc<Origin>>,
+}
+
+impl Tape {
+    pub(crate) fn new(floating: bool) -> Self {
+        let (activity, requested, sums, origins) = Default::default();
+        Self { writer: Writer { asm: Assembler::new(), floating }, activity, requested, sums, origins }
+    }
+
+    pub(crate) fn is_active(&self, value: Value) -> bool {
+        self.activity.is_active(value)
+    }
+
+    pub(crate) fn request(&mut self, value: Value) {
+        self.activity.activate(value);
+        self.requested.push(value);
+    }
+
+    /// Adds to the cotangent of `x`. Only an active `x` has its contribution computed.
+    pub(crate) fn give(&mut self, x: Value, contribution: impl FnOnce(&mut Writer) -> Result<Value>) -> Result<()> {
+        if self.is_active(x) {
+            let value = contribution(&mut self.writer)?;
+            self.add(x, value)?;
+        }
+        Ok(())
+    }
+
+    /// As `give`, for an operand that was broadcast.
+    pub(crate) fn give_summed(
+        &mut self,
+        x: Value,
+        contribution: impl FnOnce(&mut Writer) -> Result<Value>,
+    ) -> Result<()> {
+        self.give(x, |w| {
+            let (full, ty) = (contribution(w)?, w.type_of(x).clone());
+            w.sum_to(full, &ty)
+        })
+    }
+
+    pub(crate) fn give_piece(&mut self, x: Value, piece: Piece) {
+        self.sums.entry(self.activity.original(x)).or_default().pieces.push(piece);
+    }
+
+    fn add(&mut self, x: Value, contribution: Value) -> Result<()> {
+        let ty = self.writer.type_of(x).clone();
+        let contribution = self.writer.conform(contribution, &ty)?;
+        let whole = &mut self.sums.entry(self.activity.original(x)).or_default().whole;
+        *whole = Some(match *whole {
+            Some(earlier) => self.writer.binary(BinaryFn::Add, earlier, contribution)?,
+            None => contribution,
+        });
+        Ok(())
+    }
+
+    /// The sum of all contributions to `x` so far.
+    pub(crate) fn cotangent(&mut self, x: Value) -> Result<Option<Value>> {
+        let key = self.activity.original(x);
+        let mut pieces = self.sums.get_mut(&key).map(|sum| std::mem::take(&mut sum.pieces)).unwrap_or_default();
+        // The last piece came from the first reader, which usually took the front.
+        while let Some(Piece { axis, mut start, value }) = pieces.pop() {
+            let (mut end, mut run) = (&start + self.writer.size(value, axis), vec![value]);
+            loop {
+                let length = |piece: &Piece| self.writer.size(piece.value, axis);
+                let touches = |piece: &Piece| piece.start == end || &piece.start + length(piece) == start;
+                let Some(next) = pieces.iter().rposition(|piece| piece.axis == axis && touches(piece)) else { break };
+                let piece = pieces.remove(next);
+                if piece.start == end {
+                    end = end + length(&piece);
+                    run.push(piece.value);
+                } else {
+                    start = piece.start;
+                    run.insert(0, piece.value);
+                }
+            }
+            let (joined, after) = (self.writer.concat(&run, axis)?, self.writer.size(x, axis) - end);
+            let padded = self.writer.pad_axis(joined, axis, [start, after])?;
+            self.add(x, padded)?;
+        }
+        Ok(self.sums.get(&key).and_then(|sum| sum.whole))
+    }
+
+    /// Credits what follows to the node of `instruction`, with `.suffix` after its name.
+    pub(crate) fn credit(&mut self, instruction: &Instruction, suffix: &str) {
+        let origin = instruction.origin.as_ref().map(|source| {
+            let (name, operator) = (format!("{}.{suffix}", source.name), source.operator.clone());
+            let entry = self.origins.entry((name.clone(), operator.clone()));
+            entry.or_insert_with(|| Arc::new(Origin { name, operator, ..Origin::default() })).clone()
+        });
+        self.writer.set_origin(origin);
+    }
+
+    /// Passes the cotangents of a forward instruction's results on to its operands.
+    pub(crate) fn step_back(&mut self, instruction: &Instruction) -> Result<()> {
+        let has_cotangent = |result: &&Value| self.sums.contains_key(&self.activity.original(**result));
+        let mut reached = instruction.results.iter().filter(has_cotangent).peekable();
+        if reached.peek().is_none() {
+            return Ok(());
+        }
+        if let Some(obstacle) = reached.find_map(|&result| self.activity.obstacle(result)) {
+            return Err(obstacle.clone());
+        }
+        self.credit(instruction, "backward");
+        self.apply_rule(instruction).map_err(|error| error.at(instruction.describe()))
+    }
+
+    fn apply_rule(&mut self, instruction: &Instruction) -> Result<()> {
+        if !instruction.operands.iter().any(|&operand| self.is_active(operand)) {
+            return Ok(());
+        }
+        let cotangents =
+            instruction.results.iter().map(|&result| self.cotangent(result)).collect::<Result<Vec<_>>>()?;
+        if cotangents.iter().all(Option::is_none) { Ok(()) } else { rules::apply(self, instruction, &cotangents) }
+    }
+
+    /// Differentiates an operation through other instructions that give the same results, which `expand` adds.
+    pub(crate) fn through(
+        &mut self,
+        cotangents: &[Option<Value>],
+        expand: &dyn Fn(&mut Writer) -> Result<Vec<Value>>,
+    ) -> Result<()> {
+        let start = self.writer.instructions().len();
+        let results = expand(&mut self.writer)?;
+        let added = self.writer.instructions()[start..].to_vec();
+        added.iter().for_each(|instruction| self.activity.follow(&self.writer, instruction));
+        for (result, cotangent) in results.into_iter().zip(cotangents) {
+            cotangent.map_or(Ok(()), |cotangent| self.give(result, |_| Ok(cotangent)))?;
+        }
+        added.iter().rev().try_for_each(|instruction| self.apply_rule(instruction))
+    }
+}

@@ -1,0 +1,9 @@
+//! Gradients against finite differences and known values.
+
+mod corners;
+mod differences;
+mod random;
+mod requests;
+mod rules;
+mod sketch;
+mod windows;
