@@ -15,6 +15,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from decode import measure_decoding
 from engines import ENGINES, optimize_offline
 from workloads import Workload, prepare
 
@@ -95,6 +96,8 @@ def in_own_process(function: Callable[..., Any], *arguments: Any) -> Any:
 def answer(job: dict[str, Any], workload: Workload, cache: Path) -> dict[str, Any]:
     try:
         importlib.import_module(ENGINES[job["engine"]][0])
+        if workload["kind"] == "decode":
+            return {"Ok": in_own_process(measure_decoding, job, workload)}
         model = None
         if job["engine"] == "onnxruntime-optimized":
             model = in_own_process(optimize_offline, Path(workload["folder"]), cache)

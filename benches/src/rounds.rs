@@ -16,7 +16,7 @@ use crate::{
     python::Python,
     report::{Limit, Report, Row, VERSION, Work},
     suites::{Case, Suite, confirm_kernel},
-    workload::{Workload, views},
+    workload::{Workload, decode, views},
 };
 
 /// A rough rate of the portable kernels, used only to leave out what would take far longer than `--max-time`.
@@ -58,7 +58,7 @@ pub(crate) fn measure(suite: Suite, cases: &[Case], settings: &Settings, python:
             }
             let mut due: Vec<_> = report.rows.iter_mut().zip(&subjects).collect();
             due.retain(|(row, case)| (row.threads, row.engine) == (threads, engine) && is_due(case, round));
-            let python = python.filter(|python| engine.is_peer() || python.has_axlane());
+            let python = python.filter(|python| engine.is_peer() || calls_axlane(python, suite));
             // Python's imports are slow, so its worker takes all the cases and forks for each.
             let per_process = if python.is_some() { due.len().max(1) } else { 1 };
             for batch in due.chunks_mut(per_process) {
@@ -91,6 +91,11 @@ pub(crate) fn measure(suite: Suite, cases: &[Case], settings: &Settings, python:
     Ok(report)
 }
 
+/// The Python package does not generate text.
+fn calls_axlane(python: &Python, suite: Suite) -> bool {
+    python.has_axlane() && suite != Suite::Decode
+}
+
 fn blank_report(suite: Suite, settings: &Settings, python: Option<&Python>) -> Result<Report> {
     let (mut limits, mut simd) = (Vec::new(), "");
     for &threads in settings.threads.iter().collect::<BTreeSet<_>>() {
@@ -109,7 +114,7 @@ fn blank_report(suite: Suite, settings: &Settings, python: Option<&Python>) -> R
         suite,
         cpu: cpu_name().unwrap_or_else(|| env::consts::ARCH.into()),
         simd: simd.into(),
-        called_from: if python.is_some_and(Python::has_axlane) { "Python" } else { "Rust" }.into(),
+        called_from: if python.is_some_and(|python| calls_axlane(python, suite)) { "Python" } else { "Rust" }.into(),
         packages: python.map(|python| python.versions.clone()).unwrap_or_default(),
         rounds: settings.rounds() * suite.round_factor(),
         max_time: settings.max_time(),
@@ -120,8 +125,10 @@ fn blank_report(suite: Suite, settings: &Settings, python: Option<&Python>) -> R
 
 /// Runs the workload once, which also brings its files into the system's cache. A worker reports any failure.
 fn count_work(workload: &Workload) -> Option<Work> {
-    if matches!(workload, Workload::Lengths { .. }) {
-        return None;
+    match workload {
+        Workload::Lengths { .. } => return None,
+        Workload::Decode { model, .. } => return decode::work(model).ok(),
+        _ => {}
     }
     let (source, inputs) = workload.prepare().ok()?;
     let steps = Session::new(source.load().ok()?, Options::default()).ok()?.steps(&views(&inputs)).ok()?;

@@ -7,7 +7,7 @@ use axlane::{Options, Registry, Session};
 use crate::{
     Result,
     engine::{Answer, Engine, Job, Measurement},
-    workload::{Workload, token_inputs, views},
+    workload::{Workload, decode, token_inputs, views},
 };
 
 /// Fast calls are timed in batches, so that there are about this many samples and reading the clock costs nothing.
@@ -25,6 +25,9 @@ fn measure(job: &Job, workload: &Workload) -> Result<Measurement> {
     let registry = if job.engine == Engine::AxlanePortable { Registry::portable() } else { Registry::new() };
     let options =
         Options::default().threads(job.threads).registry(&registry).winograd(job.engine != Engine::AxlaneNoWinograd);
+    if let Workload::Decode { model, prompt, tokens } = workload {
+        return decode::measure(model, prompt, *tokens, options, job.max_time);
+    }
     let (source, inputs) = workload.prepare()?;
     let inputs = views(&inputs);
     let resident = memory("VmRSS:");

@@ -54,6 +54,7 @@ fn cells(report: &Report, row: &Row) -> Vec<(&'static str, Option<String>)> {
         ("Threads", Some(row.threads.to_string())),
         ("Engine", Some(row.engine.to_string())),
         ("Median", Some(row.median_seconds.map_or("failed".into(), time_text))),
+        ("Tokens/s", row.median_seconds.filter(|_| report.suite == Suite::Decode).map(|time| rounded(1.0 / time))),
         ("Spread", row.spread.map(percent)),
         ("Speed-up", speed_up(Engine::is_peer)),
         ("Over onnxruntime", speed_up(|engine| engine == Engine::Onnxruntime)),

@@ -3,6 +3,7 @@
 mod abs;
 mod contract;
 mod conv;
+mod decode;
 mod models;
 mod profile;
 
@@ -21,6 +22,8 @@ pub(crate) enum Suite {
     Contract,
     /// Single convolution layers, with Winograd's algorithms and without.
     Conv,
+    /// A language model's time for each token.
+    Decode,
     /// Whole networks.
     Models,
     /// What profiling costs.
@@ -46,6 +49,7 @@ impl Suite {
             Self::Abs => abs::cases(settings.quick),
             Self::Contract => contract::cases(),
             Self::Conv => conv::cases(),
+            Self::Decode => decode::cases(settings)?,
             Self::Models => models::cases(&models::zoo(settings, python)?, settings.quick),
             Self::Profile => profile::cases(&models::zoo(settings, python)?),
         };

@@ -6,7 +6,7 @@ use super::{Layer, Workload, stored_tensors};
 use crate::Result;
 
 /// Of the reference's largest magnitude.
-const TOLERANCE: f64 = 1e-4;
+pub(super) const TOLERANCE: f64 = 1e-4;
 /// Quantised models round differently on every runtime, so only their direction is compared.
 const LEAST_COSINE: f64 = 0.99;
 /// Plain loops over a whole product would take far longer than timing it, so this many elements are compared.
@@ -36,7 +36,7 @@ impl Workload {
                 let expected: Vec<_> = stored_tensors(folder, "output")?.into_iter().map(|named| named.1).collect();
                 compare_tensors(found, &expected, matches!(self, Self::Model { quantized: true, .. }))
             }
-            Self::Lora { .. } | Self::SmallConvnet | Self::SmallEncoder => {
+            Self::Lora { .. } | Self::Decode { .. } | Self::SmallConvnet | Self::SmallEncoder => {
                 compare_tensors(found, &axlane::eval::evaluate(program, inputs)?, false)
             }
         }

@@ -1,6 +1,7 @@
 //! The work that a case stands for: its program and its inputs.
 
 mod check;
+pub(crate) mod decode;
 mod networks;
 
 use std::path::{Path, PathBuf};
@@ -42,6 +43,12 @@ pub(crate) enum Workload {
     Lengths {
         folder: PathBuf,
         lengths: Vec<usize>,
+    },
+    /// Greedy tokens after a prompt. The time is that of one.
+    Decode {
+        model: String,
+        prompt: Vec<u32>,
+        tokens: usize,
     },
     SmallConvnet,
     SmallEncoder,
@@ -98,6 +105,7 @@ impl Workload {
             Self::Model { folder, .. } | Self::Lengths { folder, .. } => {
                 return Ok((Source::File(folder.join("model.onnx")), stored_tensors(folder, "input")?));
             }
+            Self::Decode { .. } => return Err("decoding is more than one run of a program".into()),
             Self::Abs { size } => {
                 let abs = function(vec![Dim::symbol("N")], |asm, x| Ok(asm.unary(UnaryFn::Abs, x)?))?;
                 (abs, vec![("x", vec![*size])])
