@@ -2,6 +2,7 @@
 
 mod lora;
 mod peft;
+mod trainer;
 mod variables;
 
 use std::fmt::Debug;

@@ -1,0 +1,229 @@
+//! Gradient descent on any program with a scalar loss.
+
+use std::fmt;
+
+use axlane_grad::Gradient;
+use axlane_ir::{DType, Program};
+use axlane_runtime::{Donated, Options, Session};
+use axlane_tensor::{Tensor, TensorView};
+
+use crate::{
+    Error, Optimizer, Schedule, Snapshot, Variables,
+    copy::is_bank,
+    error::Result,
+    optimizer::{NAMESPACE, Pace},
+};
+
+type Inputs<'a> = [(&'a str, TensorView<'a>)];
+
+/// How a [`Trainer`] learns.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Training {
+    optimizer: Optimizer,
+    schedule: Schedule,
+    clip_norm: Option<f64>,
+    budget: Option<(usize, Vec<(String, usize)>)>,
+}
+
+impl Training {
+    /// Without clipping or recomputation.
+    pub fn new(optimizer: Optimizer, schedule: Schedule) -> Self {
+        Self { optimizer, schedule, clip_norm: None, budget: None }
+    }
+
+    /// Scales all gradients down together when their norm exceeds this, as PyTorch's `clip_grad_norm_` does.
+    #[must_use]
+    pub fn clip_norm(self, norm: impl Into<Option<f64>>) -> Self {
+        Self { clip_norm: norm.into(), ..self }
+    }
+
+    /// Recomputes activations to keep them within `bytes` when the program's symbols have these `sizes`.
+    #[must_use]
+    pub fn memory_budget(self, bytes: usize, sizes: &[(&str, usize)]) -> Self {
+        Self { budget: Some((bytes, sizes.iter().map(|&(name, size)| (name.to_owned(), size)).collect())), ..self }
+    }
+}
+
+/// What one update did.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Update {
+    /// Counted from 1.
+    pub step: u64,
+    /// Its learning rate.
+    pub rate: f64,
+    /// The norm of all its gradients together, after scaling and before clipping.
+    pub gradient_norm: f64,
+}
+
+/// One trainable variable's gradient, summed over the micro-batches so far.
+struct Sum {
+    variable: String,
+    input: String,
+    output: String,
+    tensor: Tensor,
+}
+
+/// Lowers the first output of a program, a scalar, by changing the trainable variables that name its banks.
+///
+/// The optimiser's state and the count of steps live in the same store, under `optimizer.`, so one
+/// [`Variables::save`] is a whole checkpoint, and a trainer on the loaded store goes on bit for bit. A frozen variable
+/// that names a bank is passed to each run; banks without a variable are packed once, and so are faster.
+pub struct Trainer {
+    session: Session,
+    variables: Variables,
+    training: Training,
+    /// The variables that each run is given.
+    supplied: Vec<String>,
+    sums: Vec<Sum>,
+    has_gradient: bool,
+}
+
+impl Trainer {
+    /// Differentiates `program` by the variables that are trainable now. They must be `f32`.
+    pub fn new(program: &Program, variables: Variables, training: &Training, options: Options) -> Result<Self> {
+        training.optimizer.check()?;
+        training.schedule.check()?;
+        ensure!(training.clip_norm.is_none_or(|norm| norm > 0.0), "the norm to clip to must be above 0");
+        let (snapshot, mut supplied, mut trained) = (variables.snapshot(), Vec::new(), Vec::new());
+        for (name, variable) in snapshot.iter() {
+            let is_read = program.bindings().iter().any(|binding| binding.name == name && is_bank(binding));
+            supplied.extend(is_read.then(|| name.to_owned()));
+            if variable.trainable {
+                let dtype = variable.tensor.dtype();
+                ensure!(is_read, "the variable {name:?} is trainable, but the program has no such bank");
+                ensure!(dtype == DType::F32, "the variable {name:?} is {dtype}, and only f32 can be trained");
+                trained.push(name);
+            }
+        }
+        ensure!(!trained.is_empty(), "no variable is trainable");
+        let mut gradient = Gradient::new(program, &trained).accumulate();
+        if let Some((bytes, sizes)) = &training.budget {
+            gradient =
+                gradient.memory_budget(*bytes, &Vec::from_iter(sizes.iter().map(|(name, size)| (&**name, *size))));
+        }
+        let program = gradient.build()?;
+        let mut sums = Vec::new();
+        for (&name, output) in trained.iter().zip(&program.outputs()[1..]) {
+            let tensor = Tensor::zeros(DType::F32, snapshot.tensor(name)?.shape())?;
+            sums.push(Sum { variable: name.into(), input: format!("{name}.sum"), output: output.name.clone(), tensor });
+        }
+        let (session, training) = (Session::new(program, options)?, training.clone());
+        Ok(Self { session, variables, training, supplied, sums, has_gradient: false })
+    }
+
+    /// One update from one batch. Gives the loss before it.
+    pub fn step(&mut self, inputs: &Inputs<'_>) -> Result<f64> {
+        let loss = self.accumulate(inputs)?;
+        self.apply(1.0).map(|_| loss)
+    }
+
+    /// Adds one micro-batch's gradients, in place, to those since the last update. Gives its loss.
+    ///
+    /// Any failure, a loss that is not finite included, discards them all.
+    pub fn accumulate(&mut self, inputs: &Inputs<'_>) -> Result<f64> {
+        self.has_gradient = true;
+        self.run_backward(inputs).inspect_err(|_| self.discard())
+    }
+
+    fn run_backward(&mut self, inputs: &Inputs<'_>) -> Result<f64> {
+        let snapshot = self.variables.snapshot();
+        let inputs = with_variables(inputs, &self.supplied, &snapshot)?;
+        let mut sums = Vec::from_iter(self.sums.iter_mut().map(|x| Donated::new(&x.input, &x.output, &mut x.tensor)));
+        finite_loss(&self.session.run_donating(&inputs, &mut sums)?)
+    }
+
+    /// Updates the variables, all at once, by `scale` times the accumulated gradients, and discards those.
+    ///
+    /// If a gradient or a new value is not finite, it fails and changes no variable.
+    pub fn apply(&mut self, scale: f64) -> Result<Update> {
+        ensure!(self.has_gradient, "there is no gradient to apply: accumulate one first");
+        let mut update = None;
+        let outcome = self.variables.update(&mut |variables| self.descend(variables, scale).map(|x| update = Some(x)));
+        self.discard();
+        outcome.map(|()| update.expect("the update has run"))
+    }
+
+    fn descend(&self, variables: &mut Snapshot, scale: f64) -> Result<Update> {
+        let is_trainable = |name: &str| variables.get(name).is_some_and(|variable| variable.trainable);
+        let sums: Vec<_> = self.sums.iter().filter(|sum| is_trainable(&sum.variable)).collect();
+        if sums.len() < variables.iter().filter(|(_, variable)| variable.trainable).count() {
+            bail!("a variable became trainable after the trainer was made; make another");
+        }
+        let mut squares = 0.0;
+        for sum in &sums {
+            squares += sum.tensor.as_slice::<f32>()?.iter().map(|&x| f64::from(x) * f64::from(x)).sum::<f64>();
+        }
+        let gradient_norm = squares.sqrt() * scale.abs();
+        if !gradient_norm.is_finite() {
+            return Err(Error::NonFinite("the gradient".into()));
+        }
+        let clip = self.training.clip_norm.map_or(1.0, |limit| (limit / (gradient_norm + 1e-6)).min(1.0));
+        let done = steps_in(variables)?;
+        let pace = Pace { step: done + 1, rate: self.training.schedule.rate(done), scale: (scale * clip) as f32 };
+        for Sum { variable, tensor, .. } in sums {
+            if !self.training.optimizer.update(variables, variable, tensor, pace)? {
+                return Err(Error::NonFinite(format!("the update of {variable:?}")));
+            }
+        }
+        variables.insert(&format!("{NAMESPACE}.steps"), Tensor::from_slice(&[], &[pace.step])?.into(), false)?;
+        Ok(Update { step: pace.step, rate: pace.rate, gradient_norm })
+    }
+
+    /// Forgets the gradients since the last update.
+    pub fn discard(&mut self) {
+        if std::mem::take(&mut self.has_gradient) {
+            self.sums.iter_mut().for_each(|sum| sum.tensor.bytes_mut().fill(0));
+        }
+    }
+
+    /// The loss alone, which must be finite. It shares the packed weights, and computes no gradient.
+    pub fn evaluate(&self, inputs: &Inputs<'_>) -> Result<f64> {
+        let snapshot = self.variables.snapshot();
+        let mut inputs = with_variables(inputs, &self.supplied, &snapshot)?;
+        inputs.extend(self.sums.iter().map(|sum| (&*sum.input, sum.tensor.view())));
+        finite_loss(&self.session.run_for(&[&self.session.program().outputs()[0].name], &inputs)?)
+    }
+
+    /// The number of updates that the store has had.
+    pub fn steps(&self) -> Result<u64> {
+        steps_in(&self.variables.snapshot())
+    }
+
+    /// The store that it changes.
+    pub fn variables(&self) -> &Variables {
+        &self.variables
+    }
+
+    /// The session of the gradient program, for its profile and its arenas.
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+}
+
+fn with_variables<'a>(
+    inputs: &Inputs<'a>,
+    names: &'a [String],
+    snapshot: &'a Snapshot,
+) -> Result<Vec<(&'a str, TensorView<'a>)>> {
+    let variables = names.iter().map(|name| Ok((name.as_str(), snapshot.tensor(name)?.view()?)));
+    inputs.iter().copied().map(Ok).chain(variables).collect()
+}
+
+fn finite_loss(outputs: &[Tensor]) -> Result<f64> {
+    Some(outputs[0].view().to_f64_vec()[0]).filter(|loss| loss.is_finite()).ok_or(Error::NonFinite("the loss".into()))
+}
+
+fn steps_in(variables: &Snapshot) -> Result<u64> {
+    let Some(steps) = variables.get(&format!("{NAMESPACE}.steps")) else { return Ok(0) };
+    match steps.tensor.view()?.as_slice() {
+        Ok(&[steps]) if steps < u64::MAX => Ok(steps),
+        _ => bail!("expected {NAMESPACE}.steps to be one u64, found {:?}", steps.tensor),
+    }
+}
+
+impl fmt::Debug for Trainer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Trainer").field("training", &self.training).finish_non_exhaustive()
+    }
+}
