@@ -7,6 +7,10 @@ pub enum Error {
     /// A model could not be found or downloaded.
     #[error(transparent)]
     Hub(#[from] crate::hub::HubError),
+    /// The data, the settings or the folder of a fine-tuning run are unusable, or the run diverged.
+    #[cfg(all(feature = "llm", feature = "train"))]
+    #[error("{0}")]
+    Finetune(String),
     /// A picture could not be classified.
     #[cfg(feature = "image")]
     #[error(transparent)]

@@ -32,6 +32,8 @@
 #[cfg(any(feature = "text", feature = "image"))]
 mod config;
 mod error;
+#[cfg(all(feature = "llm", feature = "train"))]
+pub mod finetune;
 pub mod hub;
 #[cfg(feature = "image")]
 pub mod image;

@@ -5,6 +5,7 @@ mod check;
 mod classify;
 mod convert;
 mod embed;
+mod finetune;
 mod generate;
 mod inspect;
 mod profile;
@@ -27,6 +28,8 @@ pub(crate) enum Command {
     Classify(classify::Classify),
     /// Continue a prompt with a language model
     Generate(generate::Generate),
+    /// Train a LoRA adapter for a language model
+    Finetune(Box<finetune::Finetune>),
     /// Time a model
     Bench(bench::Bench),
     /// Find the fastest way to compute each of a model's convolutions, and save it for --tuning
@@ -46,6 +49,7 @@ impl Command {
             Self::Embed(command) => command.execute(),
             Self::Classify(command) => command.execute(),
             Self::Generate(command) => command.execute(),
+            Self::Finetune(command) => command.execute(),
             Self::Bench(command) => command.execute(),
             Self::Tune(command) => command.execute(),
             Self::Profile(command) => command.execute(),

@@ -4,6 +4,7 @@ mod arti;
 mod check;
 mod classify;
 mod embed;
+mod finetune;
 mod generate;
 mod reports;
 mod run;

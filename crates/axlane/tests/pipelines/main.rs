@@ -1,5 +1,7 @@
 //! The hub, text and image modules, through their public interfaces.
 
+#[cfg(all(feature = "llm", feature = "train"))]
+mod finetune;
 #[cfg(feature = "hub")]
 mod hub;
 #[cfg(feature = "image")]

@@ -1,0 +1,112 @@
+//! The files of a run.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+};
+
+use axlane_tensor::atomic;
+use axlane_train::{Adapter, Variables};
+
+use super::{Existing, History, Result};
+
+const CHECKPOINT: &str = "checkpoint.safetensors";
+const LOSSES: &str = "losses.csv";
+/// In the order that they appear. The others follow from the checkpoint, so they never stand without one.
+const FILES: [&str; 4] = [CHECKPOINT, Adapter::CONFIG_FILE, Adapter::WEIGHTS_FILE, LOSSES];
+/// Files are written here first, so that whatever a kill leaves behind is known to be ours.
+const DRAFTS: &str = ".axlane-drafts";
+
+pub(super) struct Folder {
+    pub(super) path: PathBuf,
+    /// The system releases it however the process ends.
+    _lock: Option<File>,
+    /// Whether an earlier run's files must go at the first save.
+    overwrites: bool,
+}
+
+fn cannot_write(path: &Path) -> impl Fn(io::Error) -> crate::Error {
+    move |cause| axlane_tensor::Error::Write { path: path.to_owned(), cause }.into()
+}
+
+fn unless_absent(outcome: io::Result<()>) -> io::Result<()> {
+    outcome.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+impl Folder {
+    pub(super) fn open(path: &Path, existing: Existing) -> Result<Self> {
+        let shown = path.display();
+        if path.exists() && !path.is_dir() {
+            bail!("{shown} is a file; expected a folder for the adapter");
+        }
+        fs::create_dir_all(path).map_err(cannot_write(path))?;
+        // Not every system can open or lock a folder.
+        let lock = File::open(path).ok();
+        if let Some(Err(TryLockError::WouldBlock)) = lock.as_ref().map(File::try_lock) {
+            bail!("another run is writing to {shown}");
+        }
+        match (FILES.into_iter().find(|name| path.join(name).exists()), existing) {
+            (None, _) | (_, Existing::Overwrite) | (Some(CHECKPOINT), Existing::Resume) => {}
+            (Some(CHECKPOINT), _) => {
+                bail!("{shown} already holds a run: continue it with --resume, or replace it with --overwrite")
+            }
+            (Some(name), _) => {
+                bail!("{shown} already holds {name}, and no checkpoint to resume from; replace it with --overwrite")
+            }
+        }
+        Ok(Self { path: path.to_owned(), _lock: lock, overwrites: existing == Existing::Overwrite })
+    }
+
+    /// The variables and the notes to go on from.
+    pub(super) fn checkpoint(&self) -> Result<Option<(Variables, String)>> {
+        let path = Some(self.path.join(CHECKPOINT)).filter(|path| path.exists() && !self.overwrites);
+        Ok(path.map(|path| Variables::load(&path)).transpose()?)
+    }
+
+    pub(super) fn save(
+        &mut self,
+        variables: &Variables,
+        notes: &str,
+        adapter: &Adapter,
+        losses: &History,
+    ) -> Result<()> {
+        let drafts = self.drafts()?;
+        adapter.save(&drafts)?;
+        variables.save(&drafts.join(CHECKPOINT), notes)?;
+        atomic::write(&drafts.join(LOSSES), &|file| losses.write_csv(file))?;
+        if std::mem::take(&mut self.overwrites) {
+            // Otherwise a kill could leave the old factors beside the new settings.
+            for path in FILES[1..].iter().rev().map(|name| self.path.join(name)) {
+                unless_absent(fs::remove_file(&path)).map_err(cannot_write(&path))?;
+            }
+        }
+        self.publish(&drafts, &FILES)
+    }
+
+    pub(super) fn add_file(&self, name: &str, content: &[u8]) -> Result<()> {
+        if FILES.contains(&name) || Path::new(name).file_name() != Some(name.as_ref()) {
+            bail!("expected the plain name of a file that the run does not write itself, found {name:?}");
+        }
+        let drafts = self.drafts()?;
+        atomic::write(&drafts.join(name), &|file| file.write_all(content))?;
+        self.publish(&drafts, &[name])
+    }
+
+    /// An empty folder.
+    fn drafts(&self) -> Result<PathBuf> {
+        let drafts = self.path.join(DRAFTS);
+        let made = unless_absent(fs::remove_dir_all(&drafts)).and_then(|()| fs::create_dir_all(&drafts));
+        made.map_err(cannot_write(&self.path)).map(|()| drafts)
+    }
+
+    fn publish(&self, drafts: &Path, names: &[&str]) -> Result<()> {
+        for name in names {
+            let target = self.path.join(name);
+            fs::rename(drafts.join(name), &target).map_err(cannot_write(&target))?;
+        }
+        // Keeps the renames through a power cut, where the system can sync a folder.
+        let _ = File::open(&self.path).and_then(|folder| folder.sync_all());
+        fs::remove_dir(drafts).map_err(cannot_write(drafts))
+    }
+}
