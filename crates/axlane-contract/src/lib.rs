@@ -23,6 +23,7 @@
 
 mod attention;
 mod contraction;
+mod cross_entropy;
 mod dot;
 mod epilogue;
 mod error;
@@ -33,12 +34,14 @@ pub mod micro;
 mod pack;
 mod probe;
 mod tasks;
+mod weigh;
 mod weights;
 
-pub use attention::{Attention, AttentionSpec, HeadStrides, MaskedRows};
+pub use attention::{Attention, AttentionBackward, AttentionSpec, HeadStrides, MaskedRows};
 pub use axlane_simd as simd;
 pub use axlane_threads as threads;
 pub use contraction::{Axis, Contraction};
+pub use cross_entropy::{ClassProduct, ClassWeights, CrossEntropy, PackedClasses};
 pub use epilogue::Epilogue;
 pub use error::Error;
 pub use gemm::{Gemm, GemmShape, Rhs};

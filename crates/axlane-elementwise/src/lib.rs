@@ -28,6 +28,7 @@
 //! the last. A dense slice has exactly the planned length.
 
 mod abs;
+mod backward;
 mod convert;
 mod copy;
 mod error;
@@ -46,6 +47,7 @@ mod walk;
 pub use abs::Abs;
 pub use axlane_simd as simd;
 pub use axlane_threads as threads;
+pub use backward::{NormBackward, SoftmaxBackward};
 pub use convert::HalfConversion;
 pub use copy::{Placement, StridedCopy};
 pub use error::Error;

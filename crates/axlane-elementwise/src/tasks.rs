@@ -74,6 +74,9 @@ pub(crate) fn row_groups(elements: usize, len: usize) -> impl Iterator<Item = Ro
 /// A kernel for whole rows, given a level whose vectors fit in one.
 type RowKernel<'a> = dyn Fn(Isa, &[f32], &mut [f32]) + Sync + 'a;
 
+/// The same with two inputs.
+type PairKernel<'a> = dyn Fn(Isa, [&[f32]; 2], &mut [f32]) + Sync + 'a;
+
 /// Dense rows, divided among tasks.
 #[derive(Clone, Debug)]
 pub(crate) struct Rows {
@@ -93,10 +96,14 @@ impl Rows {
     }
 
     pub(crate) fn for_each(&self, input: &[f32], output: &mut [f32], pool: &Pool, kernel: &RowKernel<'_>) {
-        let elements = self.elements;
-        assert!(input.len() == elements && output.len() == elements, "the rows were planned for {elements} elements");
+        self.for_each_pair([input; 2], output, pool, &|isa, [input, _], output| kernel(isa, input, output));
+    }
+
+    pub(crate) fn for_each_pair(&self, inputs: [&[f32]; 2], output: &mut [f32], pool: &Pool, kernel: &PairKernel<'_>) {
+        let (elements, lens) = (self.elements, [inputs[0].len(), inputs[1].len(), output.len()]);
+        assert!(lens == [elements; 3], "the rows were planned for {elements} elements");
         for_each_piece(pool, output, self.task_len, |start, output| {
-            kernel(self.fitting, &input[start..start + output.len()], output);
+            kernel(self.fitting, inputs.map(|input| &input[start..start + output.len()]), output);
         });
     }
 }

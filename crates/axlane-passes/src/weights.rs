@@ -25,7 +25,10 @@ pub(crate) fn fold(program: &Program, options: &Options<'_>) -> Result<Program> 
 fn is_widened_by_kernels(program: &Program, uses: &Uses, instruction: &Instruction) -> bool {
     let (Op::Cast(DType::F32), &[stored]) = (&instruction.op, &instruction.operands[..]) else { return false };
     let ty = program.type_of(stored);
-    let is_product = |&reader: &usize| matches!(program.instructions()[reader].op, Op::Contract(_));
+    let is_product = |&reader: &usize| {
+        let Instruction { op, operands, .. } = &program.instructions()[reader];
+        matches!(op, Op::Contract(_)) || (*op == Op::ProjectedCrossEntropy && operands[1] == instruction.results[0])
+    };
     matches!(ty.dtype, DType::F16 | DType::BF16)
         && ty.rank() == 2
         && uses.readers(instruction.results[0]).iter().all(is_product)

@@ -1,5 +1,6 @@
 //! Scaled dot-product attention, fused so that scores never leave the cache.
 
+mod backward;
 mod softmax;
 mod task;
 mod visible;
@@ -7,6 +8,7 @@ mod visible;
 use axlane_simd::Isa;
 use axlane_threads::Pool;
 
+pub use self::backward::AttentionBackward;
 use self::task::Operands;
 use crate::{
     Error,

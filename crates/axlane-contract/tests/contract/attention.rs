@@ -4,16 +4,16 @@ use proptest::prelude::*;
 
 use crate::support::*;
 
-fn len(strides: HeadStrides, [batch, heads, rows, width]: [usize; 4]) -> usize {
+pub(crate) fn len(strides: HeadStrides, [batch, heads, rows, width]: [usize; 4]) -> usize {
     extent([(batch, strides.batch), (heads, strides.head), (rows, strides.row), (width, 1)])
 }
 
-fn at(strides: HeadStrides, batch: usize, head: usize, row: usize) -> usize {
+pub(crate) fn at(strides: HeadStrides, batch: usize, head: usize, row: usize) -> usize {
     batch * strides.batch + head * strides.head + row * strides.row
 }
 
 /// Heads side by side within each row, with a gap, as a merged projection leaves them.
-fn interleaved(heads: usize, rows: usize, width: usize) -> HeadStrides {
+pub(crate) fn interleaved(heads: usize, rows: usize, width: usize) -> HeadStrides {
     let row = heads * width + 3;
     HeadStrides { batch: rows * row, head: width, row }
 }

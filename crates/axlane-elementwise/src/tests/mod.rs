@@ -3,6 +3,7 @@
 //! These are unit tests because test builds shrink the thresholds: small cases then use threads, tiles and streaming.
 
 mod abs;
+mod backward;
 mod convert;
 mod copy;
 mod map;

@@ -4,19 +4,19 @@ use proptest::prelude::*;
 use super::{Noise, close, extent_of, offsets, run_on_pools, size};
 use crate::{Error, MaskedRow, Norm, Rotary, Softmax};
 
-const EPSILON: f32 = 1e-5;
+pub(super) const EPSILON: f32 = 1e-5;
 
-fn row_len() -> impl Strategy<Value = usize> {
+pub(super) fn row_len() -> impl Strategy<Value = usize> {
     prop_oneof![30 => size(), 1 => 4090..4120usize]
 }
 
 /// Applies `reference` to each row, in `f64`.
-fn by_rows(input: &[f32], len: usize, reference: impl Fn(Vec<f64>) -> Vec<f64>) -> Vec<f64> {
+pub(super) fn by_rows(input: &[f32], len: usize, reference: impl Fn(Vec<f64>) -> Vec<f64>) -> Vec<f64> {
     input.chunks(len.max(1)).flat_map(|row| reference(row.iter().map(|&x| x.into()).collect())).collect()
 }
 
 #[track_caller]
-fn assert_close(name: &str, found: &[f32], expected: &[f64], absolute: f64) {
+pub(super) fn assert_close(name: &str, found: &[f32], expected: &[f64], absolute: f64) {
     for (at, (&found, &expected)) in found.iter().zip(expected).enumerate() {
         assert!(close(found, expected, absolute + 1e-5 * expected.abs()), "{name} at {at}: {found}, not {expected}");
     }

@@ -130,18 +130,22 @@ fn stored_matrices(graph: &Graph<'_>, value: Value, form: &MatrixForm) -> Option
     }
 }
 
+pub(super) fn weight_type(dtype: DType) -> Option<WeightType> {
+    match dtype {
+        DType::F32 => Some(WeightType::F32),
+        DType::F16 => Some(WeightType::F16),
+        DType::BF16 => Some(WeightType::Bf16),
+        _ => None,
+    }
+}
+
 pub(super) fn packed(graph: &Graph<'_>, index: usize) -> Option<Node> {
     let instruction = graph.instruction(index);
     let (Op::Contract(labels), &[lhs, rhs]) = (&instruction.op, &instruction.operands[..]) else { return None };
     let form = MatrixForm::new(labels).filter(|_| graph.takes_f32(index))?;
     let matrices =
         stored_matrices(graph, rhs, &form).filter(|parts| parts.iter().all(|part| part.element_count() > 0))?;
-    let element = match matrices[0].dtype() {
-        DType::F32 => WeightType::F32,
-        DType::F16 => WeightType::F16,
-        DType::BF16 => WeightType::Bf16,
-        _ => return None,
-    };
+    let element = weight_type(matrices[0].dtype())?;
     let (chain, mut inputs) = (follow(graph, index, form.out_columns()), vec![lhs]);
     let (finish, weights) = (Finish::new(&chain, &mut inputs), Weights::new(matrices));
     Some(graph.fused(chain.instructions, inputs, move |planning| {

@@ -1,10 +1,12 @@
 //! Joins the IR to the kernel crates. Each chooser looks at one instruction, and may take it with its neighbours.
 
 mod attention;
+mod backward;
 mod contract;
 mod conv;
 mod dense;
 mod lookup;
+mod loss;
 mod map;
 mod movement;
 mod packing;
@@ -36,6 +38,10 @@ pub(crate) const TUNED: &[Chooser] = &[
     rows::norm,
     rows::rotary,
     rows::reduce,
+    backward::softmax,
+    backward::norm,
+    backward::attention,
+    loss::projected_cross_entropy,
     map::half_conversion,
     map::abs_without_map,
     recurrent::packed,

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The order of `x`, with `axis` moved innermost.
-fn with_innermost(x: &Layout, axis: usize) -> Dims {
+pub(super) fn with_innermost(x: &Layout, axis: usize) -> Dims {
     x.order().into_iter().filter(|&other| other != axis).chain([axis]).collect()
 }
 

@@ -1,5 +1,6 @@
 //! Sessions through the public interface.
 
+mod backward;
 mod donation;
 mod dynamic;
 mod fusion;
