@@ -20,6 +20,7 @@
 
 #![forbid(unsafe_code)]
 
+mod canonical;
 mod finite;
 mod merge;
 mod polynomial;
@@ -31,6 +32,7 @@ mod weights;
 
 pub use axlane_ir as ir;
 use axlane_ir::{Error, Op, Program};
+pub use canonical::canonicalize;
 pub use finite::{FiniteCheck, watch_for_non_finite};
 use rewriter::Rewriter;
 pub use select::select;

@@ -1,6 +1,6 @@
 //! A program for one request: other outputs, and banks that the caller supplies.
 
-use axlane_ir::{Assembler, BindingKind, Error, Program, Value};
+use axlane_ir::{Assembler, Binding, BindingKind, Error, Program, Value};
 
 use crate::Result;
 
@@ -15,11 +15,24 @@ pub fn select(program: &Program, outputs: &[(String, Value)], supplied: &[String
 
 /// Copies all but the outputs.
 pub(crate) fn copy(program: &Program, supplied: &[String]) -> Result<(Assembler, Copies)> {
+    copy_with(program, &mut |_, binding| {
+        let mut binding = binding.clone();
+        if supplied.contains(&binding.name) {
+            binding.kind = BindingKind::Bank(None);
+        }
+        binding
+    })
+}
+
+/// As `copy`, with each binding's name, kind and notes from `declare`, which is also given its position.
+pub(crate) fn copy_with(
+    program: &Program,
+    declare: &mut dyn FnMut(usize, &Binding) -> Binding,
+) -> Result<(Assembler, Copies)> {
     let (mut asm, mut copies) = (Assembler::new(), Copies::new(program));
-    for binding in program.bindings() {
-        let kind = if supplied.contains(&binding.name) { BindingKind::Bank(None) } else { binding.kind.clone() };
-        let ty = program.type_of(binding.value).clone();
-        copies.set(&[binding.value], &[asm.binding(&binding.name, ty, kind, binding.metadata.clone())?]);
+    for (position, binding) in program.bindings().iter().enumerate() {
+        let (Binding { name, kind, metadata, .. }, ty) = (declare(position, binding), program.type_of(binding.value));
+        copies.set(&[binding.value], &[asm.binding(&name, ty.clone(), kind, metadata)?]);
     }
     for instruction in program.instructions() {
         asm.set_origin(instruction.origin.clone());

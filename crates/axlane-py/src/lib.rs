@@ -9,6 +9,7 @@ mod array;
 mod builder;
 mod error;
 mod feeds;
+mod gradient;
 mod interrupt;
 mod profile;
 mod program;

@@ -14,6 +14,7 @@ use crate::{
     array::to_tensor,
     builder::{Builder, Var},
     error::{call_back, error, shielded, unwind_with},
+    gradient::GradientRequest,
     registry::Registry,
     types::{Constant, Size, Type},
 };
@@ -175,6 +176,10 @@ impl Program {
 
     fn cut(&self, inputs: Vec<String>, outputs: Vec<String>) -> PyResult<Self> {
         self.0.cut(&borrowed(&inputs), &borrowed(&outputs)).map(Self::from).map_err(error)
+    }
+
+    fn grad(&self, py: Python<'_>, request: GradientRequest) -> PyResult<Self> {
+        py.detach(|| request.apply(&self.0)).map(Self::from).map_err(error)
     }
 }
 

@@ -34,6 +34,8 @@ mod config;
 mod error;
 #[cfg(all(feature = "llm", feature = "train"))]
 pub mod finetune;
+#[cfg(feature = "grad")]
+pub mod grad;
 pub mod hub;
 #[cfg(feature = "image")]
 pub mod image;
@@ -46,8 +48,6 @@ pub mod text;
 #[cfg(feature = "arti")]
 pub use axlane_arti as arti;
 pub use axlane_eval as eval;
-#[cfg(feature = "grad")]
-pub use axlane_grad as grad;
 pub use axlane_ir::{self as ir, Program};
 #[cfg(feature = "onnx")]
 pub use axlane_onnx as onnx;

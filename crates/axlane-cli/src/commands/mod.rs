@@ -7,6 +7,7 @@ mod convert;
 mod embed;
 mod finetune;
 mod generate;
+mod grad;
 mod inspect;
 mod profile;
 mod run;
@@ -38,6 +39,8 @@ pub(crate) enum Command {
     Profile(profile::Profile),
     /// Save a model in another format
     Convert(convert::Convert),
+    /// Save a program that gives a model's first output and its gradients
+    Grad(grad::Grad),
 }
 
 impl Command {
@@ -54,6 +57,7 @@ impl Command {
             Self::Tune(command) => command.execute(),
             Self::Profile(command) => command.execute(),
             Self::Convert(command) => command.execute(),
+            Self::Grad(command) => command.execute(),
         }
     }
 }

@@ -6,6 +6,7 @@ mod classify;
 mod embed;
 mod finetune;
 mod generate;
+mod grad;
 mod reports;
 mod run;
 mod tune;

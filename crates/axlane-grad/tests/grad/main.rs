@@ -5,5 +5,6 @@ mod differences;
 mod random;
 mod requests;
 mod rules;
+mod sessions;
 mod sketch;
 mod windows;

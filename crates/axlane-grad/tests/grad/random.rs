@@ -46,13 +46,14 @@ fn in_f64(Case { program, inputs, .. }: &Case) -> Result<(Program, Inputs), axla
     Ok((asm.finish(), all))
 }
 
-fn config() -> ProptestConfig {
+/// A share of the usual number, for properties that run a program many times.
+pub(crate) fn fewer_cases(divisor: u32) -> ProptestConfig {
     let config = ProptestConfig::default();
-    ProptestConfig { cases: config.cases.div_ceil(12), failure_persistence: None, ..config }
+    ProptestConfig { cases: config.cases.div_ceil(divisor), failure_persistence: None, ..config }
 }
 
 proptest! {
-    #![proptest_config(config())]
+    #![proptest_config(fewer_cases(12))]
 
     #[test]
     fn first_and_second_derivatives_match_differences(case in cases()) {

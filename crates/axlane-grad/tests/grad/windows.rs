@@ -3,7 +3,7 @@
 use axlane_ir::{Op, PoolKind, Window};
 use proptest::prelude::*;
 
-use crate::{differences::check_with, sketch::Sketch};
+use crate::{differences::check_with, random::fewer_cases, sketch::Sketch};
 
 /// A window, and the length of data that it fits.
 fn slides() -> impl Strategy<Value = Vec<(Window, usize)>> {
@@ -27,13 +27,8 @@ fn image(s: &mut Sketch, channels: usize, slides: &[(Window, usize)]) -> axlane_
     s.any(&[2, channels].into_iter().chain(slides.iter().map(|slide| slide.1)).collect::<Vec<_>>())
 }
 
-fn config() -> ProptestConfig {
-    let config = ProptestConfig::default();
-    ProptestConfig { cases: config.cases.div_ceil(8), failure_persistence: None, ..config }
-}
-
 proptest! {
-    #![proptest_config(config())]
+    #![proptest_config(fewer_cases(8))]
 
     #[test]
     fn convolution(slides in slides(), [groups, inputs, outputs] in [1..3usize, 1..3, 1..3], symbolic: bool, unknown_taps: bool) {

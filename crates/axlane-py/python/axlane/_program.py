@@ -175,6 +175,41 @@ class Program:
         """The program that computes the values or nodes `outputs` from the values or nodes `inputs`."""
         return Program(self._native.cut(_builder.listed(inputs), _builder.listed(outputs)))
 
+    def grad(
+        self,
+        wrt: str | Sequence[str],
+        *,
+        of: str | Sequence[str] | None = None,
+        keep: str | Sequence[str] = (),
+        cotangents: bool = False,
+        jacobian: bool = False,
+        accumulate: bool = False,
+        memory_budget: int | None = None,
+        sizes: Mapping[str, int] | None = None,
+    ) -> "Program":
+        """The program that gives the values `of`, then `NAME.grad` for each name in `wrt`, then the values `keep`.
+
+        `of` is the first output unless given. It must hold scalars, which are summed, unless `cotangents` weights each
+        value by a new input `OUTPUT.cotangent`, or `jacobian` differentiates each element apart. With `accumulate`,
+        each gradient is added to a new input `NAME.sum`. With a `memory_budget` in bytes, parts of the forward pass
+        are recomputed so that the intermediate values fit it when the program's symbols have these `sizes`.
+        """
+        if cotangents and jacobian:
+            raise Error("a Jacobian takes no cotangents: choose one of the two")
+        if sizes is not None and memory_budget is None:
+            raise Error("sizes have no use without a memory_budget")
+        request = {
+            "wrt": _builder.listed(wrt),
+            "of": None if of is None else _builder.listed(of),
+            "keep": _builder.listed(keep),
+            "cotangents": cotangents,
+            "jacobian": jacobian,
+            "accumulate": accumulate,
+            "memory_budget": None if memory_budget is None else count(memory_budget, "memory_budget"),
+            "sizes": [(name, count(size, f"the size {name!r}")) for name, size in (sizes or {}).items()],
+        }
+        return Program(self._native.grad(request))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self._native == other._native
 
