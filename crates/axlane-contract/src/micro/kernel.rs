@@ -7,13 +7,15 @@ use std::{ptr, slice};
 
 use axlane_simd::{Simd, SimdOp, Vector, prefetch};
 
-use super::{MAX_MR, MAX_NR, Panels, Tile, tiles};
+use super::{MAX_MR, MAX_NR, Panels, Tile, pairs, tiles};
 use crate::WeightType;
 
 const LINE_BYTES: usize = 64;
 const UNROLL: usize = 4;
 /// Rows of a panel that cover the latency of L2.
 const LOOKAHEAD: usize = 8;
+/// Bytes of each of several panels that cover the latency of main memory.
+const STREAM_AHEAD: usize = 1024;
 
 /// A type that panels hold.
 pub(crate) trait Weight: Sized {
@@ -110,7 +112,13 @@ unsafe fn walk_panels<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usiz
             } else if tile.accumulate {
                 update::<S, ROWS, VECTORS>(simd, &mut sums, tile.c.add(col), tile.c_row_stride, |_, old| old);
             }
-            add_products::<S, W, ROWS, VECTORS>(simd, tile, col, &mut sums, &mut ahead);
+            pairs::swap_sums::<S, W, ROWS, VECTORS>(&mut sums);
+            if const { S::HAS_FMA && VECTORS * S::LANES > tiles::panel_width(S::LEVEL) } && streams::<S, W>(tile) {
+                stream_products::<S, W, ROWS, VECTORS>(simd, tile, col, &mut sums);
+            } else {
+                add_products::<S, W, ROWS, VECTORS>(simd, tile, col, &mut sums, &mut ahead);
+            }
+            pairs::swap_sums::<S, W, ROWS, VECTORS>(&mut sums);
             if partial {
                 let mut spill = sums;
                 simd.outline(Edge::<true> { tile, first, end, spill: spill.as_mut_ptr().cast(), vectors: VECTORS });
@@ -187,6 +195,59 @@ unsafe fn add_products<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usi
     }
 }
 
+/// Whether the tile is alone in reading plain panels, which it then has to fetch from memory as it goes.
+#[inline(always)]
+fn streams<S: Simd, W: Weight>(tile: &Tile) -> bool {
+    let nr = const { tiles::panel_width(S::LEVEL) };
+    let is_plain = tile.taps == 1 && tile.a_pointers.is_null() && tile.a_depth_stride == 1;
+    is_plain && tile.b.depth_stride == nr && (tile.prefetch.is_null() || tile.prefetch_step == nr * size_of::<W>())
+}
+
+/// As `add_products`, for a row or two that walk several panels at once and so wait for memory.
+///
+/// Each panel is fetched a little ahead of its use, and then the one that takes its place. Several short streams keep
+/// more requests in flight than one stream through the next block does, and they land in L1.
+#[inline(always)]
+unsafe fn stream_products<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    tile: &Tile,
+    col: usize,
+    sums: &mut Sums<S, ROWS, VECTORS>,
+) {
+    let nr = const { tiles::panel_width(S::LEVEL) };
+    let (panel_stride, panels, row_bytes) = (tile.b.panel_stride, VECTORS * S::LANES / nr, nr * size_of::<W>());
+    let mut a = [tile.a; ROWS];
+    for row in 0..ROWS {
+        a[row] = tile.a.wrapping_add(row * tile.a_row_stride);
+    }
+    let mut b = tile.b.start.cast::<W>().wrapping_add(col / nr * panel_stride);
+    let is_last = col + VECTORS * S::LANES >= tile.cols && !tile.prefetch.is_null();
+    let next = if is_last { tile.prefetch } else { b.wrapping_add(panels * panel_stride).cast() };
+    let whole = tile.depth - tile.depth % UNROLL;
+    let turn = whole.saturating_sub((STREAM_AHEAD / row_bytes).next_multiple_of(UNROLL));
+    let (mut k, mut ahead) = (0, b.cast::<u8>().wrapping_add(STREAM_AHEAD));
+    while k != whole {
+        if k == turn {
+            ahead = next;
+        }
+        for panel in 0..panels {
+            for line in 0..UNROLL * row_bytes / LINE_BYTES {
+                prefetch(ahead.wrapping_add(panel * panel_stride * size_of::<W>() + line * LINE_BYTES));
+            }
+        }
+        for index in 0..UNROLL {
+            // SAFETY: `k + UNROLL` is within the run.
+            unsafe { add_row::<S, W, ROWS, VECTORS>(simd, &a, k + index, b.add(index * nr), panel_stride, sums) };
+        }
+        (k, b, ahead) = (k + UNROLL, b.wrapping_add(UNROLL * nr), ahead.wrapping_add(UNROLL * row_bytes));
+    }
+    for k in whole..tile.depth {
+        // SAFETY: `k` is within the run.
+        unsafe { add_row::<S, W, ROWS, VECTORS>(simd, &a, k, b, panel_stride, sums) };
+        b = b.wrapping_add(nr);
+    }
+}
+
 /// Adds the products of one column of A and one row of B.
 #[inline(always)]
 unsafe fn add_row<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(
@@ -202,7 +263,7 @@ unsafe fn add_row<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(
     for vector in 0..VECTORS {
         let col = vector * S::LANES;
         // SAFETY: the caller vouches for this row of each panel.
-        weights[vector] = unsafe { W::load(simd, b.add(col / nr * panel_stride + col % nr)) };
+        weights[vector] = unsafe { pairs::load::<S, W>(simd, b.add(col / nr * panel_stride), col % nr) };
     }
     for row in 0..ROWS {
         // SAFETY: the caller vouches for this column of A.

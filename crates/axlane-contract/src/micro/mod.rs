@@ -28,6 +28,7 @@
 //! ```
 
 mod kernel;
+mod pairs;
 #[macro_use]
 mod table;
 mod tiles;
