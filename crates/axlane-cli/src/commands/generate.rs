@@ -2,9 +2,13 @@ use std::{
     ffi::OsString,
     io::{self, IsTerminal, Write},
     ops::ControlFlow,
+    path::PathBuf,
 };
 
-use axlane::llm::{Generation, Generator, Message, Model, Settings, Stop};
+use axlane::{
+    llm::{Generation, Generator, Message, Model, Settings, Stop},
+    train::Adapter,
+};
 use serde_json::json;
 
 use crate::{
@@ -19,6 +23,9 @@ pub(crate) struct Generate {
     model: OsString,
     /// The user's message, or with --raw the text to continue
     prompt: String,
+    /// A LoRA adapter to apply: a folder that `axlane finetune` or PEFT wrote
+    #[arg(long, value_name = "DIR")]
+    adapter: Option<PathBuf>,
     /// The most tokens to generate
     #[arg(long, default_value_t = 256, value_name = "N")]
     max_tokens: usize,
@@ -66,9 +73,13 @@ impl Generate {
     pub(crate) fn execute(self) -> Result {
         let (options, settings) = (self.compute.options()?, self.sampling.settings().max_tokens(self.max_tokens));
         settings.check()?;
+        let adapter = self.adapter.as_ref().map(Adapter::load).transpose()?;
         let model = model::language_model(&self.model)?;
         let prompt = self.prompt_tokens(&model)?;
-        let generator = Generator::new(&model, options)?;
+        let generator = match adapter {
+            Some(adapter) => Generator::with_program(&model, adapter.attach(&model.step_program()?)?, options)?,
+            None => Generator::new(&model, options)?,
+        };
 
         let generation = if self.json {
             let generation = generator.generate(&prompt, &settings, &mut |_| ControlFlow::Continue(()))?;

@@ -1,6 +1,10 @@
 use std::process::Stdio;
 
-use axlane::llm::testing::TinyModel;
+use axlane::{
+    DType, Tensor,
+    llm::testing::TinyModel,
+    tensor::{Constant, safetensors},
+};
 use serde_json::json;
 
 use crate::{Folder, assert_says, streams};
@@ -27,6 +31,36 @@ fn prints_only_the_continuation_and_reports_its_speed() {
     assert_ne!(sampled("--seed 1"), report["tokens"]);
     assert_eq!(sampled("--seed 1"), sampled("--seed 1 --temperature 1 --threads 1"));
     assert_eq!(sampled("--seed 1 --top-k 1"), report["tokens"]);
+}
+
+#[test]
+fn an_adapter_gives_the_text_of_the_merged_weights() {
+    const MODULE: &str = "model.layers.1.self_attn.v_proj";
+    let (folder, tiny) = (Folder::new(), TinyModel::new().config(json!({"tie_word_embeddings": false})));
+    ["tiny", "merged"].iter().for_each(|name| tiny.write(&folder.path(name)).unwrap());
+    let (down, up) = (Vec::from_iter((0..16).map(|i| f64::from(i % 5 - 2))), Vec::from_iter((-4..4).map(f64::from)));
+    let tensor = |shape: &[usize], values: &[f64]| Tensor::from_f64(DType::F32, shape, values).unwrap().into();
+    let save = |file: &str, tensors: &[(String, Constant)]| {
+        let tensors = Vec::from_iter(tensors.iter().map(|(name, tensor)| (&name[..], tensor)));
+        safetensors::save(&folder.path(file), &tensors, &[]).unwrap();
+    };
+
+    let settings = json!({"peft_type": "LORA", "r": 1, "lora_alpha": 2, "target_modules": ["v_proj"]});
+    folder.write("adapter/adapter_config.json", settings.to_string());
+    let factors = [("A", tensor(&[1, 16], &down)), ("B", tensor(&[8, 1], &up))];
+    let named = factors.map(|(factor, tensor)| (format!("base_model.model.{MODULE}.lora_{factor}.weight"), tensor));
+    save("adapter/adapter_model.safetensors", &named);
+
+    let mut weights = tiny.weights().unwrap();
+    let (_, weight) = weights.iter_mut().find(|(name, _)| name.starts_with(MODULE)).unwrap();
+    let values = weight.view().unwrap().to_f64_vec().into_iter().enumerate();
+    *weight = tensor(&[8, 16], &Vec::from_iter(values.map(|(at, value)| value + 2.0 * up[at / 16] * down[at % 16])));
+    save("merged/model.safetensors", &weights);
+
+    let tokens = |model: &str| folder.json(&format!("generate {model} Hi --max-tokens 9"))["tokens"].clone();
+    assert_eq!(tokens("tiny --adapter adapter"), tokens("merged"));
+    assert_ne!(tokens("tiny"), tokens("merged"));
+    folder.fails("generate tiny Hi --adapter merged", 1, &["adapter_config.json"]);
 }
 
 #[test]

@@ -53,6 +53,7 @@ fn templates_render_as_in_transformers() {
     for (source, expected) in [
         ("  {% if tools is none %}\r\n<a>\n  {% endif %}\n{{ bos_token }}\n", "<a>\n<|begin|>"),
         ("{{ messages[1].content.upper() }}{% for m in messages %}{% break %}{% endfor %}", "É?"),
+        ("{% for m in messages[:2] %}{{ loop.previtem.role if not loop.first }}{% endfor %}", "system"),
         ("{{ {'a': ['<é>', 1, none], 'b': {} } | tojson }}", r#"{"a": ["<é>", 1, null], "b": {}}"#),
         ("{{ {'a': ['é']} | tojson(indent=1, ensure_ascii=true) }}", "{\n \"a\": [\n  \"\\u00e9\"\n ]\n}"),
     ] {

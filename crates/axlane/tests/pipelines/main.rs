@@ -6,6 +6,8 @@ mod finetune;
 mod hub;
 #[cfg(feature = "image")]
 mod image;
+#[cfg(all(feature = "hub", feature = "llm"))]
+mod llm;
 mod local;
 #[cfg(feature = "hub")]
 mod mock;

@@ -5,6 +5,9 @@
 
 #![cfg(all(feature = "hub", feature = "onnx"))]
 
+#[cfg(feature = "llm")]
+mod llm;
+
 use std::{collections::BTreeMap, ffi::OsStr, path::PathBuf};
 
 use axlane::{Options, Tensor};
