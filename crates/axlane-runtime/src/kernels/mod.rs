@@ -10,6 +10,7 @@ mod loss;
 mod map;
 mod movement;
 mod packing;
+mod picks;
 mod quantized;
 mod recurrent;
 mod rows;
@@ -48,6 +49,8 @@ pub(crate) const TUNED: &[Chooser] = &[
     lookup::rows,
     lookup::along_axis,
     scatter::replace_rows,
+    picks::gather,
+    picks::scatter_add,
     movement::concat,
     movement::pad,
     movement::backward_slice,

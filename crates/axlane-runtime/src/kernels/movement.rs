@@ -16,7 +16,7 @@ fn signed(strides: &[usize]) -> SmallVec<[isize; 6]> {
 }
 
 /// Plans to put all of `source` into `target`, `offset` elements in.
-fn place(source: &Layout, target: &Layout, offset: usize, isa: Isa) -> Result<StridedCopy> {
+pub(super) fn place(source: &Layout, target: &Layout, offset: usize, isa: Isa) -> Result<StridedCopy> {
     let (from, to) = (signed(&source.strides), signed(&target.strides));
     StridedCopy::new(source.dtype.size(), &source.shape, Placement::new(0, &from), Placement::new(offset, &to), isa)
         .explain()

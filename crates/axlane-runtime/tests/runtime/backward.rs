@@ -1,7 +1,7 @@
 //! The operations of a backward pass: right, and on tuned kernels.
 
 use axlane_eval::testing::compare;
-use axlane_ir::{Assembler, Builder, DType, EmptyRows, NormKind, Op, Program, Real, Type};
+use axlane_ir::{Assembler, Builder, Combine, DType, EmptyRows, NormKind, Op, Program, Real, Type};
 use axlane_tensor::Tensor;
 
 use crate::{noise, session};
@@ -76,5 +76,21 @@ fn the_cross_entropy_keeps_16_bit_weights_and_leaves_out_an_unread_gradient() {
         ["loss", "gradient"].iter().zip(results).for_each(|(name, result)| asm.output(name, result).unwrap());
         let inputs = [noise(&[6, 32], 1), targets().reshaped(&[6]).unwrap(), noise(&[600, 32], 2)];
         assert_eq!(kernels(asm.finish(), &inputs), expected);
+    }
+}
+
+#[test]
+fn gathers_and_their_derivatives_take_broadcast_and_repeated_indices() {
+    let indices = |shape: &[usize], values: &[i64]| Tensor::from_slice(shape, values).unwrap();
+    for row in [1, 19] {
+        let inputs = || [noise(&[2, 3, 4, row], 1), indices(&[2, 1], &[-1, 2]), indices(&[1, 3], &[3, 0, -4])];
+        let mut asm = Assembler::new();
+        let declare = |(x, name): (&Tensor, _)| asm.input(name, Type::fixed(x.dtype(), x.shape())).unwrap();
+        let operands: Vec<_> = inputs().iter().zip(["x", "i", "j"]).map(declare).collect();
+        let (picked, one) = (asm.apply(Op::Gather(1), &operands).unwrap(), asm.scalar(DType::F32, 1.0).unwrap());
+        let ones = asm.broadcast(one, [2, 3, 4, row]).unwrap();
+        let sums = asm.apply(Op::Scatter { axis: 1, combine: Combine::Add }, &[ones, picked, operands[1], operands[2]]);
+        asm.output("sums", sums.unwrap()).unwrap();
+        assert_eq!(kernels(asm.finish(), &inputs()), "gather_f32 scatter_add_f32");
     }
 }

@@ -1,0 +1,140 @@
+//! Gathers along several axes at once, and the scatters that add, which are the derivatives of all gathers.
+
+use axlane_ir::{Combine, DType, Op};
+use axlane_simd::{Simd, SimdOp, Vector};
+
+use super::{movement, scatter::position};
+use crate::{
+    compile::{Graph, Node},
+    error::Result,
+    plan::{Call, Dims, Layout, Planning, elements, elements_mut},
+};
+
+/// How index tensors pick rows from dense data.
+struct Picks {
+    axis: usize,
+    /// The size of each indexed axis, and the strides of its indices along `shape`.
+    indexed: Vec<(usize, Dims)>,
+    /// What the indices broadcast to.
+    shape: Dims,
+    /// The elements before the indexed axes, and after them.
+    outer: usize,
+    row_len: usize,
+}
+
+impl Picks {
+    /// The data is the first input, and the indices are all from `first_index` on.
+    fn new(planning: &Planning<'_, '_>, axis: usize, first_index: usize, picked: &Layout) -> Self {
+        let (data, indices) = (&planning.input(0).shape, planning.inputs().skip(first_index));
+        let (sizes, trailing) = data[axis..].split_at(indices.len());
+        let shape = Dims::from(&picked.shape[axis..picked.rank() - trailing.len()]);
+        let indexed = sizes.iter().zip(indices).map(|(&size, index)| (size, index.broadcast_strides(shape.len())));
+        let (outer, row_len) = (data[..axis].iter().product(), trailing.iter().product());
+        Self { axis, indexed: indexed.collect(), shape, outer, row_len }
+    }
+
+    /// Calls `visit` with the number of a row in the data and in the picked tensor, for each pick in order.
+    #[inline(always)]
+    fn for_each(&self, indices: &[&[u8]], mut visit: impl FnMut(usize, usize)) -> Result<()> {
+        let choices: usize = self.indexed.iter().map(|(size, _)| size).product();
+        let (count, mut coordinates) = (self.shape.iter().product(), Dims::from_elem(0, self.shape.len()));
+        for pick in 0..count {
+            let mut place = 0;
+            for (number, ((size, strides), index)) in self.indexed.iter().zip(indices).enumerate() {
+                let at: usize = coordinates.iter().zip(strides).map(|(coordinate, stride)| coordinate * stride).sum();
+                place = place * size + position(elements::<i64>(index)[at], self.axis + number, *size)?;
+            }
+            for outer in 0..self.outer {
+                visit(outer * choices + place, outer * count + pick);
+            }
+            for (coordinate, &size) in coordinates.iter_mut().zip(&self.shape).rev() {
+                *coordinate = if *coordinate + 1 == size { 0 } else { *coordinate + 1 };
+                if *coordinate > 0 {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn has_i64_indices(graph: &Graph<'_>, index: usize, first_index: usize) -> bool {
+    graph.instruction(index).operands[first_index..].iter().all(|&indices| graph.type_of(indices).dtype == DType::I64)
+}
+
+pub(super) fn gather(graph: &Graph<'_>, index: usize) -> Option<Node> {
+    let Op::Gather(axis) = graph.instruction(index).op else { return None };
+    has_i64_indices(graph, index, 1).then(|| {
+        graph.single(index, move |planning| {
+            planning.require_row_major(0)?;
+            let (out, picks) = (planning.output(), Picks::new(planning, axis, 1, planning.output()));
+            let row = picks.row_len * out.dtype.size();
+            let mut call = Call::new(&format!("gather_{}_{}", out.dtype, planning.isa()), move |io| {
+                picks.for_each(&io.inputs[1..], |from, to| {
+                    io.outputs[0][to * row..][..row].copy_from_slice(&io.inputs[0][from * row..][..row]);
+                })
+            });
+            call.moved_bytes = Some(2 * out.span_bytes());
+            Ok(call)
+        })
+    })
+}
+
+pub(super) fn scatter_add(graph: &Graph<'_>, index: usize) -> Option<Node> {
+    let Op::Scatter { axis, combine: Combine::Add } = graph.instruction(index).op else { return None };
+    (graph.takes_f32(index) && has_i64_indices(graph, index, 2)).then(|| {
+        graph.single(index, move |planning| {
+            planning.require_row_major(1)?;
+            let (isa, picks) = (planning.isa(), Picks::new(planning, axis, 2, planning.input(1)));
+            // The data is usually a repeated zero, which is not worth laying out twice.
+            let in_place = planning.overwrite(0);
+            let start =
+                (!in_place).then(|| movement::place(planning.input(0), planning.output(), 0, isa)).transpose()?;
+            let call = Call::new(&format!("scatter_add_f32_{isa}"), move |io| {
+                let indices = &io.inputs[2..];
+                match &start {
+                    Some(copy) => copy.run(io.inputs[0], io.outputs[0], io.pool),
+                    // A bad index must leave a donated tensor as it was.
+                    None => picks.for_each(indices, |_, _| {})?,
+                }
+                isa.dispatch(AddRows {
+                    picks: &picks,
+                    indices,
+                    updates: io.floats(1),
+                    sums: elements_mut(io.outputs[0]),
+                })
+            });
+            Ok(call.flops(planning.input(1).count() as u64))
+        })
+    })
+}
+
+/// On one thread, so that updates of the same row arrive in order.
+struct AddRows<'a> {
+    picks: &'a Picks,
+    indices: &'a [&'a [u8]],
+    updates: &'a [f32],
+    sums: &'a mut [f32],
+}
+
+impl SimdOp for AddRows<'_> {
+    type Output = Result<()>;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) -> Result<()> {
+        let Self { picks, indices, updates, sums } = self;
+        let len = picks.row_len;
+        picks.for_each(
+            indices,
+            #[inline(always)]
+            |to, from| {
+                let mut sums = sums[to * len..][..len].chunks_exact_mut(S::LANES);
+                let mut updates = updates[from * len..][..len].chunks_exact(S::LANES);
+                for (sums, updates) in (&mut sums).zip(&mut updates) {
+                    (simd.load(sums) + simd.load(updates)).store(sums);
+                }
+                sums.into_remainder().iter_mut().zip(updates.remainder()).for_each(|(sum, update)| *sum += update);
+            },
+        )
+    }
+}
