@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
+import mlp
 from workloads import Feeds, Problem, equation
 
 # The model types of onnxruntime's offline optimiser, by the first word of a zoo name.
 MODEL_TYPES = {"minilm": "bert", "distilgpt2": "gpt2", "vit": "vit"}
+LOWER_LEVELS = ("scalar", "sse2", "avx", "avx2")
 
 
 @dataclass
@@ -25,12 +27,17 @@ class Runner:
     take_kernels: Callable[[], list[str]] = list
 
 
-def axlane_runner(problem: Problem, threads: int, *, portable: bool = False, winograd: bool = True) -> Runner:
+def axlane_runner(
+    problem: Problem, threads: int, *, portable: bool = False, winograd: bool = True, simd: str | None = None
+) -> Runner:
     import axlane
 
     sizes = problem.workload
-    model = problem.model or axlane.lora(sizes["width"], sizes["width"], sizes["rank"])
-    session = axlane.Session(model, threads, registry=axlane.Registry(portable=portable), winograd=winograd)
+    if sizes["kind"] == "mlp":
+        model = mlp.axlane_program(sizes["batch"], sizes["widths"])
+    else:
+        model = problem.model or axlane.lora(sizes["width"], sizes["width"], sizes["rank"])
+    session = axlane.Session(model, threads, simd=simd, registry=axlane.Registry(portable=portable), winograd=winograd)
     session.record_kernels()
 
     def take_kernels() -> list[str]:
@@ -76,6 +83,8 @@ def torch_runner(problem: Problem, threads: int) -> Runner:
         return base + gain * linear(linear(x, a), b)
 
     workload = problem.workload
+    if workload["kind"] == "mlp":
+        return Runner(lambda feeds: mlp.torch_step(*feeds.values()), lambda results: [x.detach() for x in results])
     function = {"abs": torch.abs, "lora": lora}.get(workload["kind"]) or partial(torch.einsum, equation(workload))
     return Runner(lambda feeds: partial(function, *map(torch.from_numpy, feeds.values())), lambda result: [result])
 
@@ -85,6 +94,7 @@ ENGINES: dict[str, tuple[str, Callable[[Problem, int], Runner]]] = {
     "axlane": ("axlane", axlane_runner),
     "axlane-no-winograd": ("axlane", partial(axlane_runner, winograd=False)),
     "axlane-portable": ("axlane", partial(axlane_runner, portable=True)),
+    **{f"axlane-{level}": ("axlane", partial(axlane_runner, simd=level)) for level in LOWER_LEVELS},
     "onnxruntime": ("onnxruntime", onnxruntime_runner),
     "onnxruntime-optimized": ("onnxruntime", onnxruntime_runner),
     "openvino": ("openvino", openvino_runner),

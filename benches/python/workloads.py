@@ -10,6 +10,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+import mlp
+
 Array: TypeAlias = NDArray[Any]
 Feeds: TypeAlias = dict[str, Array]
 Workload: TypeAlias = dict[str, Any]
@@ -75,6 +77,12 @@ def prepare(workload: Workload, scratch: Path) -> Problem:
             x, base, a, b = noise(1, rows, width), noise(1, rows, width), noise(rank, width), noise(width, rank)
             feeds = {"x": x, "base": base, "lora.gain": np.array(0.5, np.float32), "lora.A": a, "lora.B": b}
             return Problem(workload, None, feeds, lambda: [base + 0.5 * (x.astype(np.float64) @ a.T @ b.T)])
+        case {"kind": "mlp", "batch": batch, "widths": widths}:
+            feeds = {"x": noise(batch, widths[0]), "labels": np.arange(batch, dtype=np.int64) * 7 % widths[-1]}
+            for layer, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
+                feeds[f"weight{layer}"] = noise(outputs, inputs) * (4 / inputs**0.5)
+                feeds[f"bias{layer}"] = noise(outputs)
+            return Problem(workload, None, feeds, lambda: mlp.reference(*feeds.values()))
         case {"kind": "conv", "side": side, "kernel": kernel, "stride": stride, "pad": pad, "groups": groups}:
             x = noise(1, workload["channels"], side, side)
             w = noise(workload["filters"], workload["channels"] // groups, kernel, kernel)

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use axlane::simd::Level;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,10 @@ pub(crate) enum Engine {
     AxlanePortable,
     AxlaneProfileOn,
     AxlaneProfileOff,
+    AxlaneScalar,
+    AxlaneSse2,
+    AxlaneAvx,
+    AxlaneAvx2,
     Onnxruntime,
     OnnxruntimeOptimized,
     Openvino,
@@ -23,6 +28,17 @@ pub(crate) enum Engine {
 }
 
 impl Engine {
+    /// The SIMD level that the engine is held to, if any.
+    pub(crate) fn level(self) -> Option<Level> {
+        match self {
+            Self::AxlaneScalar => Some(Level::Scalar),
+            Self::AxlaneSse2 => Some(Level::Sse2),
+            Self::AxlaneAvx => Some(Level::Avx),
+            Self::AxlaneAvx2 => Some(Level::Avx2),
+            _ => None,
+        }
+    }
+
     pub(crate) fn is_peer(self) -> bool {
         matches!(self, Self::Onnxruntime | Self::OnnxruntimeOptimized | Self::Openvino | Self::Numpy | Self::Torch)
     }

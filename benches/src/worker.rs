@@ -23,8 +23,11 @@ pub(crate) fn serve(job: &Job) -> Result<()> {
 
 fn measure(job: &Job, workload: &Workload) -> Result<Measurement> {
     let registry = if job.engine == Engine::AxlanePortable { Registry::portable() } else { Registry::new() };
-    let options =
-        Options::default().threads(job.threads).registry(&registry).winograd(job.engine != Engine::AxlaneNoWinograd);
+    let options = Options::default()
+        .threads(job.threads)
+        .simd(job.engine.level())
+        .registry(&registry)
+        .winograd(job.engine != Engine::AxlaneNoWinograd);
     if let Workload::Decode { model, prompt, tokens } = workload {
         return decode::measure(model, prompt, *tokens, options, job.max_time);
     }

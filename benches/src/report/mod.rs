@@ -164,6 +164,11 @@ impl Report {
         Some(rivals.map(|(_, time)| time).min_by(f64::total_cmp)? / row.median_seconds?)
     }
 
+    /// How many times as fast as a row that is held to a lower SIMD level axlane otherwise is.
+    fn gain_over_level(&self, row: &Row) -> Option<f64> {
+        row.engine.level().and(self.speed_up(row, |engine| engine == Engine::Axlane)).map(f64::recip)
+    }
+
     /// The least time that the FMA rate and the bandwidth allow, over the time taken.
     fn share_of_limit(&self, row: &Row) -> Option<f64> {
         let (work, limit) = (row.work?, self.limits.iter().find(|limit| limit.threads == row.threads)?);

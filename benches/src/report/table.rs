@@ -28,6 +28,7 @@ pub(super) fn markdown(report: &Report) -> String {
     lines.extend(grid(report));
     lines.push(String::new());
     lines.extend(means(report));
+    lines.extend(scaling(report));
     for row in &report.rows {
         let subject = format!("- {}, {}, {}", text(&row.case), threads_text(row.threads), row.engine);
         if let Some(cause) = &row.failure {
@@ -58,6 +59,7 @@ fn cells(report: &Report, row: &Row) -> Vec<(&'static str, Option<String>)> {
         ("Spread", row.spread.map(percent)),
         ("Speed-up", speed_up(Engine::is_peer)),
         ("Over onnxruntime", speed_up(|engine| engine == Engine::Onnxruntime)),
+        ("Gain of best level", report.gain_over_level(row).map(|ratio| rounded(ratio) + "x")),
         ("GFLOP/s", gflops.filter(|_| report.suite != Suite::Abs).map(rounded)),
         ("Of limit", report.share_of_limit(row).map(percent)),
         ("Set-up", row.median_of(|round| Some(round.setup_seconds)).map(time_text)),
@@ -108,6 +110,19 @@ fn means(report: &Report) -> Vec<String> {
         ))
     };
     groups.into_iter().filter_map(line).collect()
+}
+
+/// What more threads gain on each case of the gradient suite, beside what they gain in the FMA test.
+fn scaling(report: &Report) -> Vec<String> {
+    let gflops = |threads| report.limits.iter().find(|limit| limit.threads == threads).map(|limit| limit.gflops);
+    let own = || report.rows.iter().filter(|row| report.suite == Suite::Gradient && row.engine == Engine::Axlane);
+    let line = |row: &Row| {
+        let alone = own().find(|other| other.case == row.case && other.threads == 1)?;
+        let (gain, limit) = (alone.median_seconds? / row.median_seconds?, gflops(row.threads)? / gflops(1)?);
+        let (case, threads) = (text(&row.case), threads_text(row.threads));
+        Some(format!("- {case}: {threads} give {gain:.2}x one, and {limit:.2}x in the FMA test."))
+    };
+    own().filter(|row| row.threads > 1).filter_map(line).collect()
 }
 
 /// A name that neither Markdown nor a terminal acts on. An underscore inside a word means nothing to Markdown.

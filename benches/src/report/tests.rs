@@ -42,6 +42,16 @@ fn figures_are_set_against_the_fastest_peer_that_was_right() {
 }
 
 #[test]
+fn the_gradient_suite_gives_the_gains_of_levels_and_threads() {
+    let times = [("a", Engine::Axlane, &[3.0][..]), ("a", Engine::AxlaneSse2, &[7.5]), ("a", Engine::Axlane, &[2.0])];
+    let mut report = report(Suite::Gradient, &times);
+    report.rows[2].threads = 2;
+    report.limits.push(Limit { threads: 2, gflops: 3.8, gigabytes: 1.0 });
+    let table = table::markdown(&report);
+    assert!(table.contains("| 2.50x ") && table.contains("a: 2 threads give 1.50x one, and 1.90x in"), "{table}");
+}
+
+#[test]
 fn names_stay_text() -> Result<()> {
     let name = "\"a\" </script> | & \u{1b}[2J\n";
     let report = report(Suite::Models, &[(name, Engine::Axlane, &[1.0]), (name, Engine::Openvino, &[2.0])]);

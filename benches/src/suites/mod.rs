@@ -4,6 +4,7 @@ mod abs;
 mod contract;
 mod conv;
 mod decode;
+mod gradient;
 mod models;
 mod profile;
 
@@ -24,6 +25,8 @@ pub(crate) enum Suite {
     Conv,
     /// A language model's time for each token.
     Decode,
+    /// Backward products at each SIMD level, and the gradient of a small network.
+    Gradient,
     /// Whole networks.
     Models,
     /// What profiling costs.
@@ -50,6 +53,7 @@ impl Suite {
             Self::Contract => contract::cases(),
             Self::Conv => conv::cases(),
             Self::Decode => decode::cases(settings)?,
+            Self::Gradient => gradient::cases(settings.quick),
             Self::Models => models::cases(&models::zoo(settings, python)?, settings.quick),
             Self::Profile => profile::cases(&models::zoo(settings, python)?),
         };

@@ -2,6 +2,7 @@
 
 mod check;
 pub(crate) mod decode;
+mod mlp;
 mod networks;
 
 use std::path::{Path, PathBuf};
@@ -32,6 +33,11 @@ pub(crate) enum Workload {
         rows: usize,
         width: usize,
         rank: usize,
+    },
+    /// The loss and gradient of a classifier whose layers have these widths.
+    Mlp {
+        batch: usize,
+        widths: Vec<usize>,
     },
     Conv(Layer),
     /// A folder in the ONNX backend-test layout.
@@ -106,6 +112,9 @@ impl Workload {
                 return Ok((Source::File(folder.join("model.onnx")), stored_tensors(folder, "input")?));
             }
             Self::Decode { .. } => return Err("decoding is more than one run of a program".into()),
+            Self::Mlp { batch, widths } => {
+                return mlp::gradient(*batch, widths).map(|(program, inputs)| (Source::Built(program.into()), inputs));
+            }
             Self::Abs { size } => {
                 let abs = function(vec![Dim::symbol("N")], |asm, x| Ok(asm.unary(UnaryFn::Abs, x)?))?;
                 (abs, vec![("x", vec![*size])])
