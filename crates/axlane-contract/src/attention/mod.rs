@@ -2,6 +2,7 @@
 
 mod backward;
 mod softmax;
+mod split;
 mod task;
 mod visible;
 
@@ -9,7 +10,7 @@ use axlane_simd::Isa;
 use axlane_threads::Pool;
 
 pub use self::backward::AttentionBackward;
-use self::task::Operands;
+use self::{split::Split, task::Operands};
 use crate::{
     Error,
     error::ensure,
@@ -189,6 +190,7 @@ pub struct Attention {
     threads: usize,
     task_queries: usize,
     key_block: usize,
+    split: Option<Split>,
     /// One thread's scratch: packed keys, packed values, scores and the rows' running state. 0 for no packing.
     scratch: [usize; 4],
 }
@@ -221,6 +223,7 @@ impl Attention {
             MAX_MR * (key_block + LINE),
             (task_queries * softmax::ROW_STATE_LEN).next_multiple_of(LINE),
         ];
+        let split = if stacked { Split::plan(&mut spec, key_block) } else { None };
         Ok(Self {
             isa,
             kernels,
@@ -230,13 +233,19 @@ impl Attention {
             threads,
             task_queries,
             key_block,
+            split,
             scratch,
         })
     }
 
     /// The number of values that [`run`](Self::run) needs as scratch.
     pub fn scratch_len(&self) -> usize {
-        self.threads * self.scratch.iter().sum::<usize>()
+        self.results_len() + self.threads * self.scratch.iter().sum::<usize>()
+    }
+
+    /// The scratch that holds the parts' results, if the keys are split.
+    fn results_len(&self) -> usize {
+        self.split.map_or(0, |split| split.parts * split.part_len)
     }
 
     /// The operation, the type and the level, such as `attention_f32_avx2`.
@@ -260,14 +269,20 @@ impl Attention {
         if self.lens[4] == 0 {
             return;
         }
-        // SAFETY: each task writes its own rows of the output, which do not overlap.
-        let operands = unsafe {
-            Shared::new(Operands { q: q.as_ptr(), k: k.as_ptr(), v: v.as_ptr(), bias, out: out.as_mut_ptr() })
-        };
+        check_len("the scratch", scratch.len(), self.results_len());
+        let (results, scratch) = scratch.split_at_mut(self.results_len());
+        let target = if self.split.is_some() { results.as_mut_ptr() } else { out.as_mut_ptr() };
+        // SAFETY: each task writes its own rows of the output or of its part's results, which do not overlap.
+        let operands =
+            unsafe { Shared::new(Operands { q: q.as_ptr(), k: k.as_ptr(), v: v.as_ptr(), bias, out: target }) };
         let tasks = self.spec.batch * self.spec.heads * self.spec.queries.div_ceil(self.task_queries);
-        run_tasks(pool, self.threads, tasks, scratch, self.scratch.iter().sum(), &|task, scratch| {
+        let parts = self.split.map_or(1, |split| split.parts);
+        run_tasks(pool, self.threads, tasks * parts, scratch, self.scratch.iter().sum(), &|task, scratch| {
             // SAFETY: every extent was checked above.
-            unsafe { self.run_task(task, operands.get(), scratch) }
+            unsafe { self.run_task(task / parts, task % parts, operands.get(), scratch) }
         });
+        if let Some(split) = self.split {
+            split.merge(&self.spec, results, out);
+        }
     }
 }

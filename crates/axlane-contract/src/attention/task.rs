@@ -2,6 +2,8 @@
 
 use std::{ops::Range, slice};
 
+use axlane_simd::prefetch;
+
 use super::{
     Attention, MaskedRows,
     softmax::{ROW_STATE_LEN, RowState, ScaleRows, Weigh},
@@ -14,6 +16,10 @@ use crate::{
     micro::{MAX_MR, Panels, Tile},
     pack::{self, Source},
 };
+
+/// Keys that are scored between two rounds of prefetching, and how many rounds ahead those fetch keys.
+const FETCHED_KEYS: usize = 8;
+const ROUNDS_AHEAD: usize = 2;
 
 #[derive(Clone, Copy)]
 pub(super) struct Operands<'a> {
@@ -35,25 +41,33 @@ struct KeyBlock {
 impl Attention {
     /// # Safety
     /// The operands must cover the plan's sizes, and nothing else may use the task's rows of the output meanwhile.
-    pub(super) unsafe fn run_task(&self, task: usize, whole: &Operands<'_>, scratch: &mut [f32]) {
+    pub(super) unsafe fn run_task(&self, task: usize, part: usize, whole: &Operands<'_>, scratch: &mut [f32]) {
         let spec = &self.spec;
         let per_head = spec.queries.div_ceil(self.task_queries);
         let queries = span(task % per_head * self.task_queries, self.task_queries, spec.queries);
         let (batch, head) = (task / per_head / spec.heads, task / per_head % spec.heads);
         let kv_head = head / (spec.heads / spec.kv_heads);
         let bias_start = spec.bias.map_or(0, |bias| bias.offset(batch, head, queries.start));
+        let part_start = self.split.map_or(0, |split| part * split.part_len);
         let operands = Operands {
             q: whole.q.wrapping_add(spec.q.offset(batch, head, queries.start)),
             k: whole.k.wrapping_add(spec.k.offset(batch, kv_head, 0)),
             v: whole.v.wrapping_add(spec.v.offset(batch, kv_head, 0)),
             bias: whole.bias.get(bias_start..).unwrap_or_default(),
-            out: whole.out.wrapping_add(spec.out.offset(batch, head, queries.start)),
+            out: whole.out.wrapping_add(part_start).wrapping_add(spec.out.offset(batch, head, queries.start)),
         };
         let (key_scratch, scratch) = scratch.split_at_mut(self.scratch[0]);
         let (value_scratch, scratch) = scratch.split_at_mut(self.scratch[1]);
         let (scores, states) = scratch.split_at_mut(self.scratch[2]);
         let states = bytemuck::cast_slice_mut(&mut states[..queries.len() * ROW_STATE_LEN]);
         self.start_rows(queries.start, operands.bias, states);
+        if let Some(split) = self.split {
+            let keys = split.keys(part, spec.keys, self.key_block);
+            for state in &mut *states {
+                let (first, end) = (state.first_key.max(keys.start as u32), state.end_key.min(keys.end as u32));
+                (state.first_key, state.end_key) = if first < end { (first, end) } else { (0, 0) };
+            }
+        }
 
         // Blocks and tiles lie where they would for any other division into tasks, so the bits are the same.
         let needed = self.keys_seen(states);
@@ -75,6 +89,10 @@ impl Attention {
         for (row, _) in states.iter().enumerate().filter(|(_, state)| state.sum == 0.0) {
             // SAFETY: the row is the task's.
             unsafe { slice::from_raw_parts_mut(operands.out.add(row * spec.out.row), spec.value_depth) }.fill(nothing);
+        }
+        for (row, state) in states.iter().enumerate().filter(|_| self.split.is_some()) {
+            // SAFETY: a row of a part's results has room for these after its values.
+            unsafe { *operands.out.add(row * spec.out.row + spec.value_depth).cast() = [state.max, state.sum] };
         }
     }
 
@@ -163,8 +181,18 @@ impl Attention {
                 cols: keys.len(),
                 depth: spec.depth,
             };
-            // SAFETY: the caller vouches for the queries and keys, and the scores hold a block.
-            unsafe { dots.all_pairs(self.isa) };
+            // One query reads a cache that has left the CPU's, and then takes its values column by column.
+            let is_cold = self.causal_step == 0 && first_row == 0;
+            for some in pieces(0..keys.len(), if is_cold { FETCHED_KEYS } else { keys.len() }) {
+                for key in some.clone().filter(|_| is_cold).map(|key| keys.start + key) {
+                    prefetch_row(operands.k, key + ROUNDS_AHEAD * FETCHED_KEYS, spec.k.row, spec.depth);
+                    prefetch_row(operands.v, key, spec.v.row, spec.value_depth);
+                }
+                let (b, out) =
+                    (dots.b.wrapping_add(some.start.wrapping_mul(spec.k.row)), dots.out.wrapping_add(some.start));
+                // SAFETY: the caller vouches for the queries and keys, and the scores hold a block.
+                unsafe { Dots { b, out, cols: some.len(), ..dots }.all_pairs(self.isa) };
+            }
         }
 
         let bias = spec.bias.map(|strides| (&operands.bias[first_row * strides.row + keys.start..], strides.row));
@@ -191,4 +219,9 @@ impl Attention {
             scale(&inverses[..rows]);
         }
     }
+}
+
+fn prefetch_row(matrix: *const f32, row: usize, row_stride: usize, width: usize) {
+    let start = matrix.wrapping_add(row.wrapping_mul(row_stride));
+    (0..width).step_by(LINE).for_each(|col| prefetch(start.wrapping_add(col)));
 }

@@ -67,6 +67,7 @@ fn masks(rows: usize, keys: usize, hidden: f32, seed: u64) -> Vec<f32> {
 fn lengths() -> impl Strategy<Value = (usize, usize)> {
     prop_oneof![
         2 => (Just(1), size()),
+        2 => (Just(1), prop_oneof![510..515usize, 513..1500usize]),
         5 => (0..20usize, size()),
         1 => (1..11usize, 500..1100usize),
         1 => (90..130usize, 1..70usize),
@@ -84,7 +85,7 @@ proptest! {
         hidden in prop::option::weighted(0.7, prop::sample::select(vec![f32::NEG_INFINITY, f32::MIN])),
         (causal, seed) in (prop::option::of(-3..4isize), any::<u64>()),
     ) {
-        let batch = if queries * keys > 1500 { 1 } else { batch };
+        let batch = if queries * keys > 1000 { 1 } else { batch };
         let heads = kv_heads * if queries * keys > 3000 { 1 } else { group };
         let mut spec = AttentionSpec::dense([batch, heads, queries, depth], [kv_heads, keys, value_depth]);
         if merged {

@@ -13,6 +13,7 @@ fn sizes() -> impl Strategy<Value = (usize, usize, usize)> {
     prop_oneof![
         6 => (size(), size(), size()),
         1 => (1..30usize, 1..80usize, 570..1300usize),
+        1 => (1..3usize, 60..270usize, prop_oneof![24..40usize, 570..1300usize]),
         1 => (1..14usize, 250..1200usize, 1..70usize),
         1 => (280..1300usize, 1..40usize, 1..24usize),
         1 => (25..110usize, 90..200usize, 16..100usize),
