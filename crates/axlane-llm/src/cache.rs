@@ -27,10 +27,12 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub(crate) fn new(config: &Config) -> Result<Self> {
+    /// With room for a prompt and the start of an answer, so that a short text never waits for it to grow.
+    pub(crate) fn new(config: &Config, prompt_len: usize) -> Result<Self> {
         let shape = [1, config.key_value_heads, 0, config.head_dim];
         let tensors = (0..config.layers).flat_map(names).map(|names| Ok((names, Tensor::zeros(DType::F32, &shape)?)));
-        Ok(Self { tensors: tensors.collect::<Result<_>>()?, slots: 0 })
+        let mut cache = Self { tensors: tensors.collect::<Result<_>>()?, slots: 0 };
+        cache.reserve(config.context_length.min(prompt_len + BUCKET)).map(|()| cache)
     }
 
     /// Makes room for this many tokens. Growing by a share of the size keeps the copying per token constant.

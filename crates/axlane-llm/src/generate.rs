@@ -82,7 +82,7 @@ impl Generator {
     ) -> Result<Generation> {
         self.check(prompt)?;
         let (mut sampler, mut stream) = (Sampler::new(settings)?, TextStream::after(&self.tokenizer, prompt));
-        let (mut cache, mut cached, mut tokens) = (Cache::new(&self.config)?, 0, prompt.to_vec());
+        let (mut cache, mut cached, mut tokens) = (Cache::new(&self.config, prompt.len())?, 0, prompt.to_vec());
         let (profiler, mut traces, mut text) = (Profiler::new(), Vec::new(), String::new());
         let mut show = |piece: String| {
             text += &piece;
