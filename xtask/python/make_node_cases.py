@@ -1,7 +1,8 @@
 """Write the ONNX standard's own operator tests, as the onnx package defines them, to OUT_DIR.
 
-Usage: python make_node_cases.py OUT_DIR
+Usage: python make_node_cases.py OUT_DIR [VERSION]
 Each case becomes OUT_DIR/NAME/model.onnx and OUT_DIR/NAME/test_data_set_K/{input,output}_N.pb.
+It fails if the onnx package is not of VERSION.
 """
 
 import sys
@@ -29,6 +30,8 @@ def to_proto(value: Any, info: onnx.ValueInfoProto) -> Any:
 
 
 def main() -> None:
+    if sys.argv[2:] not in ([], [onnx.__version__]):
+        sys.exit(f"onnx is version {onnx.__version__}, expected {sys.argv[2]}")
     warnings.simplefilter("ignore")
     cases = collect_testcases()
     for case in cases:

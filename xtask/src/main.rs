@@ -7,7 +7,7 @@ mod proptest;
 use std::{
     env,
     ffi::OsString,
-    path::{Path, PathBuf},
+    path::Path,
     process::{Command, ExitCode},
 };
 
@@ -34,13 +34,7 @@ enum Task {
         check: bool,
     },
     /// Run the ONNX standard's operator tests, and compare the refusals with the known ones.
-    Conformance {
-        /// A folder of cases that exist already. Without one they are generated, which needs Python's onnx package.
-        cases: Option<PathBuf>,
-        /// The Python that generates the cases.
-        #[arg(long, default_value = "python3")]
-        python: PathBuf,
-    },
+    Conformance(conformance::Settings),
 }
 
 fn workspace_root() -> &'static Path {
@@ -64,7 +58,7 @@ fn main() -> ExitCode {
         Task::Bench { arguments } => bench(&arguments),
         Task::Proptest(settings) => proptest::run(&settings),
         Task::Codegen { check } => codegen::run(workspace_root(), check),
-        Task::Conformance { cases, python } => conformance::run(workspace_root(), cases, &python),
+        Task::Conformance(settings) => conformance::run(workspace_root(), settings),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

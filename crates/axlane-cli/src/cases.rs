@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use axlane::{Program, Tensor};
+use axlane::{
+    Program,
+    ir::{Datum, Port},
+};
 
 use crate::{Result, inputs::Inputs, terminal::plural};
 
@@ -33,20 +36,27 @@ pub(crate) fn data_sets(case: &Path) -> Result<Vec<PathBuf>> {
 
 /// The files' positions count among the inputs that have no stored tensor. The names in them are often empty.
 pub(crate) fn inputs(data_set: &Path, program: &Program) -> Result<Inputs> {
-    let tensors = tensors(data_set, "input", program.inputs().count())?;
-    Ok(Inputs(program.inputs().map(|input| input.name.clone()).zip(tensors).collect()))
+    let (ports, mut inputs) = (program.input_ports(), Vec::new());
+    for (port, datum) in ports.iter().zip(data(data_set, "input", &ports)?) {
+        let parts = match datum {
+            Datum::Tensor(tensor) if port.parts.len() == 1 => vec![tensor],
+            datum => port.split(&datum.view())?,
+        };
+        inputs.extend(port.parts.iter().cloned().zip(parts));
+    }
+    Ok(Inputs(inputs))
 }
 
-pub(crate) fn outputs(data_set: &Path, program: &Program) -> Result<Vec<Tensor>> {
-    tensors(data_set, "output", program.outputs().len())
+pub(crate) fn outputs(data_set: &Path, program: &Program) -> Result<Vec<Datum>> {
+    data(data_set, "output", &program.output_ports())
 }
 
-fn tensors(data_set: &Path, kind: &str, count: usize) -> Result<Vec<Tensor>> {
-    let path = |index: usize| data_set.join(format!("{kind}_{index}.pb"));
+fn data(data_set: &Path, kind: &str, ports: &[Port]) -> Result<Vec<Datum>> {
+    let (count, path) = (ports.len(), |index: usize| data_set.join(format!("{kind}_{index}.pb")));
     if path(count).exists() {
         bail!("the model has {}, but there is also {}", plural(count, kind), path(count).display());
     }
-    (0..count).map(|index| Ok(axlane::onnx::read_tensor(&path(index))?.1)).collect()
+    (0..count).map(|index| Ok(axlane::onnx::read_datum(&path(index), ports[index].structure)?)).collect()
 }
 
 /// The entries whose names start with `prefix`, sorted.

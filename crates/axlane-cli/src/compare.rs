@@ -1,6 +1,6 @@
 //! Whether a computed tensor is close enough to an expected one.
 
-use axlane::TensorView;
+use axlane::{TensorView, ir::Datum};
 
 use crate::terminal::{number, type_of};
 
@@ -32,6 +32,20 @@ pub(crate) struct Deviation {
 }
 
 impl Tolerance {
+    /// As `compare`, for each tensor of a sequence or an optional value.
+    pub(crate) fn compare_data(&self, found: &Datum, expected: &Datum, worst: &mut Deviation) -> Result<(), String> {
+        if found.describe() != expected.describe() {
+            return Err(format!("is {}, expected {}", found.describe(), expected.describe()));
+        }
+        for (index, (ours, theirs)) in found.tensors().iter().zip(expected.tensors()).enumerate() {
+            self.compare(ours.view(), theirs.view(), worst).map_err(|problem| match found {
+                Datum::Sequence(_) => format!("at position {index} {problem}"),
+                _ => problem,
+            })?;
+        }
+        Ok(())
+    }
+
     /// Raises `worst` to this output's error. A failure's text follows the output's name.
     pub(crate) fn compare(
         &self,

@@ -31,6 +31,7 @@ macro_rules! in_domain {
 }
 
 mod boxes;
+mod control;
 mod elementwise;
 mod fold;
 mod indexing;
@@ -48,6 +49,7 @@ mod window;
 
 pub use axlane_ir as ir;
 pub use axlane_tensor as tensor;
+pub use control::{Bodies, evaluate_control};
 pub use operation::{evaluate_into, evaluate_op};
 pub use program::evaluate;
 

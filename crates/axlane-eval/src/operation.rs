@@ -6,12 +6,13 @@ use axlane_tensor::{Tensor, TensorView, TensorViewMut};
 use crate::{
     Result,
     boxes::suppress_overlaps,
+    control::evaluate_control,
     elementwise::{binary, cast, unary},
     fold::{contract, reduce},
     indexing::{gather, non_zero, scatter},
     lines::{arg_sort, cumulative_sum},
     movement,
-    program::call,
+    program::{Evaluated, call},
     recurrent::recurrent,
     window::{conv, pool},
 };
@@ -56,13 +57,7 @@ pub fn evaluate_op(op: &Op, operands: &[TensorView], sizes: &mut Sizes) -> Resul
             sizes.set(count.clone(), coordinates.shape()[1] as i64);
             Ok(vec![coordinates])
         }
-        Op::If { branches, results, defines } => {
-            let computed = call(&branches[usize::from(operands[0].bytes()[0] == 0)], &operands[1..], sizes)?;
-            for (ty, tensor) in results.iter().zip(&computed) {
-                learn(ty, tensor.shape(), sizes, &|symbol, _| defines.contains(symbol));
-            }
-            Ok(computed)
-        }
+        Op::If { .. } | Op::Loop { .. } => evaluate_control(op, operands, sizes, &mut Evaluated(op.bodies())),
         Op::Composite(composite) => call(&composite.body, operands, sizes),
         Op::Require(message) if operands[1].bytes().contains(&0) => bail!("{}", axlane_ir::printable(message)),
         Op::Custom(custom) => bail!("the custom operator {:?} has no kernel", custom.name),

@@ -1,17 +1,19 @@
 //! Whole programs, and the bodies of operations.
 
-use axlane_ir::{Constant, Op, Program, Sizes, Value};
+use std::sync::Arc;
+
+use axlane_ir::{Constant, DType, Op, Program, Sizes, Value};
 use axlane_tensor::{Tensor, TensorView};
 
 use crate::{
-    Result,
+    Bodies, Result,
     operation::{evaluate_op, learn},
 };
 
 /// Runs a program and gives its outputs, in order.
 ///
 /// `inputs` must have each of [`Program::inputs`], and may replace the stored tensor of a bank. Only what the outputs
-/// need is computed, and each value is freed after its last use.
+/// need is computed, and each value is freed after its last use. Nothing stops a loop that never ends.
 pub fn evaluate(program: &Program, inputs: &[(&str, TensorView)]) -> Result<Vec<Tensor>> {
     let float_types = program.float_types(inputs);
     if !float_types.is_empty() {
@@ -47,6 +49,20 @@ pub(crate) fn call(body: &Program, arguments: &[TensorView], sizes: &mut Sizes) 
         learn(body.type_of(*input), argument.shape(), sizes, &|symbol, sizes| sizes.get(symbol).is_none());
     }
     run(body, &given, sizes)
+}
+
+/// The bodies of a branch or a loop.
+pub(crate) struct Evaluated<'a>(pub(crate) &'a [Arc<Program>]);
+
+impl Bodies for Evaluated<'_> {
+    fn run(&mut self, body: usize, arguments: &[TensorView], sizes: &mut Sizes) -> Result<Vec<Tensor>> {
+        // A composite within learns its symbols only once, so no iteration may see those of the one before.
+        call(&self.0[body], arguments, &mut sizes.clone())
+    }
+
+    fn allocate(&mut self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        Ok(Tensor::zeros(dtype, shape)?)
+    }
 }
 
 enum Slot<'a> {

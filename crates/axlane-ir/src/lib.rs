@@ -35,6 +35,7 @@ mod json;
 mod labels;
 mod op;
 mod parse;
+mod ports;
 mod print;
 mod program;
 mod sizes;
@@ -54,6 +55,7 @@ pub use op::{
     Attribute, BinaryFn, Cell, Combine, Composite, Contraction, Custom, EmptyRows, NormKind, Op, PoolKind, Real,
     Reduction, TypeRule, UnaryFn, Window,
 };
+pub use ports::{Datum, Port, Structure};
 pub use print::printable;
 pub use program::{Binding, BindingKind, Instruction, Metadata, Origin, Output, Program, Source, Value};
 pub use sizes::Sizes;

@@ -137,7 +137,7 @@ impl<'a> Parser<'a> {
 }
 
 pub(crate) fn dtype(name: &str) -> Result<DType> {
-    let known = || DType::ALL.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", ");
+    let known = || DType::ALL.iter().chain(DType::NARROW).map(|dtype| dtype.name()).collect::<Vec<_>>().join(", ");
     DType::from_name(name)
         .ok_or_else(|| Error::new(format_args!("the element type {name:?} is not one of {}", known())))
 }

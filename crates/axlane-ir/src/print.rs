@@ -68,7 +68,9 @@ impl fmt::Display for Op {
             }
             Self::Composite(composite) if !composite.attributes.is_empty() => format!("{:?}", composite.attributes),
             Self::Custom(custom) if !custom.attributes.is_empty() => format!("{:?}", custom.attributes),
-            Self::ReadSizes(_) | Self::NonZero(_) | Self::If { .. } => Listed(self.defined_symbols()).to_string(),
+            Self::ReadSizes(_) | Self::NonZero(_) | Self::If { .. } | Self::Loop { .. } => {
+                Listed(self.defined_symbols()).to_string()
+            }
             _ => String::new(),
         };
         f.write_str(&printable(self.name()))?;
@@ -93,11 +95,14 @@ impl fmt::Display for Program {
             let operands: Vec<_> = instruction.operands.iter().map(|operand| &labels[operand.index()]).collect();
             let equals = if results.is_empty() { "" } else { " = " };
             writeln!(f, "{}{equals}{}({})", Listed(&results), instruction.op, Listed(&operands))?;
-            if let Op::If { branches, .. } = &instruction.op {
-                for (title, branch) in ["then", "else"].iter().zip(branches) {
-                    writeln!(f, "  {title}:")?;
-                    branch.to_string().lines().try_for_each(|line| writeln!(f, "    {line}"))?;
-                }
+            let titles: &[_] = match instruction.op {
+                Op::If { .. } => &["then", "else"],
+                Op::Loop { .. } => &["body"],
+                _ => &[],
+            };
+            for (title, body) in titles.iter().zip(instruction.op.bodies()) {
+                writeln!(f, "  {title}:")?;
+                body.to_string().lines().try_for_each(|line| writeln!(f, "    {line}"))?;
             }
         }
         self.outputs

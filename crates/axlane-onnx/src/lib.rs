@@ -30,7 +30,7 @@ use std::{
     sync::Arc,
 };
 
-use axlane_ir::Program;
+use axlane_ir::{Datum, Program, Structure};
 use axlane_tensor::{SharedBytes, Tensor};
 
 pub use axlane_ir::{self as ir, TypeRule};
@@ -81,4 +81,12 @@ pub fn read_tensor(path: &Path) -> Result<(String, Tensor), Error> {
         Ok((proto.name, tensor))
     };
     read().map_err(|cause| Error::new(cause).in_file(path))
+}
+
+/// Reads a `.pb` file that holds the value of a [`Port`](axlane_ir::Port) of this structure: a `TensorProto`, a
+/// `SequenceProto` or an `OptionalProto`.
+pub fn read_datum(path: &Path, structure: Structure) -> Result<Datum, Error> {
+    let bytes = SharedBytes::from_file(path).map_err(Error::new)?;
+    let tensors = file::Tensors::new(bytes.clone(), path.parent(), None);
+    file::datum(&bytes, &tensors, structure).map_err(|cause| Error::new(cause).in_file(path))
 }

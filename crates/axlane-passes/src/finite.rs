@@ -22,7 +22,7 @@ impl FiniteCheck {
 
 /// `program` with a last output that holds the largest magnitude of each float binding and result.
 ///
-/// Values inside a composite or a branch are not watched.
+/// Values inside a composite, a branch or a loop are not watched.
 pub fn watch_for_non_finite(program: &Program) -> Result<(Program, FiniteCheck)> {
     let (mut asm, copies) = copy(program, &[])?;
     let bindings = program.bindings().iter().map(|binding| (binding.value, format!("binding {:?}", binding.name)));
@@ -32,7 +32,9 @@ pub fn watch_for_non_finite(program: &Program) -> Result<(Program, FiniteCheck)>
     asm.set_origin(None);
     let (mut peaks, mut watched) = (vec![asm.literal(Tensor::zeros(DType::F64, &[0])?)?], Vec::new());
     for (value, description) in bindings.chain(results).filter(|&(value, _)| program.type_of(value).dtype.is_float()) {
-        let magnitudes = asm.unary(UnaryFn::Abs, copies.get(value)?)?;
+        let dtype = program.type_of(value).dtype;
+        let x = asm.cast(copies.get(value)?, if dtype.is_narrow() { DType::F32 } else { dtype })?;
+        let magnitudes = asm.unary(UnaryFn::Abs, x)?;
         let axes = (0..program.type_of(value).rank()).collect();
         let peak = asm.apply(Op::Reduce { reduction: Reduction::Max, axes, keep: false }, &[magnitudes])?;
         let peak = asm.cast(peak, DType::F64)?;

@@ -21,6 +21,7 @@
 #![forbid(unsafe_code)]
 
 mod canonical;
+mod captures;
 mod finite;
 mod merge;
 mod polynomial;
@@ -57,11 +58,12 @@ impl Default for Options<'_> {
 /// A program with the same inputs and outputs that is cheaper to run.
 ///
 /// Stored banks become literals, composites are inlined, and the names of intermediates are dropped. Each instruction
-/// keeps the origin of the one whose result it gives. Floats may round differently. Bodies of `If` are left alone.
+/// keeps the origin of the one whose result it gives. Floats may round differently. The bodies of `If` and `Loop` take
+/// in the constants that they capture, and are otherwise left alone.
 pub fn optimize(program: &Program, options: &Options<'_>) -> Result<Program> {
     let simplified = Rewriter::sweep(program, options, rules::ALL)?;
     let folded = weights::fold(&simplified, options)?;
     let merged = merge::sibling_projections(&folded, options)?;
     let lowered = Rewriter::sweep(&merged, options, rules::LOWERING)?;
-    Rewriter::sweep(&lowered, options, &[])
+    Rewriter::sweep(&captures::sink_constants(lowered, options)?, options, &[])
 }

@@ -15,21 +15,40 @@ use crate::error::{at, error, expected};
 /// The NumPy type of `dtype`.
 #[inline]
 pub(crate) fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDescr>> {
-    static KNOWN: [PyOnceLock<Py<PyArrayDescr>>; DType::ALL.len()] = [const { PyOnceLock::new() }; DType::ALL.len()];
+    const COUNT: usize = DType::ALL.len() + DType::NARROW.len();
+    static KNOWN: [PyOnceLock<Py<PyArrayDescr>>; COUNT] = [const { PyOnceLock::new() }; COUNT];
     Ok(KNOWN[dtype as usize].get_or_try_init(py, || look_up(py, dtype).map(Bound::unbind))?.bind(py))
 }
 
 #[cold]
 fn look_up(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
-    match (dtype, &dtype.name()[..1]) {
-        (DType::Bool, _) => PyArrayDescr::new(py, "bool"),
-        (DType::BF16, _) => {
-            let module = py.import("ml_dtypes").map_err(|cause| at(py, "bf16 needs `pip install ml_dtypes`", cause))?;
-            PyArrayDescr::new(py, module.getattr("bfloat16")?)
+    match ML_DTYPES.iter().find(|pair| pair.0 == dtype) {
+        Some((_, name)) => {
+            let class = py.import("ml_dtypes").and_then(|module| module.getattr(name));
+            let advice = format!("{dtype} needs `pip install ml_dtypes`");
+            PyArrayDescr::new(py, class.map_err(|cause| at(py, advice, cause))?)
         }
-        (_, kind) => PyArrayDescr::new(py, format!("{kind}{}", dtype.size())),
+        None if dtype == DType::Bool => PyArrayDescr::new(py, "bool"),
+        None => PyArrayDescr::new(py, format!("{}{}", &dtype.name()[..1], dtype.size())),
     }
 }
+
+/// The types that NumPy lacks, and their names in the `ml_dtypes` package.
+const ML_DTYPES: [(DType, &str); 13] = [
+    (DType::BF16, "bfloat16"),
+    (DType::F8E4M3FN, "float8_e4m3fn"),
+    (DType::F8E4M3FNUZ, "float8_e4m3fnuz"),
+    (DType::F8E5M2, "float8_e5m2"),
+    (DType::F8E5M2FNUZ, "float8_e5m2fnuz"),
+    (DType::F8E8M0, "float8_e8m0fnu"),
+    (DType::F6E2M3, "float6_e2m3fn"),
+    (DType::F6E3M2, "float6_e3m2fn"),
+    (DType::F4E2M1, "float4_e2m1fn"),
+    (DType::I4, "int4"),
+    (DType::U4, "uint4"),
+    (DType::I2, "int2"),
+    (DType::U2, "uint2"),
+];
 
 /// The element type of a NumPy type, in either byte order.
 #[inline]
@@ -48,8 +67,11 @@ pub(crate) fn element_type(descriptor: &Bound<'_, PyArrayDescr>) -> PyResult<DTy
         (true, b'u', 4) => DType::U32,
         (true, b'u', 8) => DType::U64,
         (true, b'b', 1) => DType::Bool,
-        (false, _, 2) if descriptor.typeobj().name()? == "bfloat16" => DType::BF16,
-        _ => return Err(error(format_args!("the element type {descriptor} is not supported"))),
+        (_, _, size) => {
+            let name = descriptor.typeobj().name()?;
+            let found = ML_DTYPES.iter().find(|pair| !is_built_in && name == pair.1 && size == pair.0.size());
+            found.ok_or_else(|| error(format_args!("the element type {descriptor} is not supported")))?.0
+        }
     })
 }
 

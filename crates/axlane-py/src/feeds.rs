@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use crate::{
     array::{Dense, descriptor, into_array},
     error::{at, error, expected},
+    groups,
 };
 
 /// Enough for most models' inputs and outputs to stay off the heap.
@@ -24,7 +25,8 @@ impl<'py> Feeds<'py> {
     #[inline]
     pub(crate) fn read(&mut self, feeds: &Bound<'py, PyAny>, program: &Program) -> PyResult<()> {
         let py = feeds.py();
-        for (name, object) in feeds.cast_exact::<PyDict>().cloned().or_else(|_| as_dict(feeds))? {
+        let dict = feeds.cast_exact::<PyDict>().cloned().or_else(|_| as_dict(feeds))?;
+        for (name, object) in if program.has_groups() { groups::split_feeds(&dict, program)? } else { dict } {
             let name = string(name, "a str as an input's name")?;
             let is_number = object.is_exact_instance_of::<PyFloat>()
                 || object.is_exact_instance_of::<PyInt>()

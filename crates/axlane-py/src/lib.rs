@@ -10,6 +10,7 @@ mod builder;
 mod error;
 mod feeds;
 mod gradient;
+mod groups;
 mod interrupt;
 mod profile;
 mod program;

@@ -3,12 +3,16 @@
 use std::collections::HashMap;
 
 use axlane::{Options, TensorView, runtime::RunOptions, simd::Level, tensor::Retention};
-use pyo3::{prelude::*, types::PyList};
+use pyo3::{
+    prelude::*,
+    types::{PyDict, PyList},
+};
 
 use crate::{
     array::into_array,
     error::{at, error, expected, shielded},
     feeds::{Feeds, Names},
+    groups::Wanted,
     interrupt::{Interrupts, deadline},
     profile::Profile,
     program::Program,
@@ -62,9 +66,14 @@ impl Session {
             let names = output_names.map(Names::read).transpose()?;
             let names = names.as_ref().map(Names::texts).transpose()?;
             let mut feeds = Feeds::default();
-            input_feed.map(|mapping| feeds.read(mapping, session.program())).transpose()?;
+            let has_groups = session.program().has_groups();
+            let nothing = has_groups.then(|| PyDict::new(py).into_any());
+            input_feed.or(nothing.as_ref()).map(|mapping| feeds.read(mapping, session.program())).transpose()?;
             // To onnxruntime, an empty list means every output.
             let names = names.as_deref().filter(|names| !names.is_empty());
+            let wanted = has_groups.then(|| Wanted::new(session.program(), names));
+            let parts = wanted.as_ref().map(Wanted::parts);
+            let names = parts.as_deref().or(names);
             let deadline = timeout.map(deadline).transpose()?.flatten();
             if let Some(cancel) = cancel.as_ref().filter(|cancel| !cancel.hasattr("is_set").unwrap_or(false)) {
                 return Err(expected("cancel to be a threading.Event", cancel));
@@ -77,12 +86,23 @@ impl Session {
             };
             let outputs =
                 feeds.with_views(|inputs| py.detach(|| run(inputs)).map_err(|failure| interrupts.explain(failure)))?;
-            PyList::new(py, outputs.into_iter().map(Output))
+            match &wanted {
+                Some(wanted) => wanted.join(py, outputs),
+                None => PyList::new(py, outputs.into_iter().map(Output)),
+            }
         })
     }
 
     fn _optimized_program(&self, py: Python<'_>) -> PyResult<Program> {
         py.detach(|| self.0.optimized_program().cloned()).map(Program::from).map_err(error)
+    }
+
+    /// The name, structure and parts of each input and of each output that is not a plain tensor.
+    fn _groups(&self) -> [Vec<(String, &'static str, Vec<String>)>; 2] {
+        [self.0.program().input_ports(), self.0.program().output_ports()].map(|ports| {
+            let groups = ports.into_iter().filter(|port| port.parts.len() > 1);
+            groups.map(|port| (port.name, port.structure.name(), port.parts)).collect()
+        })
     }
 
     fn _simd_level(&self) -> &'static str {

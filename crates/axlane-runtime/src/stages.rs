@@ -1,4 +1,4 @@
-//! Runs a compiled program. It is cut into stages wherever a size or a branch depends on data, and each stage is
+//! Runs a compiled program. It is cut into stages wherever a size, a branch or a loop depends on data, and each stage is
 //! planned once its sizes are known. Most programs are one stage.
 
 use std::{
@@ -6,8 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use axlane_ir::{Constant, Error, Instruction, Op, Program, Sizes, Symbol, Value};
-use axlane_tensor::{Tensor, TensorView};
+use axlane_ir::{Constant, DType, Op, Program, Sizes, Symbol, Value};
+use axlane_tensor::{Tensor, TensorView, byte_count};
 
 use crate::{
     compile::{self, Donors, Node, Role},
@@ -133,7 +133,7 @@ impl Executable {
     pub(crate) fn run(&self, context: &Context, inputs: &[TensorView<'_>], run: &mut Run<'_>) -> Result<Vec<Tensor>> {
         match self.whole_plan(context, inputs)? {
             Some(plan) => plan.run(context, inputs, Few::new(), run),
-            None => self.run_stages(context, inputs, self.bind(inputs)?, run),
+            None => self.run_stages(context, inputs, &mut self.bind(inputs)?, run),
         }
     }
 
@@ -165,8 +165,8 @@ impl Executable {
         inputs: &[TensorView<'_>],
         sizes: &Sizes,
     ) -> Result<Arc<Plan>> {
-        let symbols: Vec<_> = stage.symbols.iter().map(|symbol| sizes.get(symbol)).collect();
-        if let Some(plan) = stage.plans.find(|plan| plan.takes(inputs) && plan.symbols == symbols) {
+        let symbols: Few<_> = stage.symbols.iter().map(|symbol| sizes.get(symbol)).collect();
+        if let Some(plan) = stage.plans.find(|plan| plan.takes(inputs) && plan.symbols[..] == symbols[..]) {
             return Ok(plan);
         }
         Ok(stage.plans.insert(plan::plan(context, self, stage, inputs, sizes)?.into(), context.options.plan_cache))
@@ -176,14 +176,14 @@ impl Executable {
         &self,
         context: &Context,
         inputs: &[TensorView<'_>],
-        mut sizes: Sizes,
+        sizes: &mut Sizes,
         run: &mut Run<'_>,
     ) -> Result<Vec<Tensor>> {
         let given: HashMap<_, _> = self.program.inputs().map(|input| input.value).zip(inputs.iter().copied()).collect();
         let mut carried = HashMap::<Value, Tensor>::new();
         for stage in &self.stages {
             let views = self.views(&stage.inputs, &given, &carried)?;
-            let plan = self.stage_plan(context, stage, &views, &sizes)?;
+            let plan = self.stage_plan(context, stage, &views, sizes)?;
             let bytes = carried.values().map(|x| x.bytes().len()).fold(plan.leased_bytes, usize::saturating_add);
             context.options.check_memory(bytes, || "the run".into())?;
             let outputs = plan.run(context, &views, Few::new(), run)?;
@@ -193,8 +193,8 @@ impl Executable {
             let instruction = &self.program.instructions()[*index];
             let operands = self.views(&instruction.operands, &given, &carried)?;
             let results = match &instruction.op {
-                Op::If { .. } => branch(context, instruction, bodies, &operands, &mut sizes, run),
-                op => axlane_eval::evaluate_op(op, &operands, &mut sizes),
+                op if bodies.is_empty() => axlane_eval::evaluate_op(op, &operands, sizes),
+                op => axlane_eval::evaluate_control(op, &operands, sizes, &mut Nested { context, bodies, run }),
             };
             carried.extend(instruction.results.iter().copied().zip(results.map_err(|e| e.at(instruction.describe()))?));
             stage.spent.iter().for_each(|value| drop(carried.remove(value)));
@@ -216,22 +216,31 @@ impl Executable {
     }
 }
 
-fn branch(
-    context: &Context,
-    instruction: &Instruction,
-    bodies: &[Executable],
-    operands: &[TensorView<'_>],
-    sizes: &mut Sizes,
-    run: &mut Run<'_>,
-) -> Result<Vec<Tensor>> {
-    let (Op::If { results: types, defines, .. }, &[condition]) = (&instruction.op, operands[0].bytes()) else {
-        return Err(Error::new(format_args!("the condition must be one bool, found shape {:?}", operands[0].shape())));
-    };
-    let results = bodies[usize::from(condition == 0)].run_stages(context, &operands[1..], sizes.clone(), run)?;
-    for (size, &found) in types.iter().zip(&results).flat_map(|(ty, result)| ty.sizes().zip(result.shape())) {
-        if let Some(symbol) = size.as_symbol().filter(|symbol| defines.contains(symbol)) {
-            sizes.set(symbol.clone(), found as i64);
+/// Runs the bodies of one branch or loop.
+struct Nested<'a, 'r> {
+    context: &'a Context,
+    bodies: &'a [Executable],
+    run: &'a mut Run<'r>,
+}
+
+impl axlane_eval::Bodies for Nested<'_, '_> {
+    fn run(&mut self, body: usize, arguments: &[TensorView<'_>], sizes: &mut Sizes) -> Result<Vec<Tensor>> {
+        // A body may have no step, before which a run would otherwise stop.
+        self.run.proceed()?;
+        let body = &self.bodies[body];
+        match &body.stages[..] {
+            [only] => body.stage_plan(self.context, only, arguments, sizes)?.run(
+                self.context,
+                arguments,
+                Few::new(),
+                self.run,
+            ),
+            _ => body.run_stages(self.context, arguments, sizes, self.run),
         }
     }
-    Ok(results)
+
+    fn allocate(&mut self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        self.context.options.check_memory(byte_count(dtype, shape)?, || "the loop's result".into())?;
+        Ok(self.context.io_arena.tensor(dtype, shape)?)
+    }
 }

@@ -4,7 +4,10 @@ use std::fmt;
 
 use half::{bf16, f16};
 
-use crate::convert::round_to_odd;
+use crate::{
+    convert::round_to_odd,
+    narrow::{f4e2m1, f6e2m3, f6e3m2, f8e4m3fn, f8e4m3fnuz, f8e5m2, f8e5m2fnuz, f8e8m0, i2, i4, u2, u4},
+};
 
 /// A Rust type that can be the element of a tensor.
 pub trait Element: bytemuck::NoUninit + Default + PartialOrd + fmt::Debug + Send + Sync + sealed::Cast {
@@ -30,26 +33,40 @@ pub(crate) mod sealed {
 }
 
 macro_rules! dtypes {
-    ($($variant:ident: $rust:ident),*) => {
+    ($($variant:ident: $rust:ident),*; $($narrow:ident: $small:ident $bits:literal),*) => {
         /// The type of a tensor's elements.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[non_exhaustive]
         pub enum DType {
             $(#[doc = concat!("[`", stringify!($rust), "`]")] $variant,)*
+            $(#[doc = concat!("[`", stringify!($small), "`]")] $narrow,)*
         }
 
         impl DType {
-            /// Every element type.
+            /// Every element type that has arithmetic, which is all but the [`NARROW`](Self::NARROW) ones.
             pub const ALL: &[DType] = &[$(Self::$variant),*];
+
+            /// The types of [`narrow`](crate::narrow), which can only be moved and converted.
+            pub const NARROW: &[DType] = &[$(Self::$narrow),*];
+
+            /// Whether this is one of [`NARROW`](Self::NARROW).
+            pub const fn is_narrow(self) -> bool {
+                matches!(self, $(Self::$narrow)|*)
+            }
+
+            /// The bits of an element's bytes that it uses.
+            pub const fn bits(self) -> usize {
+                match self { $(Self::$narrow => $bits,)* _ => 8 * self.size() }
+            }
 
             /// The bytes that one element takes.
             pub const fn size(self) -> usize {
-                match self { $(Self::$variant => size_of::<$rust>(),)* }
+                match self { $(Self::$variant => size_of::<$rust>(),)* $(Self::$narrow => size_of::<$small>(),)* }
             }
 
             /// The name of the Rust type.
             pub const fn name(self) -> &'static str {
-                match self { $(Self::$variant => stringify!($rust),)* }
+                match self { $(Self::$variant => stringify!($rust),)* $(Self::$narrow => stringify!($small),)* }
             }
         }
     };
@@ -58,18 +75,21 @@ macro_rules! dtypes {
 dtypes!(
     F32: f32, F64: f64, F16: f16, BF16: bf16,
     I8: i8, I16: i16, I32: i32, I64: i64, U8: u8, U16: u16, U32: u32, U64: u64,
-    Bool: bool
+    Bool: bool;
+    F8E4M3FN: f8e4m3fn 8, F8E4M3FNUZ: f8e4m3fnuz 8, F8E5M2: f8e5m2 8, F8E5M2FNUZ: f8e5m2fnuz 8, F8E8M0: f8e8m0 8,
+    F6E2M3: f6e2m3 6, F6E3M2: f6e3m2 6, F4E2M1: f4e2m1 4, I4: i4 4, U4: u4 4, I2: i2 2, U2: u2 2
 );
 
 impl DType {
     /// The type that [`name`](Self::name) calls `name`.
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|dtype| dtype.name() == name)
+        Self::ALL.iter().chain(Self::NARROW).copied().find(|dtype| dtype.name() == name)
     }
 
     /// Whether this is a floating-point type.
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64 | Self::F16 | Self::BF16)
+            || (self.is_narrow() && !matches!(self, Self::I4 | Self::U4 | Self::I2 | Self::U2))
     }
 
     /// Whether this is a signed or unsigned integer type.
@@ -79,7 +99,7 @@ impl DType {
 
     /// Whether the type has negative values.
     pub const fn is_signed(self) -> bool {
-        !matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64 | Self::Bool)
+        !matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64 | Self::Bool | Self::U4 | Self::U2 | Self::F8E8M0)
     }
 }
 
@@ -100,7 +120,11 @@ macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::with_element!(@each $dtype, $T, $body,
             F32: f32, F64: f64, F16: $crate::f16, BF16: $crate::bf16,
-            I8: i8, I16: i16, I32: i32, I64: i64, U8: u8, U16: u16, U32: u32, U64: u64, Bool: bool)
+            I8: i8, I16: i16, I32: i32, I64: i64, U8: u8, U16: u16, U32: u32, U64: u64, Bool: bool,
+            F8E4M3FN: $crate::narrow::f8e4m3fn, F8E4M3FNUZ: $crate::narrow::f8e4m3fnuz, F8E5M2: $crate::narrow::f8e5m2,
+            F8E5M2FNUZ: $crate::narrow::f8e5m2fnuz, F8E8M0: $crate::narrow::f8e8m0, F6E2M3: $crate::narrow::f6e2m3,
+            F6E3M2: $crate::narrow::f6e3m2, F4E2M1: $crate::narrow::f4e2m1, I4: $crate::narrow::i4,
+            U4: $crate::narrow::u4, I2: $crate::narrow::i2, U2: $crate::narrow::u2)
     };
     (@each $dtype:expr, $T:ident, $body:expr, $($variant:ident: $rust:ty),*) => {
         match $dtype {

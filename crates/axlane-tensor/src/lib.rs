@@ -30,6 +30,7 @@ mod convert;
 mod dtype;
 mod error;
 mod lifetimes;
+pub mod narrow;
 #[cfg(feature = "npy")]
 pub mod npy;
 #[cfg(feature = "safetensors")]

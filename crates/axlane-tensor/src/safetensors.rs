@@ -20,13 +20,22 @@ use std::{
 
 use ::safetensors::{
     SafeTensors,
-    tensor::{Metadata, TensorInfo},
+    tensor::{Dtype, Metadata, TensorInfo},
 };
 
 use crate::{ALIGNMENT, Constant, DType, Error, SharedBytes, atomic};
 
 /// The bytes that give the header's length.
 const PREFIX: usize = 8;
+
+/// The format's other narrow types are packed.
+const EIGHT_BIT_FLOATS: [(DType, Dtype); 5] = [
+    (DType::F8E4M3FN, Dtype::F8_E4M3),
+    (DType::F8E4M3FNUZ, Dtype::F8_E4M3FNUZ),
+    (DType::F8E5M2, Dtype::F8_E5M2),
+    (DType::F8E5M2FNUZ, Dtype::F8_E5M2FNUZ),
+    (DType::F8E8M0, Dtype::F8_E8M0),
+];
 
 /// An open file. A large one is mapped, and its tensors share the mapping.
 #[derive(Debug)]
@@ -62,7 +71,8 @@ impl File {
     pub fn tensor(&self, name: &str) -> Result<Constant, Error> {
         let invalid = |problem: String| Error::format(&self.path, problem);
         let info = self.table.info(name).ok_or_else(|| invalid(format!("has no tensor {name:?}")))?;
-        let dtype = DType::from_name(&info.dtype.to_string().to_lowercase())
+        let eight_bit = EIGHT_BIT_FLOATS.iter().find(|pair| pair.1 == info.dtype).map(|pair| pair.0);
+        let dtype = (eight_bit.or_else(|| DType::from_name(&info.dtype.to_string().to_lowercase())))
             .ok_or_else(|| invalid(format!("holds {name:?} as {}, which is not supported", info.dtype)))?;
         let bytes = self.bytes.slice(self.data_start + info.data_offsets.0..self.data_start + info.data_offsets.1);
         Constant::new(dtype, &info.shape, bytes.ok_or_else(|| invalid(format!("ends before {name:?} does")))?)
@@ -84,7 +94,13 @@ pub fn write(file: &mut dyn Write, tensors: &[(&str, &Constant)], metadata: &[(&
         if !taken.insert(name) {
             return Err(io::Error::other(format!("the name {name:?} is repeated or reserved")));
         }
-        let dtype = serde_json::from_value(tensor.dtype().name().to_uppercase().into())?;
+        let dtype = match EIGHT_BIT_FLOATS.iter().find(|pair| pair.0 == tensor.dtype()) {
+            Some(pair) => pair.1,
+            None if tensor.dtype().is_narrow() => {
+                return Err(io::Error::other(format!("{name:?} is {}, which must be cast first", tensor.dtype())));
+            }
+            None => serde_json::from_value(tensor.dtype().name().to_uppercase().into())?,
+        };
         let data_offsets = (end, end + tensor.bytes().len());
         table.push((name.to_owned(), TensorInfo { dtype, shape: tensor.shape().to_vec(), data_offsets }));
         end = data_offsets.1;

@@ -60,7 +60,8 @@ fn push(asm: &mut Assembler, op: &Op, operands: &[Value]) -> Result<Vec<Value>> 
 
 /// Computes now what depends only on literals, or on stored integers that ARTI could not hold or convert.
 fn fold(asm: &Assembler, op: &Op, operands: &[Value]) -> Option<Vec<Tensor>> {
-    if op.is_dynamic() || matches!(op, Op::Constant(_) | Op::Iota(_) | Op::Broadcast(_)) {
+    // A body may hold a loop that never ends.
+    if op.is_dynamic() || !op.bodies().is_empty() || matches!(op, Op::Constant(_) | Op::Iota(_) | Op::Broadcast(_)) {
         return None;
     }
     let known = |&x: &Value| {

@@ -1,4 +1,5 @@
 use std::{
+    collections::HashMap,
     panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
 };
@@ -33,9 +34,10 @@ impl Check {
         let cases = self.folders.iter().map(|folder| cases::find(folder)).collect::<Result<Vec<_>>>()?.concat();
         let (mut reports, mut failed) = (Vec::new(), 0);
         for case in &cases {
-            let mut worst = None;
+            let (mut worst, mut phase) = (None, "load");
             // One case's bug must not hide the other cases' results.
-            let outcome = catch_unwind(AssertUnwindSafe(|| self.check(case, &options, &mut worst)));
+            let outcome = catch_unwind(AssertUnwindSafe(|| self.check(case, &options, &mut worst, &mut phase)));
+            let phase = if outcome.is_ok() { phase } else { "panic" };
             let failure = outcome.unwrap_or_else(|_| Err("axlane panicked".into())).err().map(|e| e.to_string());
             failed += usize::from(failure.is_some());
             if !self.json {
@@ -43,6 +45,7 @@ impl Check {
             }
             reports.push(json!({
                 "case": case.to_string_lossy(), "passed": failure.is_none(), "failure": failure,
+                "failed_in": failure.as_ref().map(|_| phase),
                 "max_error": worst.map(|worst| worst.absolute), "max_scaled_error": worst.map(|worst| worst.scaled),
             }));
         }
@@ -58,15 +61,21 @@ impl Check {
         Ok(())
     }
 
-    fn check(&self, case: &Path, options: &Options, worst: &mut Option<Deviation>) -> Result {
+    fn check(&self, case: &Path, options: &Options, worst: &mut Option<Deviation>, phase: &mut &str) -> Result {
         let session = crate::model::session(axlane::load(case.join(cases::MODEL))?, options.clone())?;
         let program = session.program();
+        *phase = "data";
         for data_set in cases::data_sets(case)? {
+            *phase = "data";
             let (inputs, expected) = (cases::inputs(&data_set, program)?, cases::outputs(&data_set, program)?);
             let place = data_set.file_name().unwrap_or_default().display();
+            *phase = "run";
             let results = session.run(&inputs.views()).map_err(|error| format!("{place}: {error}"))?;
-            for ((output, found), expected) in program.outputs().iter().zip(&results).zip(&expected) {
-                (self.tolerance.compare(found.view(), expected.view(), worst.get_or_insert_default()))
+            *phase = "compare";
+            let mut results: HashMap<_, _> = program.outputs().iter().map(|output| &output.name).zip(results).collect();
+            for (output, expected) in program.output_ports().iter().zip(&expected) {
+                let found = output.join(output.parts.iter().filter_map(|part| results.remove(part)).collect())?;
+                (self.tolerance.compare_data(&found, expected, worst.get_or_insert_default()))
                     .map_err(|problem| format!("{place}: output {:?} {problem}", output.name))?;
             }
         }

@@ -10,6 +10,34 @@ fn every_regression_case_passes() {
 }
 
 #[test]
+fn loops_sequences_and_optionals_pass_and_can_be_saved() {
+    let (folder, cases) = (Folder::new(), onnx_cases().with_file_name("control"));
+    let [report, _] = streams(folder.command("check").arg(&cases).output().unwrap(), 0);
+    assert_says(&report, &["8 passed, 0 failed"]);
+    for case in cases.read_dir().unwrap() {
+        let program = axlane::load(case.unwrap().path().join("model.onnx")).unwrap();
+        program.save(folder.path("saved.json")).unwrap();
+        assert_eq!(axlane::load(folder.path("saved.json")).unwrap(), program);
+    }
+}
+
+#[test]
+fn a_sequence_must_match_in_length_and_in_each_tensor() {
+    let (folder, case) = (Folder::new(), onnx_cases().with_file_name("control").join("sequence_edits"));
+    fs::create_dir_all(folder.path("case/test_data_set_0")).unwrap();
+    fs::copy(case.join("model.onnx"), folder.path("case/model.onnx")).unwrap();
+    for file in case.join("test_data_set_1").read_dir().unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), folder.path("case/test_data_set_0").join(file.file_name())).unwrap();
+    }
+    for (other, complaint) in [(0, "is a sequence of 3, expected a sequence of 4"), (2, "at position 0 differs")] {
+        let expected = case.join(format!("test_data_set_{other}/output_0.pb"));
+        fs::copy(expected, folder.path("case/test_data_set_0/output_0.pb")).unwrap();
+        let [report, _] = streams(folder.command("check case --json").output().unwrap(), 1);
+        assert_says(&report, &[complaint, "\"compare\""]);
+    }
+}
+
+#[test]
 fn each_fault_fails_its_own_case() {
     let folder = Folder::new();
     for name in ["good", "wrong", "partial", "no_model", "no_data"] {

@@ -5,6 +5,7 @@
 
 mod backward;
 mod composites;
+mod control;
 mod movement;
 mod products;
 mod sequential;
@@ -24,7 +25,19 @@ impl Op {
         })
     }
 
+    /// Whether the operation only moves or converts elements, or leaves them to others.
+    fn takes_narrow(&self) -> bool {
+        self.is_view()
+            || matches!(self, Self::Concat(_) | Self::Pad(_) | Self::Gather(_) | Self::Select | Self::Require(_))
+            || matches!(self, Self::Scatter { combine: crate::Combine::Replace, .. })
+            || matches!(self, Self::Cast(_) | Self::CastLike { .. } | Self::BitCast(_))
+            || matches!(self, Self::Composite(_) | Self::Custom(_) | Self::If { .. } | Self::Loop { .. })
+    }
+
     fn result_types(&self, operands: &[&Type]) -> Result<Vec<Type>> {
+        if let Some(narrow) = operands.iter().find(|operand| operand.dtype.is_narrow()) {
+            ensure!(self.takes_narrow(), "{} has no arithmetic, so cast it to a wider type first", narrow.dtype);
+        }
         let only = || exactly::<1>(operands).map(|[x]| x);
         let result = match self {
             Self::Constant(constant) => {
@@ -54,7 +67,7 @@ impl Op {
             Self::CumulativeSum(axis) => along(only()?, *axis, Domain::Number)?,
             Self::ArgSort { axis, .. } => along(only()?, *axis, Domain::Any)?.with_dtype(DType::I64),
             Self::BitCast(dtype) => {
-                ensure!(only()?.dtype.size() == dtype.size(), "{dtype} has another size");
+                ensure!(only()?.dtype.bits() == dtype.bits(), "{dtype} has another size");
                 only()?.with_dtype(*dtype)
             }
             Self::Recurrent { cell, activations, clip } => sequential::recurrent(operands, *cell, activations, clip.0)?,
@@ -109,6 +122,9 @@ impl Op {
             }
             Self::NonZero(count) => Type::new(DType::I64, [only()?.rank().into(), Dim::from(count.clone())]),
             Self::If { branches, results, .. } => return composites::branch(operands, branches, results),
+            Self::Loop { body, carried, results, defines } => {
+                return control::repeat(operands, body, *carried, results, defines);
+            }
         };
         Ok(vec![result])
     }

@@ -83,6 +83,7 @@ table! {
     "read_sizes" ReadSizes(defines);
     "non_zero" NonZero(count);
     "if" If { results, defines, branches };
+    "loop" Loop { carried, results, defines, body };
 }
 
 /// A [`Field`] of any type, for writing.

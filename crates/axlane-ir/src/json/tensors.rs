@@ -65,11 +65,35 @@ pub(super) fn float_bits(dtype: DType, node: &Node) -> Result<u64> {
     bits.ok_or_else(|| node.expected(format_args!("a number that fits {dtype}, \"nan\", \"inf\" or \"-inf\"")))
 }
 
+fn narrow_value(dtype: DType, bits: u8) -> f64 {
+    Tensor::from_bytes(dtype, &[], &[bits]).map_or(f64::NAN, |scalar| scalar.view().to_f64_vec()[0])
+}
+
+/// The code of a narrow type that is exactly `value`.
+fn narrow_code(dtype: DType, value: f64) -> Option<u8> {
+    let code = Tensor::from_f64(dtype, &[], &[value]).ok()?.bytes()[0];
+    (value.is_finite() && narrow_value(dtype, code) == value).then_some(code)
+}
+
+fn narrow_text(dtype: DType, bits: u8) -> String {
+    let value = narrow_value(dtype, bits);
+    if narrow_code(dtype, value) == Some(bits) { value.to_string() } else { format!("\"{bits:#04x}\"") }
+}
+
+fn narrow_bits(dtype: DType, node: &Node) -> Result<u8> {
+    let bits = match node.if_string() {
+        Some(text) => text.strip_prefix("0x").and_then(|digits| u8::from_str_radix(digits, 16).ok()),
+        None => node.text.parse().ok().and_then(|value| narrow_code(dtype, value)),
+    };
+    bits.ok_or_else(|| node.expected(format_args!("a number that {dtype} holds exactly, or bits such as \"0x7f\"")))
+}
+
 pub(super) fn write(tensor: &Constant) -> Result<String> {
     tensor.bytes().verify()?;
     let (dtype, unused) = (tensor.dtype(), 64 - 8 * tensor.dtype().size());
     let text = |bits: u64| match dtype {
         DType::Bool => (bits != 0).to_string(),
+        _ if dtype.is_narrow() => narrow_text(dtype, bits as u8),
         _ if dtype.is_float() => float_text(dtype, bits),
         _ if dtype.is_signed() => ((bits << unused) as i64 >> unused).to_string(),
         _ => bits.to_string(),
@@ -88,6 +112,7 @@ pub(super) fn read(node: &Node, dtype: DType, shape: &[usize]) -> Result<Constan
     for (slot, item) in tensor.bytes_mut().chunks_mut(dtype.size()).zip(&items) {
         let bits = match dtype {
             DType::Bool => item.parse::<bool>("true or false")?.into(),
+            _ if dtype.is_narrow() => narrow_bits(dtype, item)?.into(),
             _ if dtype.is_float() => float_bits(dtype, item)?,
             _ => {
                 let number = item.text.parse().ok().filter(|number| range.contains(number));

@@ -29,6 +29,10 @@ impl Weights {
 
     /// Gives the tensor's key, which is `name` if that is free.
     pub(super) fn add(&mut self, name: &str, tensor: &Constant) -> String {
+        // The format lacks most of the narrow types.
+        let bytes =
+            tensor.dtype().is_narrow().then(|| Constant::new(DType::U8, tensor.shape(), tensor.bytes().clone()));
+        let tensor = &bytes.and_then(|bytes| bytes.ok()).unwrap_or_else(|| tensor.clone());
         let (mut key, mut count) = (name.to_owned(), 1);
         while key == "__metadata__" || self.tensors.get(&key).is_some_and(|other| other != tensor) {
             count += 1;
@@ -74,7 +78,10 @@ impl WeightsFile {
     }
 
     pub(super) fn tensor(&self, key: &str, dtype: DType, shape: &[usize]) -> Result<Constant> {
-        let tensor = self.file.tensor(key)?;
+        let mut tensor = self.file.tensor(key)?;
+        if dtype.is_narrow() && tensor.dtype() == DType::U8 {
+            tensor = Constant::new(dtype, tensor.shape(), tensor.bytes().clone())?;
+        }
         ensure!(
             tensor.dtype() == dtype && tensor.shape() == shape,
             "expected {dtype}{shape:?}, but {key:?} in {} is {}{:?}",

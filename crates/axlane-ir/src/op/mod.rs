@@ -17,7 +17,7 @@ use crate::{Axis, Constant, DType, Dim, Program, Symbol, Type};
 ///
 /// Operands that *broadcast* are scalars or have one common rank, and along each axis have one size or size 1.
 /// Operations from [`Softmax`](Self::Softmax) to [`Composite`](Self::Composite) mean what their
-/// [decomposition](crate::Assembler::decompose) computes. The last three are [dynamic](Self::is_dynamic).
+/// [decomposition](crate::Assembler::decompose) computes. The last four are [dynamic](Self::is_dynamic).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Op {
@@ -219,6 +219,19 @@ pub enum Op {
         /// The symbols that get their values from the results' shapes.
         defines: Vec<Symbol>,
     },
+    /// `(limit: i64, proceed: bool, carried..., captured...)`: runs the body while `proceed` holds, at most `limit`
+    /// times. Gives the last carried values, then each further output of the body, joined along its first axis.
+    Loop {
+        /// From `(iteration: i64, carried..., captured...)` to `(proceed: bool, carried..., further...)`.
+        body: Arc<Program>,
+        /// The number of carried values.
+        carried: usize,
+        /// The types of the results. A carried value has its result's type in every iteration.
+        results: Vec<Type>,
+        /// The symbols that get their values from the results' shapes, and in each iteration from the carried values'.
+        /// After no iteration, those of joined results are 0.
+        defines: Vec<Symbol>,
+    },
 }
 
 impl Op {
@@ -274,6 +287,7 @@ impl Op {
             Self::ReadSizes(_) => "read_sizes",
             Self::NonZero(_) => "non_zero",
             Self::If { .. } => "if",
+            Self::Loop { .. } => "loop",
         }
     }
 
@@ -289,13 +303,15 @@ impl Op {
 
     /// Whether sizes or control flow depend on the operands' values, so that planning must wait for them.
     pub fn is_dynamic(&self) -> bool {
-        matches!(self, Self::ReadSizes(_) | Self::NonZero(_) | Self::If { .. })
+        matches!(self, Self::ReadSizes(_) | Self::NonZero(_) | Self::If { .. } | Self::Loop { .. })
     }
 
     /// The symbols that get their values when this operation runs.
     pub fn defined_symbols(&self) -> &[Symbol] {
         match self {
-            Self::ReadSizes(symbols) | Self::If { defines: symbols, .. } => symbols,
+            Self::ReadSizes(symbols) | Self::If { defines: symbols, .. } | Self::Loop { defines: symbols, .. } => {
+                symbols
+            }
             Self::NonZero(count) => std::slice::from_ref(count),
             _ => &[],
         }
@@ -306,6 +322,7 @@ impl Op {
         match self {
             Self::Composite(composite) => std::slice::from_ref(&composite.body),
             Self::If { branches, .. } => branches,
+            Self::Loop { body, .. } => std::slice::from_ref(body),
             _ => &[],
         }
     }
@@ -335,7 +352,7 @@ impl Op {
                 windows.iter_mut().flat_map(|window| window.padding.iter_mut().chain([&mut window.size])).collect()
             }
             Self::Custom(custom) => sizes_in(&mut Arc::make_mut(custom).results),
-            Self::If { results, .. } => sizes_in(results),
+            Self::If { results, .. } | Self::Loop { results, .. } => sizes_in(results),
             _ => Vec::new(),
         };
         for dim in dims {

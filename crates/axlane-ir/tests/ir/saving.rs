@@ -122,7 +122,7 @@ fn the_version_1_fixture_loads_however_an_editor_saved_it() -> Outcome {
 fn every_bit_pattern_survives() -> Outcome {
     let mut asm = Assembler::new();
     let patterns = [0, 1, u64::MAX, 1 << 63, 0x7ff0 << 48, 0xff80_0000_7f80_0001, 0x7fc0_7e00_fc00_8000, 0x15ae_43fd];
-    for &dtype in DType::ALL {
+    for &dtype in DType::ALL.iter().chain(DType::NARROW) {
         asm.literal(Tensor::from_bytes(dtype, &[64 / dtype.size()], patterns.map(u64::to_le_bytes).as_flattened())?)?;
     }
     let (program, (_folder, path, _)) = (asm.finish(), scratch());

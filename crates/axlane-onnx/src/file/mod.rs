@@ -2,10 +2,12 @@
 
 pub(crate) mod proto;
 mod tensors;
+mod values;
 
 use axlane_tensor::SharedBytes;
 use prost::{Message, bytes::Bytes};
 pub(crate) use tensors::{Tensors, element_type};
+pub(crate) use values::datum;
 
 use crate::error::Result;
 

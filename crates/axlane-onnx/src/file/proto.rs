@@ -79,6 +79,7 @@ messages! {
         [float, repeated, packed = "false", tag = "7"] floats: Vec<f32>,
         [int64, repeated, packed = "false", tag = "8"] ints: Vec<i64>,
         [bytes = "bytes", repeated, tag = "9"] strings: Vec<Bytes>,
+        [message, optional, boxed, tag = "14"] tp: Option<Box<Type>>,
         [int32, tag = "20"] kind: i32,
         [string, tag = "21"] ref_attr_name: String,
     }
@@ -111,8 +112,23 @@ messages! {
 
     Type {
         [message, optional, tag = "1"] tensor_type: Option<TensorType>,
-        [bytes = "bytes", optional, tag = "4"] sequence_type: Option<Bytes>,
-        [bytes = "bytes", optional, tag = "9"] optional_type: Option<Bytes>,
+        [message, optional, boxed, tag = "4"] sequence_type: Option<Box<Wrapper>>,
+        [message, optional, boxed, tag = "9"] optional_type: Option<Box<Wrapper>>,
+    }
+
+    Wrapper {
+        [message, optional, boxed, tag = "1"] elem_type: Option<Box<Type>>,
+    }
+
+    Sequence {
+        [int32, tag = "2"] elem_type: i32,
+        [message, repeated, tag = "3"] tensor_values: Vec<Tensor>,
+    }
+
+    Optional {
+        [int32, tag = "2"] elem_type: i32,
+        [message, optional, tag = "3"] tensor_value: Option<Tensor>,
+        [message, optional, tag = "5"] sequence_value: Option<Sequence>,
     }
 
     TensorType {
@@ -140,6 +156,7 @@ pub(crate) mod kind {
     pub(crate) const FLOATS: i32 = 6;
     pub(crate) const INTS: i32 = 7;
     pub(crate) const STRINGS: i32 = 8;
+    pub(crate) const TYPE: i32 = 13;
 }
 
 pub(crate) fn text(bytes: &[u8]) -> String {

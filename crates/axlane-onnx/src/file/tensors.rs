@@ -29,13 +29,20 @@ pub(crate) fn element_type(code: i64) -> Result<DType> {
         12 => return Ok(DType::U32),
         13 => return Ok(DType::U64),
         16 => return Ok(DType::BF16),
+        17 => return Ok(DType::F8E4M3FN),
+        18 => return Ok(DType::F8E4M3FNUZ),
+        19 => return Ok(DType::F8E5M2),
+        20 => return Ok(DType::F8E5M2FNUZ),
+        21 => return Ok(DType::U4),
+        22 => return Ok(DType::I4),
+        23 => return Ok(DType::F4E2M1),
+        24 => return Ok(DType::F8E8M0),
+        25 => return Ok(DType::U2),
+        26 => return Ok(DType::I2),
+        27 => return Ok(DType::F6E2M3),
+        28 => return Ok(DType::F6E3M2),
         8 => "strings",
         14 | 15 => "complex numbers",
-        17..=20 | 24 => "8-bit floats",
-        21 | 22 => "4-bit integers",
-        23 => "4-bit floats",
-        25 | 26 => "2-bit integers",
-        27 | 28 => "6-bit floats",
         _ => bail!("{code} is not a known element type"),
     };
     bail!("tensors of {unsupported} are not supported")
@@ -62,8 +69,13 @@ impl<'a> Tensors<'a> {
         else {
             bail!("the shape {:?} has a negative size", tensor.dims);
         };
-        let bytes = match dtype {
-            _ if tensor.data_location == EXTERNAL => self.external(tensor, byte_count(dtype, &shape)?)?,
+        let (length, bits) = (byte_count(dtype, &shape)?, dtype.bits());
+        // Only as integers do 6-bit floats come one to a number.
+        let is_raw = tensor.data_location == EXTERNAL || !tensor.raw_data.is_empty();
+        let is_packed = bits < 8 && (is_raw || bits != 6);
+        let stored_length = if is_packed { length / 8 * bits + (length % 8 * bits).div_ceil(8) } else { length };
+        let mut bytes = match dtype {
+            _ if tensor.data_location == EXTERNAL => self.external(tensor, stored_length)?,
             _ if !tensor.raw_data.is_empty() => self.shared(std::slice::from_ref(&tensor.raw_data)),
             DType::F32 => self.shared(&tensor.float_data),
             DType::F64 => self.shared(&tensor.double_data),
@@ -72,6 +84,12 @@ impl<'a> Tensors<'a> {
             // 16-bit floats are here too, as their bits.
             _ => narrowed(&mut tensor.int32_data.iter().map(|&x| x as u64), dtype),
         };
+        if is_packed {
+            let found = bytes.len();
+            ensure!(found == stored_length, "{dtype}{shape:?} takes {stored_length} bytes when packed, found {found}");
+            bytes.verify()?;
+            bytes = unpacked(&bytes, bits, length).into();
+        }
         Ok(Constant::new(dtype, &shape, bytes)?)
     }
 
@@ -114,6 +132,16 @@ impl<'a> Tensors<'a> {
             (None, None) => bail!("its data is in the external file {location:?}, so load the model from its path"),
         }
     }
+}
+
+/// A byte for each of `count` codes that follow one another from the lowest bit up.
+fn unpacked(packed: &[u8], bits: usize, count: usize) -> Vec<u8> {
+    let code = |index: usize| {
+        let (byte, shift) = (index * bits / 8, index * bits % 8);
+        let window = u16::from_le_bytes([packed[byte], packed.get(byte + 1).copied().unwrap_or(0)]);
+        (window >> shift) as u8 & ((1 << bits) - 1)
+    };
+    (0..count).map(code).collect()
 }
 
 fn narrowed(values: &mut dyn Iterator<Item = u64>, dtype: DType) -> SharedBytes {

@@ -1,7 +1,9 @@
 //! The program under construction, with what is known of its small tensors.
 
 mod exact;
+mod form;
 mod known;
+mod list;
 mod minimums;
 mod settings;
 mod tidy;
@@ -16,7 +18,9 @@ use std::{
 
 use axlane_ir::{Assembler, Constant, DType, Dim, Op, Origin, Program, Symbol, Value};
 use axlane_tensor::Tensor;
+pub(crate) use form::{Form, Shapes};
 use known::Knowledge;
+pub(crate) use list::{Items, List, MOST_LISTED, shape_row};
 use minimums::Minimums;
 pub(crate) use val::Val;
 
@@ -33,6 +37,8 @@ pub(crate) struct Graph {
     minimums: RefCell<Minimums>,
     /// The symbols that stand for long formulas.
     abbreviations: RefCell<HashMap<Dim, Dim>>,
+    /// The sequences and optional values, by their placeholders.
+    lists: RefCell<HashMap<Value, list::Held>>,
     shared: Rc<RefCell<Shared>>,
 }
 

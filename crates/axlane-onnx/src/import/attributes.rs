@@ -153,6 +153,10 @@ impl<'m> Attributes<'m> {
         tensor.map(|tensor| self.tensors.constant(tensor)).transpose()
     }
 
+    pub(crate) fn declared_type(&self, name: &str) -> Result<Option<&'m proto::Type>> {
+        Ok(self.get(name, kind::TYPE, "a type")?.and_then(|attribute| attribute.tp.as_deref()))
+    }
+
     pub(super) fn subgraph(&self, name: &str) -> Result<&'m proto::Graph> {
         required(name, self.get(name, kind::GRAPH, "a graph")?.and_then(|attribute| attribute.g.as_deref()))
     }

@@ -1,25 +1,22 @@
 //! Nodes with a body: `If`, and calls of a model's own functions.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    rc::Rc,
-    sync::Arc,
-};
+use std::{collections::HashSet, rc::Rc, sync::Arc};
 
-use axlane_ir::{DType, Dim, Op, Origin, Program, Symbol, Type, Value};
+use axlane_ir::{DType, Op, Origin};
 use prost::Message;
 
 use super::{
     Attributes,
+    bodies::{Captures, finished},
     scope::{Input, Scope},
 };
 use crate::{
     error::Result,
     file::proto,
-    graph::{Graph, Val},
+    graph::{Form, Graph, Val},
 };
 
-/// How deep branches and calls may nest.
+/// How deep branches, loops and calls may nest.
 const MAX_DEPTH: usize = 32;
 
 /// How many times over calls may repeat a model's nodes. A small file could otherwise double its size at every level.
@@ -33,18 +30,18 @@ pub(super) fn inlining_allowance(model: &proto::Model) -> usize {
 }
 
 /// The results of a node; `None` if a failure that has been reported stands in their way.
-type Results<'g> = Result<Option<Vec<Val<'g>>>>;
+pub(super) type Results<'g> = Result<Option<Vec<Val<'g>>>>;
 
 impl<'m, 'g> Scope<'m, 'g> {
     /// An empty scope for a body of the node at `origin`.
-    fn enter<'inner>(&self, graph: &'inner Graph, origin: &Origin) -> Result<Scope<'m, 'inner>> {
-        ensure!(self.depth < MAX_DEPTH, "branches and functions nest more than {MAX_DEPTH} deep");
+    pub(super) fn enter<'inner>(&self, graph: &'inner Graph, origin: &Origin) -> Result<Scope<'m, 'inner>> {
+        ensure!(self.depth < MAX_DEPTH, "branches, loops and functions nest more than {MAX_DEPTH} deep");
         let (path, arguments, omitted) =
             (format!("{:.200}/", origin.name), self.arguments.clone(), self.omitted.clone());
         Ok(Scope { path, arguments, omitted, depth: self.depth + 1, ..Scope::new(self.importer, graph, self.opsets) })
     }
 
-    fn find_all<'n>(&self, names: impl Iterator<Item = &'n String>) -> Results<'g> {
+    pub(super) fn find_all<'n>(&self, names: impl Iterator<Item = &'n String>) -> Results<'g> {
         Ok(names.map(|name| self.find(name)).collect::<Result<Vec<_>>>()?.into_iter().collect())
     }
 
@@ -104,93 +101,50 @@ impl<'m, 'g> Scope<'m, 'g> {
     ) -> Results<'g> {
         let bodies = [attributes.subgraph("then_branch")?, attributes.subgraph("else_branch")?];
         let condition = match inputs {
-            [Some(Some(condition))] => *condition,
+            [Some(Some(condition))] => condition.tensor()?,
             [None] => return Ok(None),
             _ => bail!("expected one input, the condition"),
         };
         let is_one_bool = condition.dtype() == DType::Bool && !condition.count().known_to_differ(&1.into());
         ensure!(is_one_bool, "the condition must be one bool, found {}", condition.ty());
-        let mut mentioned = BTreeSet::new();
-        bodies.iter().for_each(|body| mentioned_names(body, &mut mentioned));
-        let outer: Vec<_> = mentioned.into_iter().filter_map(|name| Some((name, *self.values.get(name)?))).collect();
-
+        let outer = self.outer(&bodies);
         if let Some(&[taken]) = condition.known_ints().as_deref() {
-            let mut scope = self.enter(self.graph, origin)?;
-            scope.values.extend(outer);
-            let results = scope.add_body(bodies[usize::from(taken == 0)])?;
+            let mut scope = self.enter_with(self.graph, origin, &outer, &outer.values)?;
+            let results = scope.add_body(bodies[usize::from(taken == 0)], &[])?;
             self.inner_names.extend(scope.into_names());
             return Ok(results);
         }
-        let [if_true, if_false] = bodies.map(|body| self.branch_program(body, &outer, origin));
-        let Some((if_true, if_false)) = if_true?.zip(if_false?) else { return Ok(None) };
-        let Some(captured) = outer.iter().map(|&(_, value)| value).collect::<Option<Vec<_>>>() else { return Ok(None) };
-        let operands: Vec<_> = [condition.value].into_iter().chain(captured).map(|x| self.graph.val(x)).collect();
-        self.graph.push(joined(self.graph, [if_true, if_false])?, &operands).map(Some)
+        let (captures, graphs) = (Captures::new(outer.named(&outer.values))?, [(); 2].map(|()| self.graph.nested()));
+        let [if_true, if_false] = [0, 1].map(|side| {
+            let graph = &graphs[side];
+            graph.set_origin(origin);
+            self.enter_with(graph, origin, &outer, &captures.declare(graph)?)?.add_body(bodies[side], &[])
+        });
+        let Some(results) = if_true?.zip(if_false?).map(<[_; 2]>::from) else { return Ok(None) };
+
+        let [a, b] = [0, 1].map(|side| {
+            let is_inner = graphs[side].inner_sizes(&[]);
+            results[side].iter().map(|&x| Form::of(x).forgetting(&is_inner)).collect::<Vec<_>>()
+        });
+        let joined = a.iter().zip(&b).map(|(a, b)| a.join(b)).collect::<Option<Vec<_>>>();
+        let Some(forms) = joined.filter(|_| a.len() == b.len()) else {
+            bail!("the branches give {a:?} and {b:?}, which must agree in number, element type and rank");
+        };
+        let [if_true, if_false] = [0, 1].map(|side| {
+            graphs[side].set_origin(origin);
+            let parts = forms.iter().zip(&results[side]).map(|(form, &x)| form.parts(x));
+            finished(&graphs[side], &parts.collect::<Result<Vec<_>>>()?.concat()).map(Arc::new)
+        });
+        let mut defines = Vec::new();
+        let types = forms.iter().flat_map(|form| form.types(self.graph, &mut defines)).collect();
+        let operands: Vec<_> = [condition].into_iter().chain(captures.operands()).collect();
+        let op = Op::If { branches: [if_true?, if_false?], results: types, defines };
+        let mut parts = self.graph.push(op, &operands)?.into_iter();
+        forms.iter().map(|form| form.assemble(&mut parts)).collect::<Result<_>>().map(Some)
     }
-
-    fn add_body(&mut self, body: &'m proto::Graph) -> Results<'g> {
-        ensure!(body.input.is_empty(), "a branch must have no inputs");
-        let graph = self.graph;
-        self.add_weights(body, |_, stored, _| Ok(graph.literal(stored)?.value));
-        self.add_nodes(&body.node);
-        self.find_all(body.output.iter().map(|output| &output.name))
-    }
-
-    /// A branch as a program that takes the `outer` values as its inputs.
-    fn branch_program(
-        &self,
-        body: &'m proto::Graph,
-        outer: &[(&'m str, Option<Value>)],
-        origin: &Arc<Origin>,
-    ) -> Result<Option<Program>> {
-        let graph = self.graph.nested();
-        graph.set_origin(origin);
-        let mut scope = self.enter(&graph, origin)?;
-        for &(name, value) in outer {
-            scope.define(name, value.map(|value| self.graph.val(value).captured_by(&graph, name)).transpose()?);
-        }
-        let Some(results) = scope.add_body(body)? else { return Ok(None) };
-        let names: Vec<_> = (0..results.len()).map(|position| format!("output_{position}")).collect();
-        let outputs: Vec<_> = names.iter().zip(results).map(|(name, result)| (name.as_str(), result.value)).collect();
-        graph.finish(&outputs, &[]).map(Some)
-    }
-}
-
-/// The `If` of two branches. A size that they do not share with each other and the graph around them is a new symbol.
-fn joined(graph: &Graph, branches: [Program; 2]) -> Result<Op> {
-    let [a, b] = branches
-        .each_ref()
-        .map(|branch| branch.outputs().iter().map(|output| branch.type_of(output.value)).collect::<Vec<_>>());
-    let alike = a.len() == b.len() && a.iter().zip(&b).all(|(a, b)| a.dtype == b.dtype && a.rank() == b.rank());
-    ensure!(alike, "the branches give {a:?} and {b:?}, which must agree in number, element type and rank");
-    let mut defines = Vec::new();
-    let mut common = |(a, b): (&Dim, &Dim)| {
-        if a == b {
-            return a.clone();
-        }
-        let symbol = Symbol::size(&graph.fresh_name("n"));
-        defines.push(symbol.clone());
-        symbol.into()
-    };
-    let results =
-        a.iter().zip(&b).map(|(a, b)| Type::new(a.dtype, a.sizes().zip(b.sizes()).map(&mut common))).collect();
-    Ok(Op::If { branches: branches.map(Arc::new), results, defines })
-}
-
-fn subgraphs(node: &proto::Node) -> impl Iterator<Item = &proto::Graph> {
-    node.attribute.iter().filter_map(|attribute| attribute.g.as_deref())
 }
 
 /// A measure of the work of one call, in bytes.
 fn weight(function: &proto::Function) -> usize {
     function.encoded_len() + 64 * (function.node.len() + 1)
-}
-
-/// Every name that a body reads, in its own bodies too.
-fn mentioned_names<'m>(body: &'m proto::Graph, names: &mut BTreeSet<&'m str>) {
-    names.extend(body.output.iter().map(|output| output.name.as_str()));
-    for node in &body.node {
-        names.extend(node.input.iter().map(String::as_str));
-        subgraphs(node).for_each(|inner| mentioned_names(inner, names));
-    }
 }

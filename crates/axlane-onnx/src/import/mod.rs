@@ -1,22 +1,27 @@
 //! From a decoded model to a program: its inputs, weights, outputs and notes.
 
 mod attributes;
+mod bodies;
 mod control;
+mod loops;
 mod node;
+mod ports;
+mod repeat;
 mod scope;
 
 use std::{collections::HashSet, path::Path};
 
 pub(crate) use attributes::{Attributes, required};
-use axlane_ir::{BindingKind, Dim, Metadata, Program, Type, Value};
+use axlane_ir::{BindingKind, Dim, Metadata, Program, Structure, Type, Value};
 use axlane_tensor::SharedBytes;
 pub(crate) use node::{Node, axes, axis};
+pub(crate) use ports::declared_form;
 use scope::{Importer, Scope};
 
 use crate::{
     Error, Options,
     error::Result,
-    file::{self, Tensors, element_type, proto},
+    file::{self, Tensors, proto},
     graph::Graph,
 };
 
@@ -51,11 +56,12 @@ pub(crate) fn model(
     let mut outputs = Vec::new();
     let mut listed = HashSet::new();
     for output in main.output.iter().filter(|output| listed.insert(&output.name)) {
-        match checked_output(&scope, output) {
-            Ok(value) => outputs.extend(value.map(|value| (output.name.as_str(), value))),
+        match scope.find(&output.name).and_then(|found| found.map(|x| ports::output_parts(x, output)).transpose()) {
+            Ok(parts) => outputs.extend(parts.into_iter().flatten()),
             Err(cause) => importer.report(None, &cause.at(format_args!("output {:?}", output.name))),
         }
     }
+    let outputs: Vec<_> = outputs.iter().map(|(name, value)| (name.as_str(), *value)).collect();
     let names = scope.into_names();
     match importer.problems.take() {
         problems if problems.is_empty() => graph.finish(&outputs, &names).map_err(Error::new),
@@ -72,20 +78,16 @@ fn declare_inputs<'m>(scope: &mut Scope<'m, '_>, main: &'m proto::Graph) {
     main.input.iter().filter_map(dimensions).flatten().for_each(|dim| graph.reserve_symbol(&dim.dim_param));
     let stored: HashSet<_> = main.initializer.iter().map(|tensor| &tensor.name).collect();
     for input in main.input.iter().filter(|input| !stored.contains(&input.name)) {
-        let notes = proto::notes(&input.metadata_props);
-        let declared = input_type(graph, input)
-            .and_then(|ty| graph.edit(|asm| asm.binding(&input.name, ty, BindingKind::Input, notes)));
-        let declared = declared.map_err(|cause| cause.at(format_args!("input {:?}", input.name)));
+        let declared = declare_input(graph, input).map_err(|cause| cause.at(format_args!("input {:?}", input.name)));
         scope.define(&input.name, declared.inspect_err(|cause| scope.importer.report(None, cause)).ok());
     }
 }
 
-fn input_type(graph: &Graph, input: &proto::ValueInfo) -> Result<Type> {
-    let dtype = match &input.declared {
-        Some(proto::Type { tensor_type: Some(tensor), .. }) => element_type(tensor.elem_type.into())?,
-        Some(proto::Type { sequence_type: Some(_), .. }) => bail!("sequences are not supported"),
-        Some(proto::Type { optional_type: Some(_), .. }) => bail!("optional values are not supported"),
-        _ => bail!("it must be declared as a dense tensor"),
+fn declare_input(graph: &Graph, input: &proto::ValueInfo) -> Result<Value> {
+    let dtype = match ports::form_of(input)? {
+        Some(form) if form.structure == Structure::Tensor => form.dtype,
+        Some(form) => return ports::declare_input(graph, input, &form),
+        None => bail!("it must be declared as a dense tensor, a sequence or an optional value, with an element type"),
     };
     let Some(dimensions) = dimensions(input) else { bail!("its rank must be declared") };
     let size = |(axis, dim): (usize, &proto::Dimension)| match (dim.dim_value, dim.dim_param.as_str()) {
@@ -94,17 +96,8 @@ fn input_type(graph: &Graph, input: &proto::ValueInfo) -> Result<Type> {
         (_, "" | "?" | "*" | "None" | "-1") => Dim::symbol(&graph.fresh_name(&format!("{}_{axis}", input.name))),
         (_, name) => Dim::symbol(name),
     };
-    Ok(Type::new(dtype, dimensions.iter().enumerate().map(size)))
-}
-
-fn checked_output(scope: &Scope, output: &proto::ValueInfo) -> Result<Option<Value>> {
-    let Some(found) = scope.find(&output.name)? else { return Ok(None) };
-    let declared = output.declared.as_ref().and_then(|declared| declared.tensor_type.as_ref());
-    if let Some(code) = declared.map(|tensor| tensor.elem_type).filter(|&code| code != 0) {
-        let declared = element_type(code.into())?;
-        ensure!(found.dtype() == declared, "it is declared as {declared}, but computed as {}", found.dtype());
-    }
-    Ok(Some(found.value))
+    let ty = Type::new(dtype, dimensions.iter().enumerate().map(size));
+    graph.edit(|asm| asm.binding(&input.name, ty, BindingKind::Input, proto::notes(&input.metadata_props)))
 }
 
 /// The model's own properties under their keys, and the rest of its header under `onnx.` keys.

@@ -52,6 +52,11 @@ impl<'a> Node<'a> {
         (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
     }
 
+    /// The inputs from this one on, if there are any.
+    pub(crate) fn inputs_from(self, first: usize) -> Result<Vec<Val<'a>>> {
+        (first..self.inputs.len()).map(|index| self.input(index)).collect()
+    }
+
     /// A list of integers that is the attribute `name` before opset `since`, and input `index` from then on.
     pub(crate) fn list(self, name: &str, index: usize, since: i64) -> Result<Option<Val<'a>>> {
         if self.opset >= since {

@@ -9,7 +9,7 @@ use std::{
 
 use axlane_ir::{Constant, Custom, Metadata, Op, Origin, Value};
 
-use super::{Attributes, Node, attributes::Arguments};
+use super::{Attributes, Node, attributes::Arguments, loops::Looping};
 use crate::{
     Options, Problem, TypeRule,
     error::Result,
@@ -23,6 +23,9 @@ pub(super) const STANDARD_DOMAIN: &str = "ai.onnx";
 /// Some operators become hundreds of instructions, so the file's size alone does not bound the program's.
 const MAX_INSTRUCTIONS: usize = 1 << 20;
 
+/// Each level of loops may double the attempts at the bodies within it.
+const MAX_RETRIES: usize = 2048;
+
 /// What all the scopes of one model share.
 pub(super) struct Importer<'m> {
     pub(super) tensors: &'m Tensors<'m>,
@@ -34,19 +37,52 @@ pub(super) struct Importer<'m> {
     pub(super) inlining_allowance: Cell<Option<usize>>,
     pub(super) failed_functions: RefCell<HashSet<*const proto::Function>>,
     instructions: Cell<usize>,
+    retries: Cell<usize>,
 }
 
 impl<'m> Importer<'m> {
     pub(super) fn new(model: &'m proto::Model, tensors: &'m Tensors<'m>, options: &'m Options) -> Self {
         let functions = model.functions.iter().map(|f| ([domain(&f.domain), &f.name, &f.overload], f)).collect();
         let inlining_allowance = Cell::new(Some(super::control::inlining_allowance(model)));
-        let (problems, failed_functions, instructions) = Default::default();
-        Self { tensors, options, functions, problems, inlining_allowance, failed_functions, instructions }
+        let (problems, failed_functions, instructions, retries) = Default::default();
+        Self { tensors, options, functions, problems, inlining_allowance, failed_functions, instructions, retries }
     }
 
     pub(super) fn report(&self, node: Option<&Origin>, cause: &axlane_ir::Error) {
         self.problems.borrow_mut().push(Problem { node: node.cloned(), cause: cause.to_string() });
     }
+
+    pub(super) fn mark(&self) -> Mark {
+        Mark { problems: self.problems.borrow().len(), failed_functions: self.failed_functions.borrow().clone() }
+    }
+
+    pub(super) fn has_failed_since(&self, mark: &Mark) -> bool {
+        self.problems.borrow().len() > mark.problems
+    }
+
+    /// Forgets the failures since `mark`, for another attempt at a body. False if a limit is among them, which stands.
+    pub(super) fn start_over(&self, mark: &Mark, is_nested: bool) -> Result<bool> {
+        let is_spent = self.instructions.get() > MAX_INSTRUCTIONS
+            || self.inlining_allowance.get().is_none()
+            || self.retries.get() > MAX_RETRIES;
+        if is_spent && self.has_failed_since(mark) {
+            return Ok(false);
+        }
+        self.problems.borrow_mut().truncate(mark.problems);
+        self.failed_functions.borrow_mut().clone_from(&mark.failed_functions);
+        self.retries.set(self.retries.get() + usize::from(is_nested));
+        ensure!(
+            self.retries.get() <= MAX_RETRIES,
+            "the sizes in nested loops take more than {MAX_RETRIES} attempts to settle"
+        );
+        Ok(true)
+    }
+}
+
+/// The failures up to some point.
+pub(super) struct Mark {
+    problems: usize,
+    failed_functions: HashSet<*const proto::Function>,
 }
 
 fn domain(name: &str) -> &str {
@@ -93,7 +129,8 @@ impl<'m, 'g> Scope<'m, 'g> {
     }
 
     pub(super) fn into_names(self) -> Vec<(&'m str, Value)> {
-        self.values.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(self.inner_names).collect()
+        let tensor = |(name, value): (_, Option<Value>)| Some((name, value.filter(|&x| !self.graph.val(x).is_list())?));
+        self.values.into_iter().filter_map(tensor).chain(self.inner_names).collect()
     }
 
     pub(super) fn add_weights(
@@ -204,7 +241,16 @@ impl<'m, 'g> Scope<'m, 'g> {
             (Meaning::Custom(rule), Some(inputs)) => Some(custom(graph, rule, &origin.operator, &inputs, &attributes)?),
             (Meaning::BuiltIn(operator, opset), Some(inputs)) => {
                 let node = Node { graph, opset, inputs: &inputs, outputs: &node.output, attributes: &attributes };
-                Some(operator.run(node, inputs.len())?.into_iter().map(|result| graph.val(result.value)).collect())
+                let loops = matches!(operator.import, Import::Loop | Import::Scan | Import::SequenceMap);
+                let body = loops.then(|| attributes.subgraph("body")).transpose()?;
+                let looping = body.map(|body| Looping::new(self, origin, body));
+                let results = match (&operator.import, &looping) {
+                    (Import::Loop, Some(looping)) => looping.general(node)?,
+                    (Import::Scan, Some(looping)) => looping.scan(node)?,
+                    (Import::SequenceMap, Some(looping)) => looping.map(node)?,
+                    _ => Some(operator.run(node, inputs.len())?),
+                };
+                results.map(|results| results.into_iter().map(|result| graph.val(result.value)).collect())
             }
         };
         let Some(results) = results else { return Ok(None) };
@@ -234,6 +280,7 @@ fn custom<'g>(
     let Some(operands) = inputs[..given].iter().copied().collect::<Option<Vec<_>>>() else {
         bail!("a custom operator may leave out only its last inputs");
     };
+    operands.iter().try_for_each(|x| x.tensor().map(drop))?;
     let (attributes, types) = (attributes.to_settings()?, operands.iter().map(|x| x.ty()).collect::<Vec<_>>());
     let results = rule(&attributes, &types.iter().collect::<Vec<_>>())?;
     graph.push(Op::Custom(Arc::new(Custom { name: name.to_owned(), attributes, results })), &operands)

@@ -2,6 +2,7 @@
 
 use axlane_ir::{BinaryFn, DType, Op, UnaryFn};
 
+use super::narrow;
 use crate::{
     error::Result,
     graph::Val,
@@ -56,7 +57,7 @@ pub(super) fn bit_shift(node: Node) -> Result<Val> {
 }
 
 pub(super) fn is_inf(node: Node) -> Result<Val> {
-    let x = node.input(0)?;
+    let x = narrow::computable(node.input(0)?)?;
     ensure!(x.dtype().is_float(), "expected floats, found {}", x.ty());
     match (node.flag("detect_negative", true)?, node.flag("detect_positive", true)?) {
         (true, true) => x.abs()?.equal(f64::INFINITY),
@@ -85,17 +86,12 @@ pub(super) fn clip(node: Node) -> Result<Val> {
     Ok(x)
 }
 
-/// These only concern casts to 8-bit floats.
-const NARROW_FLOAT_SETTINGS: &[&str] = &["saturate", "round_mode"];
-
 pub(super) fn cast(node: Node) -> Result<Val> {
-    node.ignore(NARROW_FLOAT_SETTINGS);
-    node.input(0)?.cast(required("to", node.dtype("to")?)?)
+    narrow::cast(node, node.input(0)?, required("to", node.dtype("to")?)?)
 }
 
 pub(super) fn cast_like(node: Node) -> Result<Val> {
-    node.ignore(NARROW_FLOAT_SETTINGS);
-    node.input(0)?.cast(node.input(1)?.dtype())
+    narrow::cast(node, node.input(0)?, node.input(1)?.dtype())
 }
 
 pub(super) fn bit_cast(node: Node) -> Result<Val> {

@@ -9,7 +9,9 @@ mod elementwise;
 mod indexing;
 mod losses;
 mod microsoft;
+mod narrow;
 mod norms;
+mod optimizers;
 mod packing;
 mod pool;
 mod products;
@@ -20,6 +22,7 @@ mod reduce;
 mod resize;
 mod sampling;
 mod selection;
+mod sequences;
 mod signal;
 mod slicing;
 mod sources;
@@ -35,8 +38,13 @@ const NEWEST_OPSET: i64 = 29;
 pub(crate) enum Import {
     One(fn(Node) -> Result<Val>),
     Many(fn(Node) -> Result<Vec<Val>>),
-    /// It needs the enclosing scope, which imports it.
+    /// Its inputs may be sequences and optional values.
+    Lists(fn(Node) -> Result<Val>),
+    // These need the enclosing scope, which imports them.
     If,
+    Loop,
+    Scan,
+    SequenceMap,
 }
 
 /// An operator that can be imported.
@@ -66,10 +74,15 @@ impl Operator {
 
     pub(crate) fn run<'a>(&self, node: Node<'a>, input_count: usize) -> Result<Vec<Val<'a>>> {
         ensure!(input_count <= self.most_inputs, "it has {input_count} inputs, expected at most {}", self.most_inputs);
+        if !matches!(self.import, Import::Lists(_)) {
+            for (index, input) in (0..input_count).filter_map(|index| Some((index, node.optional(index)?))) {
+                input.tensor().map_err(|cause| cause.at(format_args!("input {index}")))?;
+            }
+        }
         match self.import {
-            Import::One(import) => Ok(vec![import(node)?]),
+            Import::One(import) | Import::Lists(import) => Ok(vec![import(node)?]),
             Import::Many(import) => import(node),
-            Import::If => bail!("it needs a scope for its branches"),
+            Import::If | Import::Loop | Import::Scan | Import::SequenceMap => bail!("it needs a scope for its bodies"),
         }
     }
 }

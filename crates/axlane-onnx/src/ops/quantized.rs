@@ -2,7 +2,7 @@
 
 use axlane_ir::{DType, Op};
 
-use super::products::matmul_labels;
+use super::{narrow, products::matmul_labels};
 use crate::{
     error::Result,
     graph::Val,
@@ -22,13 +22,16 @@ fn per_axis(parameter: Val, axis: i64, rank: usize) -> Result<Val> {
     }
 }
 
-/// Applies `Quantize` or `Dequantize` with the node's granularity: per tensor, per axis or per block.
-fn convert<'a>(node: Node<'a>, op: Op, x: Val<'a>, parameters: [Val<'a>; 2]) -> Result<Val<'a>> {
+/// From the data, a scale and a zero point, which broadcast.
+type Conversion = for<'a> fn([Val<'a>; 3]) -> Result<Val<'a>>;
+
+/// Quantises or dequantises with the node's granularity: per tensor, per axis or per block.
+fn convert<'a>(node: Node<'a>, conversion: Conversion, x: Val<'a>, parameters: [Val<'a>; 2]) -> Result<Val<'a>> {
     let (axis, block) = (node.int("axis", 1)?, node.int("block_size", 0)?);
     ensure!(block >= 0, "block_size is {block}");
     if block == 0 {
         let [scale, zero] = parameters.map(|parameter| per_axis(parameter, axis, x.rank()));
-        return node.graph.apply(op, &[x, scale?, zero?]);
+        return conversion([x, scale?, zero?]);
     }
     let axis = import::axis(axis, x.rank())?;
     let (size, blocks) = (x.size(axis)?, parameters[0].size(axis)?);
@@ -36,25 +39,37 @@ fn convert<'a>(node: Node<'a>, op: Op, x: Val<'a>, parameters: [Val<'a>; 2]) -> 
         x.pad_axis(axis, [0.into(), &blocks * block - &size], 0.0)?.regroup(axis..axis + 1, &[blocks, block.into()])?;
     let [scale, zero] =
         parameters.map(|parameter| if parameter.rank() == 0 { Ok(parameter) } else { parameter.unsqueeze(axis + 1) });
-    node.graph.apply(op, &[whole, scale?, zero?])?.merge(axis..axis + 2)?.slice(axis, 0, size)
+    conversion([whole, scale?, zero?])?.merge(axis..axis + 2)?.slice(axis, 0, size)
 }
 
 pub(super) fn quantize(node: Node) -> Result<Val> {
-    let [x, scale] = node.inputs()?;
+    let (x, scale) = (node.input(0)?, narrow::computable(node.input(1)?)?);
     node.ignore(&["saturate"]);
     let declared = node.dtype("output_dtype")?;
     let zero = zero_point(node, 2, declared.unwrap_or(DType::U8))?;
     ensure!(declared.is_none_or(|dtype| dtype == zero.dtype()), "output_dtype is not the zero point's type");
     let precision =
         node.dtype("precision")?.unwrap_or(if scale.dtype().is_float() { scale.dtype() } else { DType::F64 });
-    convert(node, Op::Quantize, x.cast(precision)?, [scale.cast(precision)?, zero])
+    let (x, parameters, dtype) =
+        (x.cast(precision)?, [scale.cast(precision)?, narrow::computable(zero)?], zero.dtype());
+    if dtype.is_narrow() && dtype.is_float() {
+        let steps = convert(node, |[x, scale, zero]| (x / scale)? + zero.cast(x.dtype()), x, parameters)?;
+        return narrow::cast(node, steps, dtype);
+    }
+    let codes = convert(node, |operands| operands[0].graph.apply(Op::Quantize, &operands), x, parameters)?;
+    if dtype.is_narrow() { narrow::saturated(codes, dtype) } else { Ok(codes) }
 }
 
 pub(super) fn dequantize(node: Node) -> Result<Val> {
-    let [x, scale] = node.inputs()?;
+    let (x, scale) = (node.input(0)?, narrow::computable(node.input(1)?)?);
     let dtype = node.dtype("output_dtype")?.unwrap_or(scale.dtype());
     let scale = if dtype == scale.dtype() { scale } else { scale.widened()? };
-    convert(node, Op::Dequantize, x, [scale, zero_point(node, 2, x.dtype())?])?.cast(dtype)
+    let conversion: Conversion = match x.dtype().is_narrow() && x.dtype().is_float() {
+        true => |[x, scale, zero]| (x - zero)? * scale.cast(x.dtype()),
+        false => |operands| operands[0].graph.apply(Op::Dequantize, &operands),
+    };
+    let x = narrow::computable(x)?;
+    convert(node, conversion, x, [scale, narrow::computable(zero_point(node, 2, x.dtype())?)?])?.cast(dtype)
 }
 
 pub(super) fn dynamic_quantize(node: Node) -> Result<Vec<Val>> {

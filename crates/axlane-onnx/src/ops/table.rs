@@ -3,11 +3,11 @@
 use axlane_ir::{BinaryFn, NormKind, Reduction, UnaryFn};
 
 use super::{
-    Import::{If, Many, One},
+    Import::{If, Lists, Loop, Many, One, Scan, SequenceMap},
     Operator, activations, arrange, attention, conv, einsum,
     elementwise::{self, binary, swapped, unary, variadic},
-    indexing, losses, microsoft, norms, packing, pool, products, quantized, random, recurrent, reduce, resize,
-    sampling, selection, signal, slicing, sources,
+    indexing, losses, microsoft, narrow, norms, optimizers, packing, pool, products, quantized, random, recurrent,
+    reduce, resize, sampling, selection, sequences, signal, slicing, sources,
 };
 
 const ANY: usize = usize::MAX;
@@ -58,6 +58,7 @@ table! {
     "Col2Im", 18, 3, One(conv::col2im);
     "Compress", 9, 2, One(selection::compress);
     "Concat", 4, ANY, One(arrange::concat);
+    "ConcatFromSequence", 11, 1, Lists(sequences::concat), "The tensors must have one known rank.";
     "Constant", 1, 0, One(sources::constant), "No strings or sparse tensors.";
     "ConstantOfShape", 9, 1, One(sources::constant_of_shape);
     "Conv", 1, 3, One(conv::conv);
@@ -105,11 +106,11 @@ table! {
     "HardSigmoid", 6, 1, One(activations::hard_sigmoid);
     "HardSwish", 14, 1, One(|node| unary(node, UnaryFn::HardSwish));
     "Hardmax", 1, 1, One(activations::hardmax);
-    "Identity", 1, 1, One(|node| node.input(0));
+    "Identity", 1, 1, Lists(|node| node.input(0));
     "If", 1, 1, If, "Both branches must give the same ranks, unless the condition is known at import.";
     "InstanceNormalization", 6, 3, One(norms::instance_norm);
     "IsInf", 10, 1, One(elementwise::is_inf);
-    "IsNaN", 9, 1, One(|node| unary(node, UnaryFn::IsNan));
+    "IsNaN", 9, 1, One(|node| narrow::computable(node.input(0)?)?.unary(UnaryFn::IsNan));
     "LRN", 1, 1, One(norms::local_response);
     "LSTM", 7, 8, Many(recurrent::lstm), "Activations: Relu, Tanh, Sigmoid, Softplus.";
     "LayerNormalization", 17, 3, Many(norms::layer_norm);
@@ -121,6 +122,7 @@ table! {
     "Log1p", 29, 1, One(|node| unary(node, UnaryFn::Log1p));
     "LogCumSumExp", 29, 1, One(reduce::log_cumulative_sum_exp);
     "LogSoftmax", 1, 1, One(activations::log_softmax);
+    "Loop", 1, ANY, Loop, "A carried value must keep its rank.";
     "LpNormalization", 1, 1, One(norms::lp_normalization);
     "LpPool", 2, 1, One(pool::lp_pool);
     "MatMul", 1, 2, One(products::matmul);
@@ -130,6 +132,7 @@ table! {
     "MaxUnpool", 9, 3, One(pool::max_unpool);
     "Mean", 6, ANY, One(elementwise::mean);
     "MeanVarianceNormalization", 9, 1, One(norms::mean_variance_normalization);
+    "MelWeightMatrix", 17, 5, One(signal::mel_weights);
     "Min", 6, ANY, One(|node| variadic(node, BinaryFn::Min));
     "Mish", 18, 1, One(activations::mish);
     "Mod", 10, 2, One(elementwise::modulo);
@@ -140,6 +143,9 @@ table! {
     "NonZero", 9, 1, One(selection::non_zero);
     "Not", 1, 1, One(|node| unary(node, UnaryFn::Not));
     "OneHot", 9, 3, One(indexing::one_hot);
+    "Optional", 15, 1, Lists(sequences::optional);
+    "OptionalGetElement", 15, 1, Lists(|node| node.input(0)?.unwrapped());
+    "OptionalHasElement", 15, 1, Lists(sequences::has_element);
     "Or", 7, 2, One(|node| binary(node, BinaryFn::Or));
     "PRelu", 7, 2, One(activations::prelu);
     "Pack", 29, 1, One(packing::pack);
@@ -174,10 +180,18 @@ table! {
     "RotaryEmbedding", 23, 4, One(attention::rotary_embedding);
     "Round", 11, 1, One(|node| unary(node, UnaryFn::Round));
     "STFT", 17, 4, One(signal::stft), "As DFT, for each frame.";
+    "Scan", 8, ANY, Scan;
     "Scatter", 9, 3, One(indexing::scatter_elements);
     "ScatterElements", 11, 3, One(indexing::scatter_elements);
     "ScatterND", 11, 3, One(indexing::scatter_nd);
     "Selu", 6, 1, One(activations::selu);
+    "SequenceAt", 11, 2, Lists(sequences::at), "The tensors must have one known rank, unless the list and the position are known at import.";
+    "SequenceConstruct", 11, ANY, One(sequences::construct);
+    "SequenceEmpty", 11, 0, One(sequences::empty);
+    "SequenceErase", 11, 2, Lists(sequences::erase);
+    "SequenceInsert", 11, 3, Lists(sequences::insert);
+    "SequenceLength", 11, 1, Lists(sequences::length);
+    "SequenceMap", 17, ANY, SequenceMap, "The tensors of each sequence must have one known rank.";
     "Shape", 1, 1, One(sources::shape);
     "Shrink", 9, 1, One(activations::shrink);
     "Sigmoid", 6, 1, One(|node| unary(node, UnaryFn::Sigmoid));
@@ -193,6 +207,7 @@ table! {
     "Softsign", 1, 1, One(activations::softsign);
     "SpaceToDepth", 1, 1, One(arrange::space_to_depth);
     "Split", 2, 2, Many(slicing::split);
+    "SplitToSequence", 11, 2, One(sequences::split);
     "Sqrt", 6, 1, One(|node| unary(node, UnaryFn::Sqrt));
     "Squeeze", 1, 2, One(arrange::squeeze), "Without axes, it drops the sizes that the model fixes at 1; a run in which another is 1 fails.";
     "Sub", 7, 2, One(|node| binary(node, BinaryFn::Sub));
@@ -213,6 +228,9 @@ table! {
     "Upsample", 7, 2, One(resize::resize);
     "Where", 9, 3, One(elementwise::select);
     "Xor", 7, 2, One(|node| binary(node, BinaryFn::Xor));
+    "ai.onnx.preview.training.Adagrad", 1, ANY, Many(optimizers::adagrad);
+    "ai.onnx.preview.training.Adam", 1, ANY, Many(optimizers::adam);
+    "ai.onnx.preview.training.Momentum", 1, ANY, Many(optimizers::momentum);
     "com.microsoft.Attention", 1, 7, Many(microsoft::projected_attention), "No rotary embedding, shared cache buffer or start positions.";
     "com.microsoft.BiasGelu", 1, 2, One(|node| microsoft::biased(node, UnaryFn::Gelu));
     "com.microsoft.DynamicQuantizeMatMul", 1, 5, One(microsoft::dynamic_quantize_matmul);

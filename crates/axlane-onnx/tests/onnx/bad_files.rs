@@ -7,7 +7,7 @@ use axlane_onnx::{Options, from_bytes, load};
 use crate::writer::*;
 
 #[track_caller]
-fn assert_mentions(error: &impl ToString, parts: &[&str]) {
+pub(crate) fn assert_mentions(error: &impl ToString, parts: &[&str]) {
     let message = error.to_string();
     assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
 }

@@ -1,11 +1,12 @@
-//! Runs a folder in the layout of ONNX's backend tests. `cargo xtask conformance` uses this too.
+//! Runs a folder in the layout of ONNX's backend tests.
 
 use std::{
     io,
     path::{Path, PathBuf},
 };
 
-use axlane_onnx::{Options, load, read_tensor};
+use axlane_ir::Port;
+use axlane_onnx::{Options, load, read_datum};
 use axlane_tensor::Tensor;
 
 #[derive(Debug, PartialEq)]
@@ -38,12 +39,15 @@ pub(crate) fn run(folder: &Path) -> Result<(), Failure> {
         return Err(broken("it has no data set"));
     }
     for data in data_sets {
-        let read = |kind, count| {
-            let tensors =
-                (0..count).map(|index| Ok(read_tensor(&data.join(format!("{kind}_{index}.pb"))).map_err(broken)?.1));
-            tensors.collect::<Result<Vec<_>, Failure>>()
+        let read = |kind, ports: Vec<Port>| {
+            let mut parts = Vec::new();
+            for (index, port) in ports.iter().enumerate() {
+                let datum = read_datum(&data.join(format!("{kind}_{index}.pb")), port.structure).map_err(broken)?;
+                parts.extend(port.split(&datum.view()).map_err(broken)?);
+            }
+            Ok::<_, Failure>(parts)
         };
-        let (inputs, expected) = (read("input", program.inputs().count())?, read("output", program.outputs().len())?);
+        let (inputs, expected) = (read("input", program.input_ports())?, read("output", program.output_ports())?);
         let named: Vec<_> = program.inputs().zip(&inputs).map(|(input, x)| (input.name.as_str(), x.view())).collect();
         let found = axlane_eval::evaluate(&program, &named).map_err(broken)?;
         for ((output, found), expected) in program.outputs().iter().zip(&found).zip(&expected) {

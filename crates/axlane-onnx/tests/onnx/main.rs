@@ -3,6 +3,7 @@
 mod bad_files;
 mod case;
 mod graphs;
+mod loops;
 mod writer;
 
 use std::path::{Path, PathBuf};
@@ -13,8 +14,9 @@ fn case_folders() -> Vec<PathBuf> {
 
 #[test]
 fn every_case_gives_its_expected_outputs() {
-    let folders = case_folders();
-    assert!(folders.len() >= 14);
+    let control = case::folders(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/control")).unwrap();
+    let folders = [case_folders(), control].concat();
+    assert!(folders.len() >= 22);
     let failures: Vec<_> = folders.iter().filter_map(|folder| Some((folder, case::run(folder).err()?))).collect();
     assert!(failures.is_empty(), "{failures:#?}");
 }

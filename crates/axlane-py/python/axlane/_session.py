@@ -16,8 +16,9 @@ from ._registry import Registry
 from ._tuning import Convolution, Pin, decode_layers, encode_pins, warn
 
 _ONNX_TYPES = {"f32": "float", "f64": "double", "f16": "float16", "bf16": "bfloat16", "bool": "bool"} | {
-    f"{prefix[0]}{bits}": f"{prefix}{bits}" for prefix in ("int", "uint") for bits in (8, 16, 32, 64)
+    f"{prefix[0]}{bits}": f"{prefix}{bits}" for prefix in ("int", "uint") for bits in (2, 4, 8, 16, 32, 64)
 }
+_STRUCTURES = {"sequence": "seq({})", "optional tensor": "optional({})", "optional sequence": "optional(seq({}))"}
 
 
 @dataclass(frozen=True)
@@ -80,10 +81,11 @@ class Session(_native.Session):
 
     def get_inputs(self) -> list[ValueInfo]:
         """What every run must supply: the inputs, and the banks that hold no tensor."""
-        return [
+        tensors = [
             _describe(name, dtype, [None if self._is_made_up(name, *axis) else axis[1] for axis in enumerate(shape)])
             for name, dtype, shape in self._program._native.inputs()
         ]
+        return _grouped(tensors, self._groups()[0])
 
     def get_outputs(self) -> list[ValueInfo]:
         """What a run gives."""
@@ -95,10 +97,11 @@ class Session(_native.Session):
                 return size
             return notes.get(f"onnx.dim_param.{name}.{axis}", size if size in known else None)
 
-        return [
+        tensors = [
             _describe(name, dtype, [declared(name, axis, size) for axis, size in enumerate(shape)])
             for name, dtype, shape in self._program._native.outputs()
         ]
+        return _grouped(tensors, self._groups()[1])
 
     @functools.cached_property
     def _is_onnx(self) -> bool:
@@ -180,4 +183,15 @@ class Session(_native.Session):
 
 
 def _describe(name: str, dtype: str, shape: list[int | str | None]) -> ValueInfo:
-    return ValueInfo(name, shape, f"tensor({_ONNX_TYPES[dtype]})")
+    # The narrow floats differ only in their prefix: f8e5m2 is float8e5m2.
+    return ValueInfo(name, shape, f"tensor({_ONNX_TYPES.get(dtype, 'float' + dtype[1:])})")
+
+
+def _grouped(tensors: list[ValueInfo], groups: list[tuple[str, str, list[str]]]) -> list[ValueInfo]:
+    """`tensors`, with the parts of each sequence or optional value as one."""
+    by_name = {tensor.name: tensor for tensor in tensors}
+    for name, structure, (first, *others) in groups:
+        by_name[first] = ValueInfo(name, [], _STRUCTURES[structure].format(by_name[first].type))
+        for part in others:
+            del by_name[part]
+    return list(by_name.values())

@@ -5,6 +5,7 @@ mod donation;
 mod dynamic;
 mod fusion;
 mod limits;
+mod loops;
 mod memory;
 mod random;
 mod recurrent;

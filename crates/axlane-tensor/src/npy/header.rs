@@ -17,7 +17,7 @@ pub(super) struct Header {
 /// NumPy's kind and size of a type, such as `f4`.
 fn code(dtype: DType) -> Option<String> {
     let kind = match dtype {
-        DType::BF16 => return None,
+        _ if dtype == DType::BF16 || dtype.is_narrow() => return None,
         DType::Bool => 'b',
         _ if dtype.is_float() => 'f',
         _ if dtype.is_signed() => 'i',

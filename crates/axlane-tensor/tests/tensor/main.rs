@@ -2,4 +2,5 @@
 
 mod arenas;
 mod files;
+mod narrow;
 mod values;
