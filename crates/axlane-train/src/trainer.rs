@@ -21,6 +21,7 @@ type Inputs<'a> = [(&'a str, TensorView<'a>)];
 pub struct Training {
     optimizer: Optimizer,
     schedule: Schedule,
+    loss: Option<String>,
     clip_norm: Option<f64>,
     budget: Option<(usize, Vec<(String, usize)>)>,
 }
@@ -28,7 +29,13 @@ pub struct Training {
 impl Training {
     /// Without clipping or recomputation.
     pub fn new(optimizer: Optimizer, schedule: Schedule) -> Self {
-        Self { optimizer, schedule, clip_norm: None, budget: None }
+        Self { optimizer, schedule, loss: None, clip_norm: None, budget: None }
+    }
+
+    /// Lowers this output or named value, in place of the first output.
+    #[must_use]
+    pub fn loss(self, name: &str) -> Self {
+        Self { loss: Some(name.to_owned()), ..self }
     }
 
     /// Scales all gradients down together when their norm exceeds this, as PyTorch's `clip_grad_norm_` does.
@@ -98,6 +105,9 @@ impl Trainer {
         }
         ensure!(!trained.is_empty(), "no variable is trainable");
         let mut gradient = Gradient::new(program, &trained).accumulate();
+        if let Some(loss) = &training.loss {
+            gradient = gradient.of(&[loss]);
+        }
         if let Some((bytes, sizes)) = &training.budget {
             gradient =
                 gradient.memory_budget(*bytes, &Vec::from_iter(sizes.iter().map(|(name, size)| (&**name, *size))));

@@ -18,7 +18,7 @@ use crate::{Snapshot, Variables, error::Result};
 #[non_exhaustive]
 pub struct Lora {
     /// The products to adapt. A target is the name of a weight (with `.weight` or without), of a node or of its
-    /// result, or the end of such a name after a dot. A node `/layer.0/query/MatMul` also answers to `layer.0.query`.
+    /// result, or the end of such a name after a dot. A node that PyTorch exported also answers to its module's name.
     pub targets: Vec<String>,
     /// The length of the axis between the two factors.
     pub rank: usize,

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::HashSet, ops::Range};
 
-use axlane_ir::{Contraction, Instruction, Op, Program, Source, Value};
+use axlane_ir::{Contraction, Instruction, Op, Origin, Program, Source, Value};
 
 use crate::{
     copy::{Copier, is_bank},
@@ -86,9 +86,14 @@ fn unnamed_site(program: &Program, index: usize, side: usize) -> Option<Site> {
     Some(Site { instruction: index, side, summed, kept, shape, root, names: Vec::new() })
 }
 
-/// PyTorch's exporter calls a node `/encoder/layer.0/query/MatMul`, for the module `encoder.layer.0.query`.
-fn module_of_node(node: &str) -> Option<String> {
-    Some(node.strip_prefix('/')?.rsplit_once('/')?.0.replace('/', "."))
+/// The module that PyTorch exported a node from, which counts because its exporters rename transposed weights.
+fn module_of_node(node: &Origin) -> Option<String> {
+    match node.metadata.get("pkg.torch.onnx.name_scopes") {
+        // As `['', 'layer.0', 'layer.0.query', 'linear']`, which ends in the node's own name.
+        Some(scopes) => Some(scopes.rsplit("', '").nth(1).filter(|name| !name.starts_with('['))?.to_owned()),
+        // The older exporter calls the node `/layer.0/query/MatMul`.
+        None => Some(node.name.strip_prefix('/')?.rsplit_once('/')?.0.replace('/', ".")),
+    }
 }
 
 fn sites(program: &Program) -> Vec<Site> {
@@ -104,7 +109,10 @@ fn sites(program: &Program) -> Vec<Site> {
         let node = instruction.origin.as_ref().map(|origin| origin.name.as_str());
         let modules = weights.iter().filter_map(|name| name.strip_suffix(".weight")).map(str::to_owned);
         let plain = weights.iter().chain(&names[instruction.results[0].index()]).copied().chain(node);
-        site.names = modules.chain(node.and_then(module_of_node)).chain(plain.map(str::to_owned)).collect();
+        site.names = modules
+            .chain(instruction.origin.as_deref().and_then(module_of_node))
+            .chain(plain.map(str::to_owned))
+            .collect();
         site.names.retain(|name| !name.is_empty());
         (!site.names.is_empty()).then_some(site)
     };

@@ -112,6 +112,21 @@ fn an_exported_node_is_named_after_its_module() {
 }
 
 #[test]
+fn a_node_of_the_newer_exporter_has_its_module_in_a_note() {
+    let program = program(|asm, x| {
+        let weight = bank(asm, "val_7", DType::F32, &[4, 6]);
+        let scopes = ("pkg.torch.onnx.name_scopes".into(), "['', 'layer.0', 'layer.0.query', 'linear']".into());
+        asm.set_origin(Some(Arc::new(Origin {
+            name: "node_linear".into(),
+            metadata: [scopes].into(),
+            ..Origin::default()
+        })));
+        contract(asm, ["mk", "kn", "mn"], [x, weight])
+    });
+    check(&program, "query", "layer.0.query");
+}
+
+#[test]
 fn a_weight_may_be_split_into_heads_or_quantised() {
     let heads = program(|asm, x| {
         let weight = bank(asm, "q.weight", DType::F32, &[6, 4]);

@@ -9,6 +9,8 @@ mod image;
 #[cfg(all(feature = "hub", feature = "llm"))]
 mod llm;
 mod local;
+#[cfg(all(feature = "onnx", feature = "train"))]
+mod lora;
 #[cfg(feature = "hub")]
 mod mock;
 #[cfg(feature = "text")]
