@@ -5,7 +5,7 @@ import json
 from importlib import metadata
 
 versions = {}
-for name in ("numpy", "onnxruntime", "openvino", "torch", "transformers"):
+for name in ("numpy", "onnxruntime", "openvino", "peft", "torch", "transformers"):
     with contextlib.suppress(metadata.PackageNotFoundError):
         versions[name] = metadata.version(name)
 with contextlib.suppress(ImportError):

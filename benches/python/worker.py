@@ -17,6 +17,7 @@ from typing import Any
 
 from decode import measure_decoding
 from engines import ENGINES, optimize_offline
+from finetune import measure_finetuning
 from workloads import Workload, prepare
 
 SAMPLES = 50
@@ -98,6 +99,8 @@ def answer(job: dict[str, Any], workload: Workload, cache: Path) -> dict[str, An
         importlib.import_module(ENGINES[job["engine"]][0])
         if workload["kind"] == "decode":
             return {"Ok": in_own_process(measure_decoding, job, workload)}
+        if workload["kind"] == "finetune":
+            return {"Ok": in_own_process(measure_finetuning, job, workload, sample, memory)}
         model = None
         if job["engine"] == "onnxruntime-optimized":
             model = in_own_process(optimize_offline, Path(workload["folder"]), cache)

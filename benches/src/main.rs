@@ -38,7 +38,7 @@ struct Settings {
     /// A folder of models in the ONNX backend-test layout [default: models].
     #[arg(long, value_name = "DIR")]
     zoo: Option<PathBuf>,
-    /// The model that `decode` runs: a folder or hf:OWNER/NAME [default: SmolLM2 with --peers, else a small random one].
+    /// For `decode` and `finetune`: a folder or hf:OWNER/NAME [default: SmolLM2 with --peers, else a small random one].
     #[arg(long, value_name = "MODEL")]
     language_model: Option<String>,
     /// Run only the cases whose names contain one of these texts.

@@ -91,9 +91,9 @@ pub(crate) fn measure(suite: Suite, cases: &[Case], settings: &Settings, python:
     Ok(report)
 }
 
-/// The Python package does not generate text.
+/// The Python package neither generates text nor fine-tunes.
 fn calls_axlane(python: &Python, suite: Suite) -> bool {
-    python.has_axlane() && suite != Suite::Decode
+    python.has_axlane() && !matches!(suite, Suite::Decode | Suite::Finetune)
 }
 
 fn blank_report(suite: Suite, settings: &Settings, python: Option<&Python>) -> Result<Report> {

@@ -31,6 +31,9 @@ fn measure(job: &Job, workload: &Workload) -> Result<Measurement> {
     if let Workload::Decode { model, prompt, tokens } = workload {
         return decode::measure(model, prompt, *tokens, options, job.max_time);
     }
+    if let Workload::Finetune(lesson) = workload {
+        return lesson.measure(job, options);
+    }
     let (source, inputs) = workload.prepare()?;
     let inputs = views(&inputs);
     let resident = memory("VmRSS:");
@@ -56,11 +59,11 @@ fn measure(job: &Job, workload: &Workload) -> Result<Measurement> {
     } else {
         sample(job, || Ok(black_box(session.run(black_box(&inputs))).map(drop)?))?
     };
-    let peak_bytes = memory("VmHWM:").zip(resident).map(|(peak, before)| peak.saturating_sub(before));
+    let peak_bytes = growth_since(resident);
     Ok(Measurement { seconds, setup_seconds, peak_bytes, error, kernels: session.used_kernel_names() })
 }
 
-fn sample(job: &Job, call: impl Fn() -> Result<()>) -> Result<Vec<f64>> {
+pub(crate) fn sample(job: &Job, mut call: impl FnMut() -> Result<()>) -> Result<Vec<f64>> {
     let start = Instant::now();
     for _ in (0..job.warmup).take_while(|_| start.elapsed().as_secs_f64() < job.max_time) {
         call()?;
@@ -80,8 +83,13 @@ fn sample(job: &Job, call: impl Fn() -> Result<()>) -> Result<Vec<f64>> {
     Ok(samples)
 }
 
+/// How far the peak of resident memory is above this.
+pub(crate) fn growth_since(resident: Option<u64>) -> Option<u64> {
+    memory("VmHWM:").zip(resident).map(|(peak, before)| peak.saturating_sub(before))
+}
+
 /// A line of Linux's account of this process, in bytes.
-fn memory(field: &str) -> Option<u64> {
+pub(crate) fn memory(field: &str) -> Option<u64> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix(field))?;
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)

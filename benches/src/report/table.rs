@@ -48,7 +48,9 @@ fn cells(report: &Report, row: &Row) -> Vec<(&'static str, Option<String>)> {
         report.speed_up(row, is_rival).filter(|_| !row.engine.is_peer()).map(|ratio| rounded(ratio) + "x")
     };
     let gflops = row.work.zip(row.median_seconds).map(|(work, time)| work.flops as f64 / time / 1e9);
-    let peak = row.median_of(|round| Some(round.peak_bytes? as f64)).filter(|_| report.suite == Suite::Models);
+    let peak = row
+        .median_of(|round| Some(round.peak_bytes? as f64))
+        .filter(|_| matches!(report.suite, Suite::Models | Suite::Finetune));
     let kernels = row.rounds.first().filter(|_| matches!(report.suite, Suite::Abs | Suite::Conv));
     vec![
         ("Case", Some(text(&row.case))),

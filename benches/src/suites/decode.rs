@@ -11,12 +11,7 @@ use crate::{Result, Settings, engine::Engine, workload::Workload, workspace_root
 const PUBLISHED: &str = "hf:HuggingFaceTB/SmolLM2-135M-Instruct";
 
 pub(super) fn cases(settings: &Settings) -> Result<Vec<Case>> {
-    let model = match &settings.language_model {
-        Some(model) => model.clone(),
-        None if settings.peers => PUBLISHED.to_owned(),
-        None => write_small_model()?,
-    };
-    let name = Path::new(&model).file_name().map_or("model".into(), |name| name.to_string_lossy());
+    let (model, name) = language_model(settings)?;
     let case = |&length: &u32| Case {
         name: format!("{name}_after_{length}"),
         group: "Decoding",
@@ -29,6 +24,17 @@ pub(super) fn cases(settings: &Settings) -> Result<Vec<Case>> {
         engines: vec![Engine::Axlane, Engine::Torch],
     };
     Ok(if settings.quick { &[16][..] } else { &[16, 512] }.iter().map(case).collect())
+}
+
+/// The model to run, and its name in a case's.
+pub(super) fn language_model(settings: &Settings) -> Result<(String, String)> {
+    let model = match &settings.language_model {
+        Some(model) => model.clone(),
+        None if settings.peers => PUBLISHED.to_owned(),
+        None => write_small_model()?,
+    };
+    let name = Path::new(&model).file_name().map_or("model".into(), |name| name.to_string_lossy().into_owned());
+    Ok((model, name))
 }
 
 fn write_small_model() -> Result<String> {

@@ -4,6 +4,7 @@ mod abs;
 mod contract;
 mod conv;
 mod decode;
+mod finetune;
 mod gradient;
 mod models;
 mod profile;
@@ -25,6 +26,8 @@ pub(crate) enum Suite {
     Conv,
     /// A language model's time for each token.
     Decode,
+    /// A LoRA step's time and memory.
+    Finetune,
     /// Backward products at each SIMD level, and the gradient of a small network.
     Gradient,
     /// Whole networks.
@@ -53,6 +56,7 @@ impl Suite {
             Self::Contract => contract::cases(),
             Self::Conv => conv::cases(),
             Self::Decode => decode::cases(settings)?,
+            Self::Finetune => finetune::cases(settings)?,
             Self::Gradient => gradient::cases(settings.quick),
             Self::Models => models::cases(&models::zoo(settings, python)?, settings.quick),
             Self::Profile => profile::cases(&models::zoo(settings, python)?),

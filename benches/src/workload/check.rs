@@ -36,9 +36,12 @@ impl Workload {
                 let expected: Vec<_> = stored_tensors(folder, "output")?.into_iter().map(|named| named.1).collect();
                 compare_tensors(found, &expected, matches!(self, Self::Model { quantized: true, .. }))
             }
-            Self::Lora { .. } | Self::Mlp { .. } | Self::Decode { .. } | Self::SmallConvnet | Self::SmallEncoder => {
-                compare_tensors(found, &axlane::eval::evaluate(program, inputs)?, false)
-            }
+            Self::Lora { .. }
+            | Self::Mlp { .. }
+            | Self::Decode { .. }
+            | Self::Finetune(_)
+            | Self::SmallConvnet
+            | Self::SmallEncoder => compare_tensors(found, &axlane::eval::evaluate(program, inputs)?, false),
         }
     }
 }

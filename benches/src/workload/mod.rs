@@ -2,6 +2,7 @@
 
 mod check;
 pub(crate) mod decode;
+pub(crate) mod finetune;
 mod mlp;
 mod networks;
 
@@ -56,6 +57,7 @@ pub(crate) enum Workload {
         prompt: Vec<u32>,
         tokens: usize,
     },
+    Finetune(finetune::Lesson),
     SmallConvnet,
     SmallEncoder,
 }
@@ -111,7 +113,7 @@ impl Workload {
             Self::Model { folder, .. } | Self::Lengths { folder, .. } => {
                 return Ok((Source::File(folder.join("model.onnx")), stored_tensors(folder, "input")?));
             }
-            Self::Decode { .. } => return Err("decoding is more than one run of a program".into()),
+            Self::Decode { .. } | Self::Finetune(_) => return Err("this work is more than one run of a program".into()),
             Self::Mlp { batch, widths } => {
                 return mlp::gradient(*batch, widths).map(|(program, inputs)| (Source::Built(program.into()), inputs));
             }
