@@ -26,7 +26,7 @@ pub(crate) fn read(path: &Path) -> Result<Vec<String>> {
         bail!("cannot read {name}: line {} holds a zero byte; expected UTF-8 text", index + 1);
     }
     if lines.is_empty() {
-        bail!("{name} is empty: expected one text a line");
+        bail!("{name} is empty: expected at least one line");
     }
     Ok(lines)
 }
