@@ -1,6 +1,9 @@
 //! Constant right operands, packed once for the microkernels.
 
-use std::fmt;
+use std::{
+    fmt,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use axlane_simd::Isa;
 use axlane_tensor::Storage;
@@ -9,7 +12,8 @@ use axlane_threads::Pool;
 use crate::{
     Error, Strides,
     error::ensure,
-    layout::{Shared, allocate, even_size, span},
+    gemm::strassen::{self, evenness::AreEven},
+    layout::{Shared, allocate, even_size, pieces, span},
     micro::{Microkernels, Panels},
     pack::{self, Element, Source, Target},
 };
@@ -20,6 +24,8 @@ pub(crate) const MAX_DEPTH_BLOCK: usize = 576;
 const TASK_COLS: usize = 256;
 /// Below this many bytes, packing is over before a second thread could help.
 const PARALLEL_BYTES: usize = 128 << 10;
+/// About this much is packed between two chances to release the source.
+const WAVE_BYTES: usize = 16 << 20;
 
 /// The element type of weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,6 +89,7 @@ pub struct PackedWeights {
     cols: usize,
     depth_block: usize,
     nr: usize,
+    suits_strassen: bool,
 }
 
 impl PackedWeights {
@@ -91,8 +98,23 @@ impl PackedWeights {
     /// # Errors
     /// If the sources differ in type, one is shorter than its strides imply, or memory runs out.
     pub fn pack(isa: Isa, depth: usize, sources: &[WeightSource<'_>], pool: &Pool) -> Result<Self, Error> {
+        Self::pack_releasing(isa, depth, sources, pool, &|| {})
+    }
+
+    /// As [`pack`](Self::pack), calling `release` between parts of a large matrix. If that unmaps the sources' pages,
+    /// the matrix is never in memory twice.
+    ///
+    /// # Errors
+    /// As for `pack`.
+    pub fn pack_releasing(
+        isa: Isa,
+        depth: usize,
+        sources: &[WeightSource<'_>],
+        pool: &Pool,
+        release: &dyn Fn(),
+    ) -> Result<Self, Error> {
         let depth_block = even_size(depth.min(isize::MAX as usize), MAX_DEPTH_BLOCK, 16);
-        Self::pack_blocked(isa, depth, depth_block, sources, pool)
+        Self::new(isa, depth, depth_block, sources, pool, release)
     }
 
     /// As [`pack`](Self::pack), with blocks of `depth_block` rows. With `depth` or more, each panel is contiguous.
@@ -105,6 +127,17 @@ impl PackedWeights {
         depth_block: usize,
         sources: &[WeightSource<'_>],
         pool: &Pool,
+    ) -> Result<Self, Error> {
+        Self::new(isa, depth, depth_block, sources, pool, &|| {})
+    }
+
+    fn new(
+        isa: Isa,
+        depth: usize,
+        depth_block: usize,
+        sources: &[WeightSource<'_>],
+        pool: &Pool,
+        release: &dyn Fn(),
     ) -> Result<Self, Error> {
         let element = sources.first().map_or(WeightType::F32, |source| source.element);
         let mut cols = 0usize;
@@ -120,39 +153,63 @@ impl PackedWeights {
         let padded = cols.checked_next_multiple_of(nr).ok_or(Error::TooLarge("a matrix of weights"))?;
         let bytes = Strides::row_major(padded).extent("a matrix of weights", depth, padded)? * element.size();
         let depth_block = depth_block.min(depth).max(1);
-        let mut packed = Self { storage: allocate(bytes)?, isa, element, depth, cols, depth_block, nr };
+        let mut packed =
+            Self { storage: allocate(bytes)?, isa, element, depth, cols, depth_block, nr, suits_strassen: false };
         let pool = if bytes < PARALLEL_BYTES { Pool::serial() } else { pool };
         match element {
-            WeightType::F32 => packed.fill::<f32>(sources, pool),
-            WeightType::F16 | WeightType::Bf16 => packed.fill::<u16>(sources, pool),
+            WeightType::F32 => packed.fill::<f32>(sources, pool, release),
+            WeightType::F16 | WeightType::Bf16 => packed.fill::<u16>(sources, pool, release),
         }
         Ok(packed)
     }
 
-    fn fill<T: Element>(&mut self, sources: &[WeightSource<'_>], pool: &Pool) {
+    fn fill<T: Element>(&mut self, sources: &[WeightSource<'_>], pool: &Pool, release: &dyn Fn()) {
         // SAFETY: each task writes the panels of its own columns in its own block.
         let start = unsafe { Shared::new(self.storage.as_mut_slice::<u8>().as_mut_ptr().cast::<T>()) };
-        let across = self.cols.div_ceil(TASK_COLS);
-        pool.for_each(self.depth.div_ceil(self.depth_block) * across, |task| {
-            let rows = span(task / across * self.depth_block, self.depth_block, self.depth);
-            let cols = span(task % across * TASK_COLS, TASK_COLS, self.cols);
-            let mut left = 0;
+        let (down, across) = (self.depth.div_ceil(self.depth_block), self.cols.div_ceil(TASK_COLS));
+        let by_columns = sources.first().is_some_and(|source| source.strides.col > source.strides.row);
+        let suits_strassen = AtomicBool::new(strassen::suits(self.isa, self.depth, self.depth_block, self.cols));
+        let run_task = |task: usize| {
+            // Tasks follow the order of the source, so that each wave reads its own pages.
+            let (block, part) = if by_columns { (task % down, task / down) } else { (task / across, task % across) };
+            let rows = span(block * self.depth_block, self.depth_block, self.depth);
+            let cols = span(part * TASK_COLS, TASK_COLS, self.cols);
+            let block = start.get().wrapping_add(rows.start * self.cols.next_multiple_of(self.nr));
+            let (mut left, panel_stride) = (0, rows.len() * self.nr);
             for source in sources {
                 let (first, end) = (cols.start.max(left), cols.end.min(left + source.cols));
                 if first < end {
                     let strides = source.strides;
                     let corner =
                         source.bytes.as_ptr().cast::<T>().wrapping_add(strides.offset(rows.start, first - left));
-                    let block = start.get().wrapping_add(rows.start * self.cols.next_multiple_of(self.nr));
                     let from = Source { start: corner, strides, rows: rows.len(), cols: end - first };
-                    let to =
-                        Target { start: block, width: self.nr, panel_stride: rows.len() * self.nr, first_col: first };
+                    let to = Target { start: block, width: self.nr, panel_stride, first_col: first };
                     // SAFETY: the source's extent was checked, and the storage holds every block.
                     unsafe { pack::pack(self.isa, from, to) };
                 }
                 left += source.cols;
             }
-        });
+            if suits_strassen.load(Relaxed) {
+                let start = block.wrapping_add(cols.start * rows.len()).cast_const().cast();
+                let panels = Panels { start, element: self.element, panel_stride, depth_stride: self.nr };
+                if !self.isa.dispatch(AreEven { panels, pairs: cols.len() / (2 * self.nr), depth: rows.len() }) {
+                    suits_strassen.store(false, Relaxed);
+                }
+            }
+        };
+        let wave = (WAVE_BYTES / (self.depth_block * TASK_COLS * size_of::<T>())).max(4 * pool.threads());
+        for tasks in pieces(0..down * across, wave) {
+            if tasks.start > 0 {
+                release();
+            }
+            pool.for_each(tasks.len(), |task| run_task(tasks.start + task));
+        }
+        self.suits_strassen = suits_strassen.into_inner();
+    }
+
+    /// Whether the level, the sizes and the values allow Strassen's product.
+    pub(crate) fn suits_strassen(&self) -> bool {
+        self.suits_strassen
     }
 
     /// The level that the weights were packed for.

@@ -1,11 +1,13 @@
 //! The product of two matrices.
 
 mod blocking;
+pub(crate) mod strassen;
 mod task;
 
 use axlane_simd::Isa;
 use axlane_threads::Pool;
 
+use self::strassen::Strassen;
 pub(crate) use self::{
     blocking::{Product, RhsLayout},
     task::Operands,
@@ -59,6 +61,7 @@ pub enum Rhs<'a> {
 #[derive(Clone, Debug)]
 pub struct Gemm {
     product: Product,
+    strassen: Option<Strassen>,
     a_len: usize,
     b_len: usize,
     out_len: usize,
@@ -75,6 +78,18 @@ impl Gemm {
         Self::new(weights.isa(), shape, RhsLayout::of(weights), 0, threads)
     }
 
+    /// As [`packed`](Self::packed), but with one level of Strassen's algorithm where that is faster and suits the weights.
+    ///
+    /// It rounds a few times more, and a row's last bits then depend on the row beside it. A NaN, an infinity or a very
+    /// large value still affects only its own row.
+    ///
+    /// # Errors
+    /// As for `packed`.
+    pub fn packed_with_strassen(shape: GemmShape, weights: &PackedWeights, threads: usize) -> Result<Self, Error> {
+        let plain = Self::packed(shape, weights, threads)?;
+        Ok(Self { strassen: Strassen::new(shape, weights, threads), ..plain })
+    }
+
     /// Plans a product by a matrix with these strides (`row` along K, and `col` along N), for a pool of `threads`.
     ///
     /// # Errors
@@ -85,21 +100,23 @@ impl Gemm {
 
     fn new(isa: Isa, shape: GemmShape, rhs: RhsLayout, b_len: usize, threads: usize) -> Result<Self, Error> {
         let (a_len, out_len) = shape.extents()?;
-        Ok(Self { product: Product::new(isa, shape, rhs, 1, threads), a_len, b_len, out_len })
+        Ok(Self { product: Product::new(isa, shape, rhs, 1, threads), strassen: None, a_len, b_len, out_len })
     }
 
     /// The number of values that [`run`](Self::run) needs as scratch. Often 0.
     pub fn scratch_len(&self) -> usize {
-        self.product.threads * self.product.scratch_len
+        let strassen = self.strassen.as_ref().map_or(0, |strassen| strassen.threads * strassen.scratch_len());
+        strassen.max(self.product.threads * self.product.scratch_len)
     }
 
-    /// The operation, the weights' type and the level, such as `gemm_f32_avx2`.
+    /// The operation, the weights' type and the level, such as `gemm_f32_avx2` or `gemm_strassen_f32_avx2`.
     pub fn kernel_name(&self) -> String {
         let element = match self.product.rhs {
             RhsLayout::Packed { element, .. } => element,
             RhsLayout::Strided(_) => WeightType::F32,
         };
-        format!("gemm_{}_{}", element.name(), self.product.isa)
+        let method = if self.strassen.is_some() { "_strassen" } else { "" };
+        format!("gemm{method}_{}_{}", element.name(), self.product.isa)
     }
 
     /// Writes the product of `a` and `b`, passed through `epilogue`, to `out`.
@@ -132,6 +149,20 @@ impl Gemm {
         // SAFETY: each task writes its own block of the output, and only reads the rest.
         let operands =
             unsafe { Shared::new(Operands { a: a.as_ptr(), b: b.as_ptr(), weights, out: out.as_mut_ptr(), epilogue }) };
+        if let Some(strassen) = self.strassen.as_ref().filter(|_| weights.is_some_and(PackedWeights::suits_strassen)) {
+            strassen.start(scratch);
+            return run_tasks(
+                pool,
+                strassen.threads,
+                strassen.tasks(),
+                scratch,
+                strassen.scratch_len(),
+                &|task, scratch| {
+                    // SAFETY: every extent was checked above, and the scratch was just started.
+                    unsafe { strassen.run_task(task, operands.get(), scratch) }
+                },
+            );
+        }
         run_tasks(pool, product.threads, product.tasks(), scratch, product.scratch_len, &|task, scratch| {
             // SAFETY: every extent was checked above.
             unsafe { product.run_task(task, operands.get(), scratch) }

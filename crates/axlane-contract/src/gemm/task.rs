@@ -37,8 +37,22 @@ impl Product {
     pub(crate) unsafe fn run_task(&self, task: usize, operands: &Operands<'_>, scratch: &mut [f32]) {
         let (down, across) = if task == 0 { (0, 0) } else { (task / self.tasks_across, task % self.tasks_across) };
         let rows = span(down * self.task_rows, self.task_rows, self.shape.m);
+        let cols = span(across * self.task_cols, self.task_cols, self.shape.n);
+        // SAFETY: the caller vouches for the task's block.
+        unsafe { self.run_block(rows, cols, operands, scratch) }
+    }
+
+    /// # Safety
+    /// The operands must cover these rows, and nothing else may use this part of the output meanwhile.
+    pub(super) unsafe fn run_block(
+        &self,
+        rows: Range<usize>,
+        cols: Range<usize>,
+        operands: &Operands<'_>,
+        scratch: &mut [f32],
+    ) {
         let (a_scratch, b_scratch) = scratch.split_at_mut(self.a_scratch_len);
-        for cols in pieces(span(across * self.task_cols, self.task_cols, self.shape.n), self.block_cols) {
+        for cols in pieces(cols, self.block_cols) {
             // An empty sum still takes one pass, for the epilogue.
             for depth in pieces(0..self.shape.k.max(1), self.block_depth) {
                 let depth = depth.start..depth.end.min(self.shape.k);

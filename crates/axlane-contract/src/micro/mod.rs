@@ -35,6 +35,7 @@ mod tiles;
 
 use std::ptr;
 
+pub(crate) use kernel::{Bf16, F16, Weight};
 pub use table::Microkernels;
 pub(crate) use tiles::panel_width;
 

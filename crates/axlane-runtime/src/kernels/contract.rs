@@ -159,12 +159,14 @@ pub(super) fn packed(graph: &Graph<'_>, index: usize) -> Option<Node> {
                 let width = Constant::element_count(matrix) / depth;
                 WeightSource::new(matrix.bytes(), element, width, form.rhs_strides(depth, width))
             };
-            PackedWeights::pack(context.isa, depth, &matrices.iter().map(source).collect::<Vec<_>>(), &context.pool)
-                .explain()
+            let sources: Vec<_> = matrices.iter().map(source).collect();
+            let release = || matrices.iter().for_each(|matrix| matrix.bytes().release());
+            PackedWeights::pack_releasing(context.isa, depth, &sources, &context.pool, &release).explain()
         })?;
         let shape = GemmShape::dense(rows, columns, depth)
             .a_strides(form.lhs_strides(planning).expect("a dense copy has them"));
-        let gemm = Gemm::packed(shape, &packed.weights, planning.threads()).explain()?;
+        let plan = if context.options.winograd { Gemm::packed_with_strassen } else { Gemm::packed };
+        let gemm = plan(shape, &packed.weights, planning.threads()).explain()?;
         let (scratch_len, packed_bytes) = (gemm.scratch_len(), packed.weights.size_in_bytes());
         let call = Call::infallible(&gemm.kernel_name(), move |io| {
             let epilogue = finish.epilogue(&io, columns);

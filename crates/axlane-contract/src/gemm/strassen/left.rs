@@ -1,0 +1,108 @@
+//! The seven left operands of a band of rows.
+//!
+//! They are laid out in the order of reading: by block of depth, product, tile, run of [`LANES`] along the depth, and
+//! pair of rows.
+
+use std::{ops::Range, slice};
+
+use axlane_simd::{Bits, Simd, SimdOp, Vector};
+
+use super::{LANES, LEVEL, PRODUCTS, evenness::SQUARES, kernel::LEFT_AHEAD, tiles};
+use crate::layout::pieces;
+
+/// Scales each row by a power of two that brings its norm near 1, and forms the operands.
+pub(super) struct FormLeft<'a> {
+    /// The first row of A, whose `rows` must be readable for `depth` values each.
+    pub a: *const f32,
+    pub row_stride: usize,
+    pub rows: Range<usize>,
+    pub depth: usize,
+    pub depth_block: usize,
+    /// Receives what undoes each row's scale: 0 for a row of zeros, and NaN for one that was left out.
+    pub factors: &'a mut [f32],
+    pub operands: &'a mut [f32],
+}
+
+impl SimdOp for FormLeft<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        if const { !matches!(S::LEVEL, LEVEL) } {
+            unreachable!("only one level plans Strassen's product");
+        }
+        let pairs = self.rows.len().div_ceil(2);
+        let (operands, beyond) = self.operands.split_at_mut(PRODUCTS * pairs * self.depth / 2);
+        // The kernel fetches this too, which is slow if its page was never written.
+        beyond[..LEFT_AHEAD].fill(0.0);
+        let operands = operands.as_mut_ptr();
+        for tile in tiles(pairs) {
+            for pair in tile.clone() {
+                let (mut rows, mut scales) = ([self.a; 2], [simd.zero(); 2]);
+                let mut kept = [simd.splat_bits(0); 2];
+                for half in 0..2 {
+                    let row = self.rows.start + 2 * pair + half;
+                    rows[half] = self.a.wrapping_add(row.min(self.rows.end - 1) * self.row_stride);
+                    // SAFETY: whoever made the operation vouches for the row.
+                    let values = unsafe { slice::from_raw_parts(rows[half], self.depth) };
+                    let factor = if row < self.rows.end { size_of_row(simd, values) } else { 0.0 };
+                    self.factors[2 * pair + half] = factor;
+                    if factor > 0.0 {
+                        (scales[half], kept[half]) = (simd.splat(factor.recip()), simd.splat_bits(u32::MAX));
+                    }
+                }
+                for block in pieces(0..self.depth, self.depth_block) {
+                    let half_depth = block.len() / 2;
+                    let mut at = block.start / 2 * PRODUCTS * pairs + tile.start * half_depth;
+                    at += (pair - tile.start) * LANES;
+                    for k in (block.start..block.start + half_depth).step_by(LANES) {
+                        // SAFETY: both halves of the block lie in the rows, and the operands were sliced to hold them.
+                        unsafe {
+                            macro_rules! load {
+                                ($half:literal, $k:expr) => {
+                                    (simd.load_ptr(rows[$half].add($k)).to_bits() & kept[$half]).to_float_bits()
+                                        * scales[$half]
+                                };
+                            }
+                            let (a11, a12) = (load!(0, k), load!(0, k + half_depth));
+                            let (a21, a22) = (load!(1, k), load!(1, k + half_depth));
+                            let s1 = a21 + a22;
+                            let s2 = s1 - a11;
+                            for (product, value) in [a11, s1, s2, a22, a12, a12 - s2, a21 - a11].into_iter().enumerate()
+                            {
+                                value.store_ptr(operands.add(at + product * pairs * half_depth));
+                            }
+                        }
+                        at += tile.len() * LANES;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A power of two within a factor of two of the row's norm; 0 if it is all zeros; NaN if it is extreme or not finite.
+#[inline(always)]
+fn size_of_row<S: Simd>(simd: S, row: &[f32]) -> f32 {
+    const CHAINS: usize = 4;
+    const EXPONENT: u32 = 0x7f80_0000;
+    let mut sums = [simd.zero(); CHAINS];
+    let groups = row.chunks_exact(CHAINS * LANES);
+    for values in groups.remainder().chunks_exact(LANES) {
+        sums[0] = simd.load(values).mul_add(simd.load(values), sums[0]);
+    }
+    for group in groups {
+        for (chain, sum) in sums.iter_mut().enumerate() {
+            let values = simd.load(&group[chain * LANES..]);
+            *sum = values.mul_add(values, *sum);
+        }
+    }
+    let squares = ((sums[0] + sums[1]) + (sums[2] + sums[3])).sum();
+    if SQUARES.contains(&squares) {
+        f32::from_bits(squares.sqrt().to_bits() & EXPONENT)
+    } else if row.iter().fold(true, |zeros, &value| zeros & (value == 0.0)) {
+        0.0
+    } else {
+        f32::NAN
+    }
+}
