@@ -47,6 +47,7 @@ pub(crate) fn measure(suite: Suite, cases: &[Case], settings: &Settings, python:
     let total: usize = (0..report.rounds).map(|round| subjects.iter().filter(|case| is_due(case, round)).count()).sum();
     let progress = ProgressBar::new(total as u64);
     progress.set_style(ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {wide_msg}")?);
+    let mut probes = report.limits.clone();
     for round in 0..report.rounds {
         // Every other round runs backwards, so that no engine always follows the same one.
         for turn in 0..turns.len() {
@@ -85,6 +86,11 @@ pub(crate) fn measure(suite: Suite, cases: &[Case], settings: &Settings, python:
                 drop(answers);
                 child.wait()?;
             }
+            // The clock and the other tenants change, so the limits are taken when axlane's own times are.
+            if engine == Engine::Axlane {
+                probes.push(measure_limit(threads)?.0);
+                report.set_limits(&probes);
+            }
         }
     }
     progress.finish_and_clear();
@@ -96,18 +102,21 @@ fn calls_axlane(python: &Python, suite: Suite) -> bool {
     python.has_axlane() && !matches!(suite, Suite::Decode | Suite::Finetune)
 }
 
+/// Also gives the name of the SIMD level.
+fn measure_limit(threads: usize) -> Result<(Limit, &'static str)> {
+    let program = Workload::Abs { size: 1 }.prepare()?.0.load()?;
+    let session = Session::new(program, Options::default().threads(threads))?;
+    let measured = session.limits()?;
+    let limit = Limit { threads, gflops: measured.gflops_per_second(), gigabytes: measured.gigabytes_per_second() };
+    Ok((limit, session.simd_level().name()))
+}
+
 fn blank_report(suite: Suite, settings: &Settings, python: Option<&Python>) -> Result<Report> {
     let (mut limits, mut simd) = (Vec::new(), "");
     for &threads in settings.threads.iter().collect::<BTreeSet<_>>() {
-        let program = Workload::Abs { size: 1 }.prepare()?.0.load()?;
-        let session = Session::new(program, Options::default().threads(threads))?;
-        let measured = session.limits()?;
-        limits.push(Limit {
-            threads,
-            gflops: measured.gflops_per_second(),
-            gigabytes: measured.gigabytes_per_second(),
-        });
-        simd = session.simd_level().name();
+        let limit;
+        (limit, simd) = measure_limit(threads)?;
+        limits.push(limit);
     }
     Ok(Report {
         version: VERSION,

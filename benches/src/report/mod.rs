@@ -50,7 +50,7 @@ pub(crate) struct Report {
 }
 
 /// What this many threads can do in a second.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Limit {
     pub(crate) threads: usize,
     pub(crate) gflops: f64,
@@ -146,6 +146,15 @@ impl Report {
             write(&format!("-{threads}.svg"), &abs_plot::svg(self, threads)?)?;
         }
         Ok(())
+    }
+
+    /// Makes each limit the median of the probes with its thread count.
+    pub(crate) fn set_limits(&mut self, probes: &[Limit]) {
+        for limit in &mut self.limits {
+            let alike = || probes.iter().filter(|probe| probe.threads == limit.threads);
+            let median = |figure: fn(&Limit) -> f64| quartiles(alike().map(figure)).map_or(figure(limit), |q| q[1]);
+            (limit.gflops, limit.gigabytes) = (median(|probe| probe.gflops), median(|probe| probe.gigabytes));
+        }
     }
 
     fn has_peers(&self) -> bool {

@@ -52,6 +52,14 @@ fn the_gradient_suite_gives_the_gains_of_levels_and_threads() {
 }
 
 #[test]
+fn a_limit_is_the_median_of_its_probes() {
+    let mut report = report(Suite::Contract, &[]);
+    let probes = [(1, 47.0, 20.0), (2, 80.0, 30.0), (1, 39.0, 18.0), (1, 40.0, 12.0)];
+    report.set_limits(&probes.map(|(threads, gflops, gigabytes)| Limit { threads, gflops, gigabytes }));
+    assert_eq!((report.limits[0].gflops, report.limits[0].gigabytes), (40.0, 18.0));
+}
+
+#[test]
 fn names_stay_text() -> Result<()> {
     let name = "\"a\" </script> | & \u{1b}[2J\n";
     let report = report(Suite::Models, &[(name, Engine::Axlane, &[1.0]), (name, Engine::Openvino, &[2.0])]);

@@ -34,7 +34,7 @@ pub(crate) struct ComputeFlags {
     /// scalar, sse2, avx, avx2, avx512 or neon [default: $AXLANE_SIMD, or the CPU's best]
     #[arg(long, value_name = "LEVEL")]
     simd: Option<Level>,
-    /// Avoid Winograd's convolutions, which are faster but round more
+    /// Avoid Winograd's convolutions and Strassen's products, which are faster but round more
     #[arg(long)]
     no_winograd: bool,
     /// Use the convolution schedules that `axlane tune` saved

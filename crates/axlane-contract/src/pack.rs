@@ -2,7 +2,11 @@
 
 use axlane_simd::{Isa, Simd, SimdOp, Vector};
 
-use crate::{Strides, WeightType, layout::pieces, micro::Panels};
+use crate::{
+    Strides, WeightType,
+    layout::{LINE, check_len, pieces},
+    micro::Panels,
+};
 
 /// Rows that are copied before moving to the next panel: few enough for the hardware to prefetch them all.
 const BAND: usize = 8;
@@ -103,6 +107,22 @@ pub(crate) unsafe fn panels(isa: Isa, source: Source<f32>, nr: usize, scratch: &
     Panels::f32(panels.as_ptr(), rows * nr, nr)
 }
 
+/// Makes `cols` runs of little-endian `f32`, `stride` values apart, the first columns of a panel that is `width` wide.
+///
+/// Each run gives one value to each whole row of `panel`. The other columns are left alone.
+///
+/// # Panics
+/// If there are more runs than columns, or `runs` is too short.
+#[track_caller]
+pub fn pack_columns(isa: Isa, runs: &[u8], [cols, stride]: [usize; 2], panel: &mut [f32], width: usize) {
+    assert!(cols <= width, "{cols} runs do not fit a panel of {width} columns");
+    let (rows, strides) = (panel.len() / width.max(1), Strides::col_major(stride));
+    check_len("the runs", runs.len() / size_of::<f32>(), strides.extent("the runs", rows, cols).unwrap_or(usize::MAX));
+    let source = Source { start: runs.as_ptr().cast::<f32>(), strides, rows, cols };
+    // SAFETY: both extents were just checked.
+    unsafe { pack(isa, source, Target::rows(panel.as_mut_ptr(), width)) };
+}
+
 struct Pack<T>(Source<T>, Target<T>);
 
 impl<T: Element> SimdOp for Pack<T> {
@@ -123,7 +143,13 @@ impl<T: Element> SimdOp for Pack<T> {
                 unsafe {
                     let from = source.start.add(strides.offset(rows.start, col));
                     let to = target.start.add(panel * target.panel_stride + rows.start * width + lane);
-                    if strides.col == 1 {
+                    if strides.col == 1 && cols * size_of::<T>() == LINE * size_of::<f32>() {
+                        // A length that the compiler knows makes a panel's row a few moves.
+                        for row in 0..rows.len() {
+                            let line = from.add(row * strides.row).cast::<[f32; LINE]>().read_unaligned();
+                            to.add(row * width).cast::<[f32; LINE]>().write_unaligned(line);
+                        }
+                    } else if strides.col == 1 {
                         for row in 0..rows.len() {
                             copy_run(simd, from.add(row * strides.row), to.add(row * width), cols);
                         }

@@ -10,24 +10,31 @@ use crate::{Error, layout::allocate};
 /// Enough independent sums to fill two pipes, and few enough for sixteen registers.
 const CHAINS: usize = 12;
 const STEPS: usize = 10_000;
-const TASKS_PER_THREAD: usize = 32;
+/// A trial lasts about as long as a small model's run: a shorter one can fit inside a burst of the clock.
+const TASKS_PER_THREAD: usize = 256;
+const FMA_TRIALS: usize = 11;
 /// Larger than the share of last-level cache that a core can reach on most machines.
 const BANDWIDTH_BYTES: usize = 256 << 20;
 const READ_CHUNK: usize = 1 << 18;
 
-fn best_seconds(trials: usize, mut work: impl FnMut()) -> f64 {
+/// The time of each trial, shortest first.
+fn sorted_seconds(trials: usize, mut work: impl FnMut()) -> Vec<f64> {
     let time = |_| {
         let start = Instant::now();
         work();
         start.elapsed().as_secs_f64()
     };
-    (0..trials).map(time).fold(f64::INFINITY, f64::min)
+    let mut seconds: Vec<_> = (0..trials).map(time).collect();
+    seconds.sort_by(f64::total_cmp);
+    seconds
 }
 
-/// The rate at which the pool's threads multiply and add in registers, in GFLOP/s. Takes some tens of milliseconds.
+/// The rate of multiply-adds in registers that the pool's threads sustain, in GFLOP/s.
+///
+/// It is the median of trials that take about a tenth of a second in all.
 pub fn measure_fma_gflops(isa: Isa, pool: &Pool) -> f64 {
     let tasks = pool.threads() * TASKS_PER_THREAD;
-    let seconds = best_seconds(12, || pool.for_each(tasks, |_| isa.dispatch(MultiplyAdd)));
+    let seconds = sorted_seconds(FMA_TRIALS, || pool.for_each(tasks, |_| isa.dispatch(MultiplyAdd)))[FMA_TRIALS / 2];
     (2 * CHAINS * STEPS * crate::micro::Microkernels::of(isa).lanes()) as f64 * tasks as f64 / seconds / 1e9
 }
 
@@ -59,7 +66,7 @@ pub fn measure_read_bandwidth(pool: &Pool) -> Result<f64, Error> {
     pool.for_each_chunk(storage.as_mut_slice::<f32>(), READ_CHUNK, |_, chunk| chunk.fill(1.0));
     let (values, isa) = (storage.as_slice::<f32>(), Isa::best());
     let read = |task: usize| isa.dispatch(Read(&values[task * READ_CHUNK..][..READ_CHUNK]));
-    Ok(BANDWIDTH_BYTES as f64 / best_seconds(3, || pool.for_each(values.len() / READ_CHUNK, read)) / 1e9)
+    Ok(BANDWIDTH_BYTES as f64 / sorted_seconds(3, || pool.for_each(values.len() / READ_CHUNK, read))[0] / 1e9)
 }
 
 struct Read<'a>(&'a [f32]);

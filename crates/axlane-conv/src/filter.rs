@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use axlane_contract::micro::pack_columns;
+use axlane_simd::Isa;
+
 use crate::error::{Error, check_len};
 
 const VALUE: usize = size_of::<f32>();
@@ -32,17 +35,18 @@ impl<'a> Filter<'a> {
     }
 
     /// Checks that there are `depth` weights for each of `channels` output channels.
-    pub(crate) fn matrix(self, channels: usize, depth: usize) -> Result<Matrix<'a>, Error> {
+    pub(crate) fn matrix(self, isa: Isa, channels: usize, depth: usize) -> Result<Matrix<'a>, Error> {
         let (values, stray) = self.bytes.as_chunks();
         check_len("filter", channels * depth, values.len())?;
         check_len("filter, as bytes,", values.len() * VALUE, values.len() * VALUE + stray.len())?;
         self.scale.map_or(Ok(()), |scale| check_len("scale", channels, scale.len()))?;
-        Ok(Matrix { values, depth, scale: self.scale })
+        Ok(Matrix { isa, values, depth, scale: self.scale })
     }
 }
 
 /// A checked filter: a row of `depth` weights for each output channel.
 pub(crate) struct Matrix<'a> {
+    isa: Isa,
     values: &'a [[u8; VALUE]],
     depth: usize,
     scale: Option<&'a [f32]>,
@@ -60,13 +64,22 @@ impl Matrix<'_> {
         target: &mut [f32],
     ) {
         /// Rows that are finished before the next are begun, so that they stay in L1.
-        const BAND: usize = 64;
+        const BAND: usize = 256;
         for (band, target) in target.chunks_mut(BAND * width).enumerate() {
             let (first, mut channel) = (first + band * BAND * step, channels.start);
+            if step == 1 && !channels.is_empty() {
+                let runs = self.values[channel * self.depth + first..].as_flattened();
+                pack_columns(self.isa, runs, [channels.len(), self.depth], target, width);
+                if let Some(scale) = self.scale.map(|scale| &scale[channels.clone()]) {
+                    for row in target.chunks_exact_mut(width) {
+                        row.iter_mut().zip(scale).for_each(|(weight, scale)| *weight *= scale);
+                    }
+                }
+                continue;
+            }
             while channel < channels.end {
                 let lane = channel - channels.start;
                 channel += match channels.end - channel {
-                    4.. if step == 1 => self.copy::<4>(channel, first, 1, lane, width, target),
                     4.. => self.copy::<4>(channel, first, step, lane, width, target),
                     _ => self.copy::<1>(channel, first, step, lane, width, target),
                 };

@@ -51,7 +51,7 @@ impl PackedFilter {
     /// # Errors
     /// If the filter or its scale has the wrong length, or memory runs out.
     pub fn new(key: FilterKey, filter: Filter<'_>, pool: &Pool) -> Result<Self, Error> {
-        let filter = filter.matrix(key.out_channels(), key.group_inputs * key.taps())?;
+        let filter = filter.matrix(key.isa, key.out_channels(), key.group_inputs * key.taps())?;
         let (sizes, pack): (_, fn(&_, &_, &mut _, &_)) = match key.algorithm {
             Algorithm::Direct | Algorithm::Pointwise | Algorithm::Stem => (direct::packed_sizes(&key), direct::pack),
             Algorithm::Depthwise | Algorithm::Grouped => (depthwise::packed_sizes(&key), depthwise::pack),

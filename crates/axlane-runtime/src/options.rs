@@ -55,7 +55,9 @@ impl Options {
         Self { registry: registry.clone(), ..self }
     }
 
-    /// Whether 3x3 convolutions may use Winograd's algorithms, which are faster and round more. On by default.
+    /// Whether 3x3 convolutions may use Winograd's algorithms, and large products by stored weights Strassen's.
+    ///
+    /// Both are faster and round more. On by default.
     #[must_use]
     pub fn winograd(self, winograd: bool) -> Self {
         Self { winograd, ..self }

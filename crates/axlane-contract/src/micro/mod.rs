@@ -40,6 +40,7 @@ pub use table::Microkernels;
 pub(crate) use tiles::panel_width;
 
 use crate::WeightType;
+pub use crate::pack::pack_columns;
 
 /// No level's tile has more rows than this.
 pub const MAX_MR: usize = 6;

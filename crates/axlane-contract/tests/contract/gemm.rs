@@ -6,7 +6,7 @@ use proptest::prelude::*;
 
 use crate::support::*;
 
-const ELEMENTS: [WeightType; 3] = [WeightType::F32, WeightType::F16, WeightType::Bf16];
+pub(crate) const ELEMENTS: [WeightType; 3] = [WeightType::F32, WeightType::F16, WeightType::Bf16];
 
 /// Small sizes, or ones at which one dimension crosses the cache blocks and the tasks.
 fn sizes() -> impl Strategy<Value = (usize, usize, usize)> {
@@ -30,7 +30,7 @@ fn strides(kind: u8, rows: usize, cols: usize) -> Strides {
 }
 
 /// Rounds `values` to the type, and gives their bytes after one byte that spoils the alignment.
-fn encode(values: &mut [f32], element: WeightType) -> Vec<u8> {
+pub(crate) fn encode(values: &mut [f32], element: WeightType) -> Vec<u8> {
     let mut bytes = vec![0];
     for value in values {
         match element {

@@ -7,4 +7,5 @@ mod cross_entropy;
 mod gemm;
 mod integer;
 mod micro;
+mod strassen;
 mod support;

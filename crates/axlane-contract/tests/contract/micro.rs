@@ -1,6 +1,6 @@
 use axlane_contract::{
     PackedWeights, Strides, WeightSource,
-    micro::{Microkernels, Tile},
+    micro::{Microkernels, Tile, pack_columns},
 };
 use axlane_threads::Pool;
 use proptest::prelude::*;
@@ -8,6 +8,16 @@ use proptest::prelude::*;
 use crate::support::*;
 
 proptest! {
+    #[test]
+    fn runs_become_columns(isa in isa(), (rows, cols, spare, gap) in (size(), 0..20usize, 1..4usize, 0..3usize)) {
+        let (stride, width) = (rows + gap, cols + spare);
+        let runs = values(extent([(rows, 1), (cols, stride)]), 1);
+        let (bytes, mut panel) = ([&[0], bytemuck::cast_slice::<_, u8>(&runs)].concat(), stale(rows * width));
+        pack_columns(isa, &bytes[1..], [cols, stride], &mut panel, width);
+        let value = |row, col| if col < cols { f64::from(runs[col * stride + row]) } else { f64::NAN };
+        assert_close(&panel, &(0..rows * width).map(|at| value(at / width, at % width)).collect::<Vec<_>>(), 0.0);
+    }
+
     /// `Gemm` covers a single tap.
     #[test]
     fn taps_are_summed(

@@ -36,7 +36,8 @@ class Session(_native.Session):
 
     `model` is a path, "hf:OWNER/NAME[/FILE]", the bytes of a model file, or a `Program`. By default, `threads` is the
     number of physical cores that the process may use, and `simd` is what AXLANE_SIMD names or else the CPU's best.
-    `winograd` allows faster 3x3 convolutions that round more. `check_finite` fails a run at the first NaN or infinity.
+    `winograd` allows faster 3x3 convolutions and matrix products that round more.
+    `check_finite` fails a run at the first NaN or infinity.
     `plan_cache` is how many sets of input shapes keep their plans. `tuning` is a file from `tune`; a stale or damaged
     one gives a `TuningWarning` and the defaults. `pins` fixes how convolutions are computed, by their nodes' names.
     `memory_limit` is the most bytes of intermediates and outputs that a run may hold; by default, the machine's memory.

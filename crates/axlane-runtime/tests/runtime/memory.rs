@@ -1,7 +1,9 @@
+use axlane_ir::{EmptyRows, Op, UnaryFn};
 use axlane_profile::{CountingAllocator, Profiler};
 use axlane_runtime::{Options, Session};
+use axlane_tensor::Tensor;
 
-use crate::{abs, layers, noise, session};
+use crate::{abs, layers, noise, program, session};
 
 #[global_allocator]
 static HEAP: CountingAllocator = CountingAllocator::new();
@@ -39,6 +41,31 @@ fn intermediates_share_memory_by_lifetime() {
     let session = session(layers(20));
     session.run(&[("x", noise(&[64, 64], 0).view())]).unwrap();
     assert_eq!(session.execution_arena().stats().peak_leased_size, 2 * 64 * 64 * size_of::<f32>());
+}
+
+#[test]
+fn memory_is_flat_over_ten_thousand_calls_of_mixed_sizes() {
+    const PLANS: usize = 16;
+    let program = program(&[], |asm, x| {
+        let waves = asm.unary(UnaryFn::Cos, x)?;
+        asm.apply(Op::Softmax { axis: 0, empty_rows: EmptyRows::Nan }, &[waves])
+    });
+    let session = Session::new(program, Options::default().threads(1).plan_cache(PLANS)).unwrap();
+    let inputs: Vec<_> = (0..250).map(|index| noise(&[1 + index * 77 % 250], 0)).collect();
+    let profiler = Profiler::new().with_allocator(&HEAP);
+    // What this thread's heap keeps of some calls, and what the arenas have ever allocated.
+    let run = |inputs: &[Tensor], calls| {
+        let calls = inputs.iter().cycle().take(calls);
+        profiler.record("calls", || calls.for_each(|x| drop(session.run(&[("x", x.view())]).unwrap())));
+        let kept = profiler.take_trace().events().iter().map(|e| e.allocated as i64 - e.freed as i64).sum::<i64>();
+        (kept, [session.io_arena(), session.execution_arena()].map(|arena| arena.stats().allocated_size))
+    };
+    run(&[noise(&[250], 0)], 1);
+    let (full_cache, _) = run(&inputs, PLANS);
+    let (other_sizes, _) = run(&inputs[PLANS..], inputs.len() - PLANS);
+    assert!(other_sizes < full_cache, "{PLANS} plans took {full_cache} bytes, and the others {other_sizes} more");
+    let (_, arenas) = run(&inputs, inputs.len());
+    assert_eq!(run(&inputs, 10_000), (0, arenas));
 }
 
 #[test]

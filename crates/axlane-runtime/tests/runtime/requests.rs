@@ -61,6 +61,33 @@ fn eight_threads_get_the_bits_of_one() {
 }
 
 #[test]
+fn strassens_product_keeps_the_bits_on_any_threads_and_can_be_turned_off() {
+    let open = |options: Options| {
+        let wide = crate::program(&[192], |asm, x| {
+            let matrix = crate::weights(asm, &[192, 256])?;
+            crate::matmul(asm, x, matrix)
+        });
+        Session::new(wide, options).unwrap()
+    };
+    let [shared, alone, plain] = [(2, true), (1, true), (1, false)]
+        .map(|(threads, winograd)| open(Options::default().threads(threads).winograd(winograd)));
+    let x = noise(&[130, 192], 0);
+    let uses_strassen = |session: &Session| session.steps(&[("x", x.view())]).unwrap()[0].kernel.contains("strassen");
+    assert_eq!((uses_strassen(&shared), uses_strassen(&plain)), (shared.simd_level().name() == "avx2", false));
+    std::thread::scope(|scope| {
+        for thread in 0..8 {
+            let (shared, alone, plain) = (&shared, &alone, &plain);
+            scope.spawn(move || {
+                let x = noise(&[45 + 25 * thread, 192], thread);
+                let [found, expected, exact] = [shared, alone, plain].map(|s| s.run(&[("x", x.view())]).unwrap());
+                assert_eq!(found, expected);
+                crate::compare(&exact, &found, 1e-4).unwrap();
+            });
+        }
+    });
+}
+
+#[test]
 fn kernel_names_are_recorded_only_when_asked() {
     let (session, x) = (session(abs()), noise(&[5], 0));
     let names_after_a_run = || session.run(&[("x", x.view())]).map(|_| session.used_kernel_names()).unwrap();
