@@ -61,7 +61,7 @@ impl Algorithm {
         let shape = Shape::new(geometry)?;
         let allowed = |algorithm: &Self| winograd == Winograd::On || !algorithm.is_winograd();
         let mut legal: Vec<_> = Self::ALL.into_iter().filter(allowed).filter(|a| a.check(&shape).is_ok()).collect();
-        legal.sort_by(|&a, &b| cost::cycles(a, &shape, isa).total_cmp(&cost::cycles(b, &shape, isa)));
+        legal.sort_by(|&a, &b| cost::with_packing(a, &shape, isa).total_cmp(&cost::with_packing(b, &shape, isa)));
         Ok(legal)
     }
 

@@ -19,6 +19,9 @@ const TILE_OVERHEAD: f64 = 8.0;
 /// The cycles that storing part of a vector takes.
 const PARTIAL_STORE: f64 = 15.0;
 
+/// The cycles that a byte of packed filter takes to make, spread over some tens of runs.
+const PACKING_PER_BYTE: f64 = 0.02;
+
 /// Whether the CPU does an eight-lane multiply-add as two halves, as AMD's did before Zen 2. Memory is then twice as
 /// fast, measured against arithmetic.
 static SPLITS_VECTORS: LazyLock<bool> = LazyLock::new(|| {
@@ -36,6 +39,13 @@ static SPLITS_VECTORS: LazyLock<bool> = LazyLock::new(|| {
     #[cfg(not(target_arch = "x86_64"))]
     false
 });
+
+/// What ranks the algorithms: a larger filter has to win by more than a little, since it delays the first result.
+pub(crate) fn with_packing(algorithm: Algorithm, shape: &Shape, isa: Isa) -> f64 {
+    let positions = if algorithm.is_winograd() { winograd::side(algorithm).pow(2) } else { shape.taps() };
+    let values = positions as f64 * shape.group_inputs() as f64 * shape.out_channels as f64;
+    cycles(algorithm, shape, isa) + values * size_of::<f32>() as f64 * PACKING_PER_BYTE
+}
 
 /// The estimated time on one core that completes two vector multiply-adds in a cycle.
 pub(crate) fn cycles(algorithm: Algorithm, shape: &Shape, isa: Isa) -> f64 {
