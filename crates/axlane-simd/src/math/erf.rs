@@ -1,4 +1,4 @@
-//! The error function and GELU. Both fit the logarithm of the tail, which is nearly a parabola, and so need no division.
+//! The error function and GELU. Both fit a smooth function of the tail, and so need no division.
 
 use super::{exp::exp2_in_range, polynomial};
 use crate::{Simd, Vector};
@@ -20,10 +20,15 @@ pub fn erf<V: Vector>(x: V) -> V {
 /// `x * (1 + erf(x / sqrt 2)) / 2`, within `2e-6 * min(|x|, 0.5)` plus 1 ULP.
 #[inline(always)]
 pub fn gelu<V: Vector>(x: V) -> V {
-    const LOG2_TAIL: [f32; 6] =
-        [-5.002_596_3e-4, 0.007_282_378_6, -0.052_343_242, -0.459_414_06, -1.151_052, -1.000_001_9];
+    /// The 32nd root of the normal distribution's lower tail. It is nearly a line, and squaring is cheaper than `exp`.
+    const ROOT_OF_TAIL: [f32; 6] =
+        [1.287_568e-5, 2.484_758_7e-4, 8.942_656e-4, -0.009_420_825, 0.024_400_892, 0.978_572_1];
     let simd = x.simd();
-    // At 10 the tail is 2^-86: nothing beside any other term, yet far from subnormal.
-    let a = x.abs().at_most(simd.splat(10.0));
-    x.at_least(simd.zero()) - a * exp2_in_range(polynomial(a, LOG2_TAIL))
+    // At -9.5 the tail is 2e-26: nothing beside any other term, yet far from subnormal.
+    let negative = x.abs().neg().at_least(simd.splat(-9.5));
+    let mut tail = polynomial(negative, ROOT_OF_TAIL);
+    for _ in 0..5 {
+        tail = tail * tail;
+    }
+    tail.mul_add(negative, x.at_least(simd.zero()))
 }
