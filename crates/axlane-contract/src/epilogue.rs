@@ -2,7 +2,7 @@
 
 use std::{ops::Range, ptr};
 
-use axlane_simd::{Activation, Isa, Simd, SimdOp, Vector};
+use axlane_simd::{Activation, Isa, Simd, SimdOp};
 use axlane_threads::Pool;
 
 use crate::{
@@ -197,9 +197,7 @@ impl SimdOp for Finish<'_> {
             if !factors.is_null() {
                 // SAFETY: `checked` found that the multiplier covers the output.
                 let factors = unsafe { std::slice::from_raw_parts(factors, len) };
-                for (values, factors) in values.chunks_mut(S::LANES).zip(factors.chunks(S::LANES)) {
-                    (simd.load_partial(values) * simd.load_partial(factors)).store_partial(values);
-                }
+                values.iter_mut().zip(factors).for_each(|(value, factor)| *value *= factor);
             }
         }
     }

@@ -102,7 +102,16 @@ impl Product {
         }
         let task_rows = m.div_ceil(mr).div_ceil(down).max(1) * mr;
         let task_cols = n.div_ceil(unit).div_ceil(across).max(1) * unit;
-        let block_cols = if few_rows { even_size(task_cols, widest, unit) } else { task_cols };
+        let mut block_cols = if few_rows { even_size(task_cols, widest, unit) } else { task_cols };
+        // A block fetches only as much of the next as its own size, so a narrow one would leave a wide one cold.
+        if m > 2
+            && task_cols < n
+            && task_cols < 4 * block_cols
+            && !task_cols.is_multiple_of(block_cols)
+            && matches!(rhs, RhsLayout::Packed { .. })
+        {
+            block_cols = unit;
+        }
 
         let b_scratch_len = match rhs {
             _ if copies_b => block_depth * block_cols,

@@ -35,7 +35,7 @@ proptest! {
     fn agrees_with_the_reference(
         (m, n, k) in prop_oneof![
             4 => (64..100usize, 192..260usize, 12..16usize),
-            1 => (16..64usize, 768..810usize, 12..14usize),
+            1 => (16..64usize, 384..420usize, 12..14usize),
             1 => (190..420usize, 192..200usize, 12..14usize),
             1 => (64..70usize, 192..200usize, 36..76usize),
         ].prop_map(|(m, n, units)| (m, n, 16 * units)),

@@ -45,7 +45,7 @@ const THREAD_PAIRS: usize = 28;
 /// With fewer columns or less depth, the additions take about what the eighth product would.
 const MIN_SIDE: usize = 192;
 /// Few rows gain less, and need more columns to repay their sums.
-const MIN_RESULTS: usize = 12 << 10;
+const MIN_RESULTS: usize = 6 << 10;
 /// A band of A spans the whole depth, so this bounds the scratch.
 const MAX_DEPTH: usize = 8192;
 /// Values in a band's left operands. They are read in order, so L3 is near enough.
