@@ -14,7 +14,7 @@
 //! | 6 | `A21 - A11` | `B12 - B22` | `C21`, `C22` |
 //!
 //! A large value would pass its rounding error to whatever it is added to. Rows of A are therefore scaled to like
-//! sizes, and weights that are not [`evenly sized`](evenness) are left to the plain product.
+//! sizes, and weights that are not [evenly sized](evenness) are left to the plain product.
 
 pub(crate) mod evenness;
 mod kernel;
@@ -117,7 +117,7 @@ impl Strassen {
 
     /// Notes that no thread's scratch holds a band of A yet.
     pub(super) fn start(&self, scratch: &mut [f32]) {
-        scratch.iter_mut().step_by(self.scratch_len()).take(self.threads).for_each(|held| *held = 0.0);
+        scratch.iter_mut().step_by(self.scratch_len()).for_each(|held| *held = 0.0);
     }
 }
 

@@ -17,6 +17,11 @@ use crate::{
     micro::{Bf16, F16, Panels, Weight},
 };
 
+/// The quarter of B that each product starts from, and whether it subtracts the previous product's operand.
+/// In memory, the quarters are B11, B21, B12 and B22.
+const RIGHT: [(usize, bool); PRODUCTS] =
+    [(0, false), (2, true), (3, true), (1, true), (1, false), (3, false), (2, true)];
+
 impl Strassen {
     /// # Safety
     /// As for [`Product::run_task`](super::Product::run_task). The scratch must have been [started](Self::start), and
@@ -110,9 +115,6 @@ impl SimdOp for Sweep<'_> {
                 cursor.step = share.div_ceil(pairs.div_ceil(TILE_PAIRS) * cursor.depth / LANES * FETCHES_PER_RUN);
                 let (corner, quarter) = (weights.panels(block.start, col).start, cursor.depth * NR * element.size());
                 let mut right = ptr::null();
-                // The quarter that each product starts from, as B11, B21, B12, B22, and whether it takes away the last operand.
-                const RIGHT: [(usize, bool); PRODUCTS] =
-                    [(0, false), (2, true), (3, true), (1, true), (1, false), (3, false), (2, true)];
                 for (product, &(index, subtracts)) in RIGHT.iter().enumerate() {
                     let source = corner.wrapping_add(index * quarter);
                     cursor.ahead = next.start.wrapping_add(product * share);
