@@ -1,8 +1,11 @@
 //! The whole backward pass: seeds, blocks from last to first, and the outputs.
 
-use std::{collections::HashMap, ops::Range};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+};
 
-use axlane_ir::{Axis, BinaryFn, Binding, BindingKind, Dim, Instruction, Metadata, Op, Program, Type, Value};
+use axlane_ir::{Axis, BinaryFn, Binding, BindingKind, Dim, Instruction, Metadata, Op, Program, Value};
 
 use crate::{
     Result,
@@ -10,7 +13,6 @@ use crate::{
     formula::{equal, select},
     memory::varying_values,
     tape::Tape,
-    writer::Writer,
 };
 
 pub(crate) type Named = (String, Value);
@@ -39,16 +41,16 @@ impl Task {
     /// of `cuts` are recomputed, in blocks that end at the cuts.
     pub(crate) fn derive(&self, cuts: &[usize]) -> Result<Program> {
         let mut tape = self.tape.clone();
-        let seeds = self.of.iter().map(|of| self.seed(&mut tape.writer, of)).collect::<Result<Vec<_>>>()?;
+        let seeds = self.of.iter().map(|of| self.seed(&mut tape, of)).collect::<Result<Vec<_>>>()?;
         let start = tape.writer.instructions().len();
         self.of.iter().zip(&seeds).try_for_each(|(&(_, value), &seed)| tape.give(value, |_| Ok(seed)))?;
         let mut gradients = self.sweep(&mut tape, cuts)?;
-        let w = &mut tape.writer;
-        w.set_origin(None);
+        tape.writer.set_origin(None);
         if self.seeds == Seeds::Basis {
-            gradients = self.jacobians(w, start, &seeds, &gradients)?;
+            gradients = self.jacobians(&mut tape, start, &seeds, &gradients)?;
         }
 
+        let w = &mut tape.writer;
         self.of.iter().try_for_each(|(name, value)| w.output(name, *value))?;
         for (mut name, value) in gradients {
             name += ".grad";
@@ -62,10 +64,10 @@ impl Task {
         Ok(tape.writer.asm.finish())
     }
 
-    fn seed(&self, w: &mut Writer, (name, value): &Named) -> Result<Value> {
+    fn seed(&self, tape: &mut Tape, (name, value): &Named) -> Result<Value> {
         match self.seeds {
-            Seeds::Supplied => new_input(w, &format!("{name}.cotangent"), *value),
-            Seeds::Ones | Seeds::Basis => w.filled(1.0, &w.axes(*value), *value),
+            Seeds::Supplied => new_input(tape, &format!("{name}.cotangent"), *value),
+            Seeds::Ones | Seeds::Basis => tape.writer.filled(1.0, &tape.writer.axes(*value), *value),
         }
     }
 
@@ -83,14 +85,14 @@ impl Task {
         }
         let mut sums = Vec::new();
         if self.accumulates && self.seeds != Seeds::Basis {
-            let declare = |(name, value): &Named| new_input(&mut tape.writer, &format!("{name}.sum"), *value);
+            let declare = |(name, value): &Named| new_input(tape, &format!("{name}.sum"), *value);
             sums = self.wrt.iter().map(declare).collect::<Result<_>>()?;
         }
 
         let mut gradients = self.wrt.clone();
         let mut deliver = |tape: &mut Tape, after: Option<usize>| {
             due.get(&after).into_iter().flatten().try_for_each(|&place| {
-                gradients[place].1 = total(tape, self.wrt[place].1, sums.get(place).copied())?;
+                gradients[place].1 = tape.total(self.wrt[place].1, sums.get(place).copied())?;
                 Result::Ok(())
             })
         };
@@ -108,7 +110,8 @@ impl Task {
     }
 
     /// Repeats the backward pass, which begins at `start`, with every unit vector in place of the seeds.
-    fn jacobians(&self, w: &mut Writer, start: usize, seeds: &[Value], gradients: &[Named]) -> Result<Vec<Named>> {
+    fn jacobians(&self, tape: &mut Tape, start: usize, seeds: &[Value], gradients: &[Named]) -> Result<Vec<Named>> {
+        let w = &mut tape.writer;
         let end = w.instructions().len();
         let counts: Vec<_> = seeds.iter().map(|&seed| w.type_of(seed).element_count()).collect();
         let offset = |place: usize| counts[..place].iter().sum::<Dim>();
@@ -129,12 +132,13 @@ impl Task {
         for (place, (output, value)) in self.of.iter().enumerate() {
             for (name, gradient) in gradients {
                 let name = if self.of.len() == 1 { name.clone() } else { format!("{output}.{name}") };
+                let w = &mut tape.writer;
                 let (all, axes) = (batch.stacked(w, *gradient)?, [w.axes(*value), w.axes(*gradient)].concat());
                 let own = w.slice(all, 0, offset(place), &counts[place])?;
                 let mut jacobian = w.reshape(own, axes)?;
                 if self.accumulates {
-                    let sum = new_input(w, &format!("{name}.sum"), jacobian)?;
-                    jacobian = w.binary(BinaryFn::Add, sum, jacobian)?;
+                    let sum = new_input(tape, &format!("{name}.sum"), jacobian)?;
+                    jacobian = tape.writer.binary(BinaryFn::Add, sum, jacobian)?;
                 }
                 jacobians.push((name, jacobian));
             }
@@ -143,23 +147,27 @@ impl Task {
     }
 }
 
-/// Declares an input with the type of `like`.
-fn new_input(w: &mut Writer, name: &str, like: Value) -> Result<Value> {
+/// Declares an input with the type of `like`, and gives it in that type.
+fn new_input(tape: &mut Tape, name: &str, like: Value) -> Result<Value> {
+    let (ty, w) = (tape.writer.type_of(like).clone(), &tape.writer);
+    let given = w.bindings().iter().flat_map(|binding| w.type_of(binding.value).sizes());
+    let given: HashSet<_> = given.filter_map(Dim::as_symbol).collect();
+    // A size that is not known when the inputs are bound is left open, and checked once it is.
+    let declared = ty.map_dims(&mut |size| {
+        let mut is_known = true;
+        size.for_each_symbol(&mut |symbol| is_known &= given.contains(symbol));
+        if is_known { size.clone() } else { tape.new_size().into() }
+    });
+    let w = &mut tape.writer;
     let notes: Metadata = w.floating.then(|| (Binding::FLOATING.to_owned(), String::new())).into_iter().collect();
-    let ty: Type = w.type_of(like).clone();
-    let input = w.binding(name, ty, BindingKind::Input, notes)?;
-    w.cast_like(input, like)
-}
-
-/// The gradient by `x`, with the axes of `x`, plus `sum`.
-fn total(tape: &mut Tape, x: Value, sum: Option<Value>) -> Result<Value> {
-    let (gradient, w) = (tape.cotangent(x)?, &mut tape.writer);
-    let axes = w.axes(x);
-    match (gradient, sum) {
-        (Some(gradient), Some(sum)) => w.binary(BinaryFn::Add, sum, gradient).and_then(|all| w.reshape(all, axes)),
-        (Some(only), None) | (None, Some(only)) => w.reshape(only, axes),
-        (None, None) => w.zeros_like(x),
+    let mut input = w.binding(name, declared.clone(), BindingKind::Input, notes)?;
+    if declared != ty {
+        let [found, expected] = [&declared, &ty].map(|ty| w.apply(Op::Sizes(ty.sizes().cloned().collect()), &[]));
+        let fits = w.binary(BinaryFn::Equal, found?, expected?)?;
+        input = w.apply(Op::Require(format!("{name:?} must have the shape of its value")), &[input, fits])?;
+        input = w.reshape(input, ty.axes)?;
     }
+    w.cast_like(input, like)
 }
 
 /// Adds a block's instructions again, behind barriers. Gives them as the backward pass should read them.

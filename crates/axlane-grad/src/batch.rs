@@ -15,6 +15,9 @@ struct Counterpart {
     is_stacked: bool,
 }
 
+/// From the position and the single value of a body's output to what the repeated body gives.
+type Arrange<'a> = dyn Fn(&Batch, &mut Writer, usize, Value) -> Result<Value> + 'a;
+
 pub(crate) struct Batch {
     count: Dim,
     counterparts: HashMap<Value, Counterpart>,
@@ -62,10 +65,15 @@ impl Batch {
             Op::CastLike { .. } => given[0].is_stacked,
             _ => given.iter().any(|operand| operand.is_stacked),
         };
-        let results = if !is_stacked || matches!(op, Op::CastLike { .. } | Op::Barrier) {
+        let results = if !is_stacked && !op.defined_symbols().is_empty() {
+            // A size has one definition.
+            instruction.results.clone()
+        } else if !is_stacked || matches!(op, Op::CastLike { .. } | Op::Barrier) {
             w.push(op.clone(), &given.iter().map(|operand| operand.value).collect::<Vec<_>>())?
         } else if let Op::If { branches, results, .. } = op {
             self.branch(w, branches, results, &given)?
+        } else if let Op::Loop { body, carried, .. } = op {
+            return self.iterate(w, instruction, body, *carried);
         } else if let Some(result) = self.primitive(w, instruction, &given)? {
             vec![result]
         } else {
@@ -142,14 +150,60 @@ impl Batch {
         results: &[Type],
         given: &[Counterpart],
     ) -> Result<Vec<Value>> {
-        let [first, second] = branches.each_ref().map(|branch| self.body(w, branch, &given[1..]).map(Arc::new));
+        let stack = |batch: &Self, w: &mut Writer, _, output| batch.stacked(w, output);
+        let [first, second] = branches.each_ref().map(|branch| self.body(w, branch, &given[1..], &stack));
         let results = results.iter().map(|ty| Type::new(ty.dtype, self.with_first_axis(&ty.axes))).collect();
         let op = Op::If { branches: [first?, second?], results, defines: Vec::new() };
         w.push(op, &given.iter().map(|operand| operand.value).collect::<Vec<_>>())
     }
 
-    /// `body` for these arguments, with every output stacked.
-    fn body(&self, outer: &Writer, body: &Program, arguments: &[Counterpart]) -> Result<Program> {
+    /// A backward loop carries only cotangents, and joins cotangents and their integer positions.
+    fn iterate(
+        &self,
+        w: &mut Writer,
+        instruction: &Instruction,
+        body: &Program,
+        carried: usize,
+    ) -> Result<Vec<Counterpart>> {
+        let mut given: Vec<_> = instruction.operands.iter().map(|&operand| self.counterpart(operand)).collect();
+        for (operand, &single) in given.iter_mut().zip(&instruction.operands).skip(2).take(carried) {
+            *operand = Counterpart { value: self.stacked(w, single)?, is_stacked: true };
+        }
+        // Rows are joined along the first axis, so theirs comes before the new one until the loop is over.
+        let swap = |w: &mut Writer, x: Value| {
+            w.asm.permute(x, &[1, 0].into_iter().chain(2..w.type_of(x).rank()).collect::<Vec<_>>())
+        };
+        let arrange = |batch: &Self, w: &mut Writer, position: usize, output: Value| match w.type_of(output).dtype {
+            dtype if !dtype.is_float() => Ok(batch.counterpart(output).value),
+            _ if position <= carried => batch.stacked(w, output),
+            _ => batch.stacked(w, output).and_then(|rows| swap(w, rows)),
+        };
+        // The limit has the type of the iteration's number.
+        let body = self.body(w, body, &[&given[..1], &given[2..]].concat(), &arrange)?;
+        let mut results: Vec<_> = instruction.results.iter().map(|&result| w.type_of(result).clone()).collect();
+        for (position, ty) in results.iter_mut().enumerate().filter(|(_, ty)| ty.dtype.is_float()) {
+            ty.axes.insert(usize::from(position >= carried), Axis::from(&self.count));
+        }
+        let op = Op::Loop { body, carried, results, defines: Vec::new() };
+        let results = w.push(op, &given.iter().map(|operand| operand.value).collect::<Vec<_>>())?;
+        let restore = |(position, value)| {
+            let is_stacked = w.type_of(value).dtype.is_float();
+            Ok(Counterpart {
+                value: if is_stacked && position >= carried { swap(w, value)? } else { value },
+                is_stacked,
+            })
+        };
+        results.into_iter().enumerate().map(restore).collect()
+    }
+
+    /// `body` for these arguments, with each output passed through `arrange`.
+    fn body(
+        &self,
+        outer: &Writer,
+        body: &Program,
+        arguments: &[Counterpart],
+        arrange: &Arrange<'_>,
+    ) -> Result<Arc<Program>> {
         let mut w = Writer { asm: Assembler::new(), floating: outer.floating };
         let (mut batch, mut singles) = (Self::new(self.count.clone()), Vec::new());
         for (input, argument) in body.inputs().zip(arguments) {
@@ -164,16 +218,11 @@ impl Batch {
         let start = w.instructions().len();
         let results = w.inline(body, &singles)?;
         let end = w.instructions().len();
-        // The first copy of the body would define its sizes a second time.
-        let mut again = w.instructions()[start..end].iter().flat_map(|step| step.op.defined_symbols());
-        if let Some(symbol) = again.next() {
-            bail!("a Jacobian cannot pass through a branch that computes the size {symbol}");
-        }
         batch.repeat(&mut w, start..end)?;
-        for (output, result) in body.outputs().iter().zip(results) {
-            let stacked = batch.stacked(&mut w, result)?;
-            w.output(&output.name, stacked)?;
+        for (position, (output, result)) in body.outputs().iter().zip(results).enumerate() {
+            let arranged = arrange(&batch, &mut w, position, result)?;
+            w.output(&output.name, arranged)?;
         }
-        pruned(&w)
+        pruned(&w).map(Arc::new)
     }
 }

@@ -1,6 +1,6 @@
 //! What to differentiate, and how.
 
-use axlane_ir::{Binding, Program, Value};
+use axlane_ir::{Program, Value};
 
 use crate::{
     Result,
@@ -118,7 +118,7 @@ impl<'a> Gradient<'a> {
             bail!("the output {name:?} is {ty}, but a gradient needs a scalar: reduce it to a loss first");
         }
 
-        let mut tape = Tape::new(program.bindings().iter().any(Binding::is_floating));
+        let mut tape = Tape::new(program);
         let copies = forward::record(&mut tape, program, &wrt.iter().map(|&(_, value)| value).collect::<Vec<_>>())?;
         let copied = |all: Vec<Named>| all.into_iter().map(|(name, value)| (name, copies.of(value))).collect();
         let (wrt, of, kept) = (copied(wrt), copied(of), copied(kept));

@@ -1,8 +1,13 @@
 //! The cotangents so far, and one step of the backward pass.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet},
+    rc::Rc,
+    sync::Arc,
+};
 
-use axlane_ir::{Assembler, BinaryFn, Dim, Instruction, Origin, Value};
+use axlane_ir::{Assembler, BinaryFn, Binding, Dim, Instruction, Origin, Program, Symbol, Value};
 
 use crate::{Result, activity::Activity, rules, writer::Writer};
 
@@ -31,12 +36,36 @@ pub(crate) struct Tape {
     sums: HashMap<Value, Sum>,
     /// The origins made so far, by the name and operator of each.
     origins: HashMap<(String, String), Arc<Origin>>,
+    /// The symbols in use, which bodies share with their program.
+    symbols: Rc<RefCell<HashSet<Symbol>>>,
 }
 
 impl Tape {
-    pub(crate) fn new(floating: bool) -> Self {
+    /// An empty tape for a copy of `program`.
+    pub(crate) fn new(program: &Program) -> Self {
+        let mut symbols = HashSet::new();
+        let note = &mut |symbol: &Symbol| symbols.extend([symbol.clone()]);
+        let sizes = program.bindings().iter().flat_map(|binding| program.type_of(binding.value).sizes());
+        sizes.for_each(|size| size.for_each_symbol(note));
+        program.instructions().iter().for_each(|instruction| instruction.op.for_each_symbol(note));
+        Self::empty(program.bindings().iter().any(Binding::is_floating), Rc::new(symbols.into()))
+    }
+
+    /// An empty tape for a body.
+    pub(crate) fn nested(&self) -> Self {
+        Self::empty(self.writer.floating, self.symbols.clone())
+    }
+
+    fn empty(floating: bool, symbols: Rc<RefCell<HashSet<Symbol>>>) -> Self {
         let (activity, requested, sums, origins) = Default::default();
-        Self { writer: Writer { asm: Assembler::new(), floating }, activity, requested, sums, origins }
+        Self { writer: Writer { asm: Assembler::new(), floating }, activity, requested, sums, origins, symbols }
+    }
+
+    /// A size that nothing else mentions.
+    pub(crate) fn new_size(&self) -> Symbol {
+        let mut symbols = self.symbols.borrow_mut();
+        let mut candidates = (symbols.len()..).map(|number| Symbol::size(&format!("grad{number}")));
+        candidates.find(|symbol| symbols.insert(symbol.clone())).expect("the numbers outlast the symbols")
     }
 
     pub(crate) fn is_active(&self, value: Value) -> bool {
@@ -109,6 +138,19 @@ impl Tape {
             self.add(x, padded)?;
         }
         Ok(self.sums.get(&key).and_then(|sum| sum.whole))
+    }
+
+    /// The cotangent of `x` with the axes of `x`, plus `sum`.
+    pub(crate) fn total(&mut self, x: Value, sum: Option<Value>) -> Result<Value> {
+        let (cotangent, w) = (self.cotangent(x)?, &mut self.writer);
+        let axes = w.axes(x);
+        match (cotangent, sum) {
+            (Some(cotangent), Some(sum)) => {
+                w.binary(BinaryFn::Add, sum, cotangent).and_then(|all| w.reshape(all, axes))
+            }
+            (Some(only), None) | (None, Some(only)) => w.reshape(only, axes),
+            (None, None) => w.zeros_like(x),
+        }
     }
 
     /// Credits what follows to the node of `instruction`, with `.suffix` after its name.

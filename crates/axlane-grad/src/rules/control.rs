@@ -24,7 +24,7 @@ pub(super) fn branch(
 
 /// The program from the arguments of `body` and the cotangents of its outputs to those of the active arguments.
 fn pullback(outer: &Tape, body: &Program, arguments: &[Value], cotangents: &[Option<Value>]) -> Result<Program> {
-    let mut tape = Tape::new(outer.writer.floating);
+    let mut tape = outer.nested();
     let mut inputs = Vec::new();
     for (number, (input, &argument)) in body.inputs().zip(arguments).enumerate() {
         inputs.push(tape.writer.input(&format!("argument{number}"), body.type_of(input.value).clone())?);
@@ -41,7 +41,7 @@ fn pullback(outer: &Tape, body: &Program, arguments: &[Value], cotangents: &[Opt
     }
     instructions.iter().rev().try_for_each(|instruction| tape.step_back(instruction))?;
     for (number, input) in tape.requested.clone().into_iter().enumerate() {
-        let gradient = tape.cotangent(input)?.map_or_else(|| tape.writer.zeros_like(input), Ok)?;
+        let gradient = tape.total(input, None)?;
         tape.writer.output(&format!("gradient{number}"), gradient)?;
     }
     forward::pruned(&tape.writer)

@@ -58,7 +58,6 @@ pub(super) fn transposed(
             bank = w.pad_axis(bank, tap_axis, [0.into(), &taps * &count - window.span()])?;
         }
         bank = w.split(bank, tap_axis, &[taps.clone(), count.clone()])?;
-        bank = w.reverse(bank, tap_axis)?;
         // Only the positions that fall on data are computed.
         let (reach, start) = ((&taps - 1) * dilation, &window.padding[0]);
         let before = (&reach - start.floor_div(stride)).at_least(0);
@@ -72,6 +71,10 @@ pub(super) fn transposed(
     let order: Vec<_> =
         [0].into_iter().chain(tap_axes.clone().map(|axis| axis + 1)).chain([2, 1]).chain(tap_axes).collect();
     let bank = w.permute(bank, &order)?;
+    // Reversing the taps as one axis reverses them along each, in a single copy.
+    let (mut axes, all_taps) = (w.axes(bank), backward.iter().map(|window| &window.size).product::<Dim>());
+    axes.splice(windows.len() + 3.., [all_taps.into()]);
+    let bank = w.reshape(bank, axes).and_then(|bank| w.reverse(bank, windows.len() + 3))?;
     let channels = phases.iter().product::<Dim>() * &inputs * groups;
     let bank =
         w.reshape(bank, [channels, outputs].into_iter().chain(backward.iter().map(|window| window.size.clone())))?;

@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use axlane_ir::{
     BinaryFn::{self, *},
-    Op, Program, Reduction,
+    EmptyRows, Op, Program, Reduction,
     UnaryFn::{self, *},
     Value,
 };
@@ -126,24 +126,30 @@ fn cheaply(w: &mut Writer, x: Value) -> Result<Value> {
 }
 
 /// Selects and never multiplies, so that an infinite or NaN cotangent stays on its own side.
-pub(super) fn of_select(tape: &mut Tape, Step { operands, x: condition, g, .. }: Step<'_>) -> Result<()> {
-    let (yes, no) = (operands[1], operands[2]);
-    tape.give_summed(yes, |w| w.emit(select(condition, g, 0.0), g))?;
-    if let Some((scores, axis)) = guarded_softmax(tape, condition, no) {
-        return tape.give(scores, |w| {
-            let (weights, g) = (w.emit(select(condition, 0.0, no), g)?, w.emit(select(condition, 0.0, g), g)?);
-            w.apply(Op::SoftmaxBackward(axis), &[weights, g])
-        });
+pub(super) fn of_select(tape: &mut Tape, Step { operands, x: condition, y, g }: Step<'_>) -> Result<()> {
+    for (side, is_first) in [(operands[1], true), (operands[2], false)] {
+        let if_chosen = |own: Formula, otherwise: Formula| match is_first {
+            true => select(condition, own, otherwise),
+            false => select(condition, otherwise, own),
+        };
+        let cotangent = if_chosen(g.into(), 0.0.into());
+        match guarded_softmax(tape, side, y) {
+            Some((scores, axis)) => tape.give(scores, |w| {
+                let weights = w.emit(if_chosen(side.into(), select(unary(IsNan, side), 0.0, side)), g)?;
+                let cotangent = w.emit(cotangent, g)?;
+                w.apply(Op::SoftmaxBackward(axis), &[weights, cotangent])
+            })?,
+            None => tape.give_summed(side, |w| w.emit(cotangent, g))?,
+        }
     }
-    tape.give_summed(no, |w| w.emit(select(condition, 0.0, g), g))
+    Ok(())
 }
 
-/// Exporters spell a softmax whose fully masked rows are zero as `where(is_nan(softmax), 0, softmax)`. The softmax's
-/// own rule would bring those NaNs back.
-fn guarded_softmax(tape: &Tape, condition: Value, weights: Value) -> Option<(Value, usize)> {
-    let [condition, weights] = [condition, weights].map(|value| tape.activity.original(value));
-    let (test, softmax) = (tape.writer.producer(condition)?, tape.writer.producer(weights)?);
-    let Op::Softmax { axis, .. } = softmax.op else { return None };
-    let is_guard = test.op == Op::Unary(IsNan) && test.operands[0] == weights;
-    (is_guard && !tape.requested.contains(&weights)).then_some((softmax.operands[0], axis))
+/// The scores and the axis, if `weights` is a softmax that the selection `y` may guard. That is how exporters replace
+/// the NaNs of fully masked rows, which the softmax's own rule would bring back.
+fn guarded_softmax(tape: &Tape, weights: Value, y: Value) -> Option<(Value, usize)> {
+    let (w, weights) = (&tape.writer, tape.activity.original(weights));
+    let softmax = w.producer(weights).filter(|_| w.type_of(weights).same_sizes(w.type_of(y)))?;
+    let Op::Softmax { axis, empty_rows: EmptyRows::Nan } = softmax.op else { return None };
+    (!tape.requested.contains(&weights)).then_some((softmax.operands[0], axis))
 }

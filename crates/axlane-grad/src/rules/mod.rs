@@ -4,6 +4,7 @@ mod control;
 mod conv;
 mod elementwise;
 mod indexing;
+mod loops;
 mod movement;
 mod neural;
 mod pool;
@@ -33,6 +34,7 @@ pub(crate) fn apply(tape: &mut Tape, instruction: &Instruction, cotangents: &[Op
     let is_active = |position: usize| operands.get(position).is_some_and(|&operand| tape.is_active(operand));
     let step = match (op, cotangents) {
         (Op::If { branches, .. }, _) => return control::branch(tape, branches, operands, cotangents),
+        (Op::Loop { body, carried, .. }, _) => return loops::repeat(tape, instruction, body, *carried, cotangents),
         (Op::ProjectedCrossEntropy, &[Some(g), None]) if !is_active(1) => {
             return neural::cross_entropy(tape, operands[0], results[1], g);
         }

@@ -1,7 +1,8 @@
-//! A recurrent layer spelled out in operations that have rules.
+//! A recurrent layer spelled out as a loop over operations that have rules.
 
-use axlane_ir::{BinaryFn, Cell, Contraction, Dim, Op, UnaryFn, Value};
+use axlane_ir::{Assembler, BinaryFn, Cell, Contraction, DType, Dim, Op, Type, UnaryFn, Value};
 
+use super::loops::{loop_body, parameter, stacked};
 use crate::{
     Result,
     formula::{Formula, Term, binary, unary},
@@ -16,17 +17,19 @@ pub(super) struct Layer<'a> {
 
 impl Layer<'_> {
     pub(super) fn expand(&self, w: &mut Writer, operands: &[Value]) -> Result<Value> {
-        let (x, mut state) = (operands[0], operands[3]);
-        let Some(steps) = w.size(x, 0).as_size().filter(|steps| (1..=4096).contains(steps)) else {
-            bail!("a recurrence has a derivative only with a fixed number of steps, found {}", w.size(x, 0));
-        };
-        let mut states = Vec::new();
-        for step in 0..steps {
-            let input = w.slice(x, 0, step, 1).and_then(|row| w.merge(row, 0))?;
-            state = self.step(w, input, state, operands)?;
-            states.push(w.split(state, 0, &[self.cell.state_parts().into(), 1.into()])?);
-        }
-        w.concat(&states, 1)
+        let (steps, state) = (w.size(operands[0], 0), w.type_of(operands[3]).clone());
+        let mut body = Writer { asm: Assembler::new(), floating: w.floating };
+        let time = parameter(&mut body, Type::fixed(DType::I64, &[]))?;
+        let before = parameter(&mut body, state.clone())?;
+        let inner = operands.iter().map(|&x| parameter(&mut body, w.type_of(x).clone())).collect::<Result<Vec<_>>>()?;
+        let input = body.apply(Op::Gather(0), &[inner[0], time])?;
+        let after = self.step(&mut body, input, before, &inner)?;
+        let row = body.with_rank(after, 4)?;
+        let results = vec![state.clone(), stacked(&steps, &state)];
+        let op = Op::Loop { body: loop_body(body, &[after, row])?, carried: 1, results, defines: Vec::new() };
+        let controls = [w.size_scalar(steps)?, w.scalar(DType::Bool, 1.0)?, operands[3]];
+        let states = w.push(op, &[&controls, operands].concat())?[1];
+        w.permute(states, &[1, 0, 2, 3])
     }
 
     /// From `input[B, G * H]` and `state[S, B, H]` to the next state.

@@ -173,6 +173,23 @@ fn an_operation_without_a_rule_is_named() {
 }
 
 #[test]
+fn a_cotangent_is_checked_against_sizes_that_depend_on_data() {
+    let mut s = Sketch::default();
+    let x = s.exactly(DType::F64, &[3], &[5.0, 0.0, 7.0]);
+    let places = s.op(Op::NonZero(axlane_ir::Symbol::size("count")), &[x]);
+    let picked = s.op(Op::Gather(0), &[x, places]);
+    let twice = s.op(Op::Concat(1), &[picked, picked]);
+    let (program, inputs) = s.giving(&[twice]);
+    let result = Gradient::new(&program, &["x0"]).cotangents().build().unwrap();
+    let with = |values: &[f64]| {
+        let cotangent = Tensor::from_f64(DType::F64, &[1, values.len()], values).unwrap();
+        axlane_eval::evaluate(&result, &[("x0", inputs[0].1.view()), ("y0.cotangent", cotangent.view())])
+    };
+    assert_eq!(numbers(&with(&[1.0, 2.0, 10.0, 20.0]).unwrap()[1]), [11.0, 0.0, 22.0]);
+    assert!(with(&[1.0, 2.0]).unwrap_err().to_string().contains("must have the shape of its value"));
+}
+
+#[test]
 fn mistakes_are_explained() {
     let mut s = Sketch::default();
     let (x, _) = (s.any(&[2]), s.exactly(DType::I64, &[], &[1.0]));

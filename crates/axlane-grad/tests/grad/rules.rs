@@ -221,7 +221,9 @@ fn recurrent_cells() {
     for cell in [Cell::Plain, Cell::Gru, Cell::GruResetAfter, Cell::Lstm, Cell::CoupledLstm] {
         check_with(false, &|s| {
             let (gates, parts) = (2 * cell.gates(), cell.state_parts());
-            let mut operands = vec![s.any(&[3, 2, gates]), s.any(&[gates, 2]), s.any(&[gates]), s.any(&[parts, 2, 2])];
+            let axes = [Dim::symbol("T"), 2.into(), gates.into()].map(Axis::from);
+            let x = s.given(axes.into(), Noise::default().tensor(&[3, 2, gates]));
+            let mut operands = vec![x, s.any(&[gates, 2]), s.any(&[gates]), s.any(&[parts, 2, 2])];
             operands.extend((cell == Cell::Lstm).then(|| s.any(&[6])));
             let clip = Real(if cell == Cell::Gru { 0.9 } else { f64::INFINITY });
             s.op(Op::Recurrent { cell, activations: cell.default_activations().to_vec(), clip }, &operands)
@@ -255,6 +257,36 @@ fn composites_and_branches() {
             let b = s.op(named, &[a, b]);
             s.op(Op::If { branches, results, defines: vec![length] }, &[condition, a, b])
         });
+    }
+}
+
+/// Until `limit`, or after three iterations if it may stop: `h = sin(h w + x[:, i])`, which is also joined.
+fn iterate(s: &mut Sketch, limit: usize, may_stop: bool) -> Result<Value, axlane_ir::Error> {
+    let (h, w, x) = (s.any(&[2]), s.any(&[2]), s.any(&[2, 5]));
+    let (mut body, mut inner) = (Assembler::new(), Vec::new());
+    let controls = [s.size_scalar(limit.into())?, s.scalar(DType::Bool, 1.0)?];
+    for (name, like) in [("i", controls[0]), ("h", h), ("w", w), ("x", x)] {
+        inner.push(body.input(name, s.type_of(like).clone())?);
+    }
+    let (scaled, row) =
+        (body.binary(BinaryFn::Mul, inner[1], inner[2])?, body.apply(Op::Gather(1), &[inner[3], inner[0]])?);
+    let next = body.binary(BinaryFn::Add, scaled, row).and_then(|sum| body.unary(UnaryFn::Sin, sum))?;
+    let proceed =
+        if may_stop { body.with_scalar(BinaryFn::Less, inner[0], 2.0)? } else { body.scalar(DType::Bool, 1.0)? };
+    [("proceed", proceed), ("next", next), ("joined", next)]
+        .iter()
+        .try_for_each(|&(name, value)| body.output(name, value))?;
+    let length = Symbol::size("length");
+    let results = vec![s.type_of(h).clone(), Type::new(DType::F64, [Dim::from(length.clone())])];
+    let op = Op::Loop { body: Arc::new(body.finish()), carried: 1, results, defines: vec![length] };
+    let results = s.push(op, &[controls[0], controls[1], h, w, x])?;
+    s.apply(Op::Concat(0), &results)
+}
+
+#[test]
+fn loops() {
+    for (limit, may_stop) in [(4, false), (9, true), (0, false), (0, true)] {
+        check(|s| iterate(s, limit, may_stop).unwrap());
     }
 }
 
