@@ -7,6 +7,8 @@
 
 #[cfg(feature = "llm")]
 mod llm;
+#[cfg(all(feature = "llm", feature = "train"))]
+mod recomputation;
 
 use std::{collections::BTreeMap, ffi::OsStr, path::PathBuf};
 
