@@ -8,8 +8,17 @@ use crate::{Result, Settings, engine::Engine, python::Python, workload::Workload
 pub(super) const MINILM: &str = "minilm_1x16";
 
 /// `--quick` leaves these out.
-const SLOW: [&str; 6] =
-    ["distilgpt2_1x64", "minilm_8x128", "minilm_int8_8x128", "resnet50", "smollm2_1x64", "vit_base"];
+const SLOW: [&str; 9] = [
+    "detr_480x640",
+    "piper_1x64",
+    "whisper_tiny",
+    "distilgpt2_1x64",
+    "minilm_8x128",
+    "minilm_int8_8x128",
+    "resnet50",
+    "smollm2_1x64",
+    "vit_base",
+];
 
 /// The families that onnxruntime's offline optimiser has rules for, as in python/engines.py.
 const OPTIMIZABLE: [&str; 3] = ["minilm", "distilgpt2", "vit"];

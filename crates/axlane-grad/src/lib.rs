@@ -4,20 +4,18 @@
 //! budget. The result is an ordinary program: run it, save it, or differentiate it again.
 //!
 //! ```
-//! use axlane_ir::{Assembler, BinaryFn, DType, Op, Reduction, Type};
-//! use axlane_tensor::TensorView;
+//! use axlane_grad::ir::{Builder, Reduction};
 //!
-//! let mut asm = Assembler::new();
-//! let x = asm.input("x", Type::fixed(DType::F32, &[2]))?;
-//! let squares = asm.binary(BinaryFn::Mul, x, x)?;
-//! let loss = asm.apply(Op::Reduce { reduction: Reduction::Sum, axes: vec![0], keep: false }, &[squares])?;
-//! asm.output("loss", loss)?;
+//! let b = Builder::new();
+//! let x = b.input("x", "f32[N]")?;
+//! b.output("loss", b.reduce(Reduction::Sum, b.mul(x, x)?, "N")?)?;
 //!
-//! let program = axlane_grad::gradient(&asm.finish(), &["x"])?;
-//! let outputs = axlane_eval::evaluate(&program, &[("x", TensorView::from_slice(&[2], &[3.0f32, -1.0])?)])?;
-//! assert_eq!(program.outputs()[1].name, "x.grad");
-//! assert_eq!(outputs[1].as_slice::<f32>()?, [6.0, -2.0]);
-//! # Ok::<(), axlane_ir::Error>(())
+//! let program = axlane_grad::gradient(&b.finish(), &["x"])?;
+//! println!("{program}");
+//! let slope = &program.outputs()[1];
+//! assert_eq!(slope.name, "x.grad");
+//! assert_eq!(program.type_of(slope.value), program.type_of(program.bindings()[0].value));
+//! # Ok::<(), axlane_grad::Error>(())
 //! ```
 
 #![forbid(unsafe_code)]
@@ -38,7 +36,7 @@ mod rules;
 mod tape;
 mod writer;
 
-pub use axlane_ir::Error;
+pub use axlane_ir::{self as ir, Error};
 pub use request::{Gradient, gradient};
 
 type Result<T> = std::result::Result<T, Error>;

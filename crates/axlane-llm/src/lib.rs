@@ -7,12 +7,13 @@
 //! ```
 //! use std::ops::ControlFlow;
 //!
-//! use axlane_llm::{Generator, Message, Model, Settings};
-//! use axlane_runtime::Options;
+//! use axlane_llm::{Generator, Message, Model, Settings, runtime::Options};
 //!
-//! # let folder = tempfile::tempdir()?;
-//! # let folder = folder.path();
-//! # axlane_llm::testing::TinyModel::new().write(folder)?;
+//! // A model with random weights stands in for one that you have downloaded.
+//! let folder = &std::env::temp_dir().join(format!("tiny-model-{}", std::process::id()));
+//! std::fs::create_dir_all(folder)?;
+//! axlane_llm::testing::TinyModel::new().write(folder)?;
+//!
 //! let model = Model::open(folder)?;
 //! let prompt = model.tokenizer().encode_prompt(&[Message::new("user", "Hello")])?;
 //!
@@ -22,6 +23,7 @@
 //!     ControlFlow::Continue(())
 //! })?;
 //! assert!(answer.tokens.len() <= 8);
+//! # std::fs::remove_dir_all(folder)?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -45,6 +47,7 @@ pub mod testing;
 mod tokenizer;
 mod weights;
 
+pub use axlane_runtime as runtime;
 pub use config::Config;
 pub use error::Error;
 pub use files::Finder;
