@@ -56,7 +56,7 @@ def test_every_element_type_comes_back(dtype: Any) -> None:
 
 
 def test_a_narrow_float_is_not_taken_for_another_type() -> None:
-    with pytest.raises(axlane.Error, match=r'"x".*float8_e5m2'):
+    with pytest.raises(axlane.Error, match=r'"x".*f8e5m2, expected u8'):
         run(unary("abs", "u8[N]"), x=np.zeros(3, ml_dtypes.float8_e5m2))
 
 

@@ -55,7 +55,8 @@ def test_a_wrong_sequence_is_explained(feeds: dict[str, Any], message: str) -> N
 
 
 def test_an_empty_optional_is_none() -> None:
-    both = session("""(optional(seq(float[2])) list, optional(float[2]) x) => (optional(seq(float[2])) same, float[2] y) {
+    both = session("""(optional(seq(float[2])) list, optional(float[2]) x)
+            => (optional(seq(float[2])) same, float[2] y) {
         same = Identity(list)
         y = OptionalGetElement(x)
     }""")
@@ -88,4 +89,5 @@ def test_narrow_types_convert_as_ml_dtypes_does(code: int) -> None:
     wide, narrow = casting.run(None, {"codes": codes, "x": x})
     np.testing.assert_array_equal(wide, codes.astype(np.float32))
     assert narrow.dtype == dtype
-    np.testing.assert_array_equal(narrow.astype(np.float32), x.astype(dtype).astype(np.float32))
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(narrow.astype(np.float32), x.astype(dtype).astype(np.float32))

@@ -205,12 +205,11 @@ impl<'g> List<'g> {
         if let Some((tensors, place)) = self.listed_place(position, 0)? {
             return Ok(tensors[place]);
         }
-        let (sizes, place) = (self.sizes()?, self.place(position, 0)?);
-        let [elements, shapes] = self.verified()?.packed()?;
+        let (sizes, [elements, shapes]) = (self.sizes()?, self.verified()?.packed()?);
         if let Some(each) = sizes.iter().cloned().collect::<Option<Vec<_>>>() {
-            return elements.reshape([self.length()?].into_iter().chain(each))?.gather(0, &[place]);
+            return elements.reshape([self.length()?].into_iter().chain(each))?.gather(0, &[position.to_scalar()?]);
         }
-        let table = shapes.slice(1, 0, sizes.len())?;
+        let (table, place) = (shapes.slice(1, 0, sizes.len())?, self.place(position, 0)?);
         let read = self.graph.concat(&[Self::start(table, place)?, table.gather(0, &[place])?], 0)?.to_sizes()?;
         let own: Vec<_> = sizes.iter().zip(&read[1..]).map(|(known, read)| known.as_ref().unwrap_or(read)).collect();
         elements.slice(0, &read[0], own.iter().copied().product::<Dim>())?.reshape(own)

@@ -32,6 +32,8 @@ const MAX_UNROLLED_STEPS: usize = 8192;
 /// An assembler behind a shared reference, so that [`Val`]s combine in expressions.
 #[derive(Default)]
 pub(crate) struct Graph {
+    /// Whether it is the body of a loop, or within one.
+    pub(crate) is_repeated: bool,
     asm: RefCell<Assembler>,
     knowledge: RefCell<Knowledge>,
     minimums: RefCell<Minimums>,
@@ -55,7 +57,13 @@ struct Shared {
 impl Graph {
     /// An empty graph for a body of this one.
     pub(crate) fn nested(&self) -> Self {
-        Self { shared: self.shared.clone(), minimums: self.minimums.clone(), ..Self::default() }
+        let (shared, minimums) = (self.shared.clone(), self.minimums.clone());
+        Self { is_repeated: self.is_repeated, shared, minimums, ..Self::default() }
+    }
+
+    /// An empty graph for the body of a loop in this one.
+    pub(crate) fn repeated(&self) -> Self {
+        Self { is_repeated: true, ..self.nested() }
     }
 
     pub(crate) fn program(&self) -> Ref<'_, Program> {

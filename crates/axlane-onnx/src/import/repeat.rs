@@ -63,7 +63,7 @@ impl Scope<'_, '_> {
             if !std::mem::take(&mut is_first) && !self.importer.start_over(&mark, self.depth > 0)? {
                 return Ok(None);
             }
-            let (inner, mut defines) = (graph.nested(), Vec::new());
+            let (inner, mut defines) = (graph.repeated(), Vec::new());
             let types: Vec<_> = forms.iter().flat_map(|form| form.types(graph, &mut defines)).collect();
             inner.set_origin(origin);
             let exit = match entry(&inner, &forms, &types, &captures).and_then(&mut *body) {

@@ -33,13 +33,31 @@ pub(super) fn slice(node: Node) -> Result<Val> {
     let mut lists = vec![(required("starts", node.list("starts", 1, 10)?)?, 0)];
     lists.push((required("ends", node.list("ends", 2, 10)?)?, i64::MAX));
     lists.extend(node.list("steps", 4, 10)?.map(|steps| (steps, 1)));
-    let (axes, lists) = by_axis(x.rank(), node.list("axes", 3, 10)?, &lists)?;
+    let (axes, [start, end]) = (node.list("axes", 3, 10)?, [lists[0].0, lists[1].0]);
+    if node.graph.is_repeated
+        && start.known_dims().is_none()
+        && [start, end].iter().all(|bound| bound.count().is(1))
+        && lists.get(2).is_none_or(|steps| steps.0.known_ints() == Some(vec![1]))
+        && let Some(&[axis]) = axes.map_or(Some(vec![0]), Val::known_ints).as_deref()
+    {
+        return moving_window(x, import::axis(axis, x.rank())?, [start, end]);
+    }
+    let (axes, lists) = by_axis(x.rank(), axes, &lists)?;
     for (i, axis) in axes.into_iter().enumerate() {
         let step = lists.get(2).map_or(1.into(), |steps| steps[i].clone());
         let step = step.as_fixed().map_or(step.clone(), |step| step.clamp(-FAR, FAR).into());
         x = slice_axis(x, axis, [&lists[0][i], &lists[1][i]], &step)?;
     }
     Ok(x)
+}
+
+/// A slice whose start stays data. As a size, it would take a new plan for each iteration of the loop that moves it.
+fn moving_window<'a>(x: Val<'a>, axis: usize, [start, end]: [Val<'a>; 2]) -> Result<Val<'a>> {
+    let (size, bounds) = (x.size(axis)?, x.graph.concat(&[start.cast(DType::I64)?, end.cast(DType::I64)?], 0)?);
+    let bounds = bounds.replace(bounds.less(0.0)?, bounds + &size)?.clamp(0.0, &size)?;
+    let first = bounds.at(0, 0)?;
+    let length = (bounds.at(0, 1) - first)?.max(0.0)?.to_sizes()?.remove(0);
+    x.gather(axis, &[(x.graph.iota(length)? + first)?])
 }
 
 /// Beyond any size, and safe to add sizes to.

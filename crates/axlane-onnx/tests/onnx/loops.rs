@@ -45,6 +45,25 @@ fn a_scan_output_must_keep_its_shape_and_a_carried_value_its_rank() {
 }
 
 #[test]
+fn a_slice_that_moves_with_the_iterations_leaves_only_its_length_to_the_plan() {
+    let nodes = [
+        node("start = Sub i seven"),
+        node("end = Add start two"),
+        node("window = Slice row start end"),
+        node("each = ReduceSum window").with("keepdims", int(0)),
+        node("next = Identity old"),
+    ];
+    let inner = graph(&names("i c old"), &nodes, "c next each").weight(floats("row", &[3], &[1.0, 10.0, 100.0]));
+    let inner = body(inner.weight(integers("seven", &[7])).weight(integers("two", &[2])));
+    let inputs = [input("n", INT64, ""), input("x", FLOAT, "1")];
+    let program = model(graph(&inputs, &[node("y all = Loop n  x").with("body", inner)], "all")).import().unwrap();
+    let sums = [0.0, 0.0, 0.0, 1.0, 11.0, 0.0, 0.0, 11.0, 110.0, 100.0, 0.0, 0.0];
+    assert_eq!(run(&program, 12).unwrap()[0].as_slice::<f32>().unwrap(), sums);
+    let steps = program.instructions().iter().flat_map(|step| step.op.bodies()).flat_map(|body| body.instructions());
+    assert_eq!(steps.flat_map(|step| step.op.defined_symbols()).count(), 1, "{program}");
+}
+
+#[test]
 fn a_fault_in_a_body_is_reported_once() {
     let error = looping(&[node("next = Mystery old"), node("each = Neg next")]).import().unwrap_err();
     assert_eq!(error.problems().len(), 1, "{error}");
@@ -92,7 +111,7 @@ fn a_list_is_no_tensor_and_has_ends() {
         let program = import(last).unwrap();
         assert!(run(&program, inside).is_ok() && run(&program, -2).is_ok());
         for outside in [inside + 1, -3, i64::MIN, i64::MAX] {
-            assert_mentions(&run(&program, outside).unwrap_err(), &["out of range for the sequence"]);
+            assert_mentions(&run(&program, outside).unwrap_err(), &["out of range"]);
         }
     }
 }
