@@ -7,7 +7,7 @@ use axlane_threads::Pool;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::{inputs, run, slices};
+use crate::random::{inputs, run, slices};
 
 proptest! {
     #[test]
