@@ -31,7 +31,8 @@ struct Importer<'a> {
 impl<'a> Importer<'a> {
     fn program(mut self, document: &'a Document, banks: &[(String, Constant)], floating: DType) -> Result<Program> {
         *self.asm.metadata_mut() = notes::of_document(document);
-        let stored = |name: &str| banks.iter().find(|(other, _)| other == name).map(|(_, tensor)| tensor.clone());
+        let banks: HashMap<_, _> = banks.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+        let stored = |name: &str| banks.get(name).copied().cloned();
         for binding in &document.bindings {
             for (_, size) in &binding.ty.axes {
                 if let Size::Symbol(symbol) = size {

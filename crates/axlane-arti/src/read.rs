@@ -35,12 +35,14 @@ pub(crate) fn document(bytes: &[u8]) -> Result<Document> {
 
     let mut document =
         Document { bindings: Vec::new(), slots: Vec::new(), instructions: Vec::new(), outputs: Vec::new(), limits };
-    let (mut scope, mut ids) = (Scope::new(), HashSet::new());
+    let (mut scope, mut ids, mut first_of_bundle) = (Scope::new(), HashSet::new(), HashMap::new());
     for node in bindings {
         let binding = binding(&node)?;
         node.check(define(&mut scope, &binding.name, &binding.ty, 0, &document.limits))?;
         let disagrees = |other: &&Binding| other.bank.iter().zip(&binding.bank).any(|(a, b)| !a.agrees_with(b));
-        if let Some(Binding { name, .. }) = document.bindings.iter().find(disagrees) {
+        let bundle = binding.bank.as_ref().and_then(|bank| bank.bundle_id.clone());
+        let first = *first_of_bundle.entry(bundle).or_insert(document.bindings.len());
+        if let Some(Binding { name, .. }) = document.bindings.get(first).filter(disagrees) {
             let cause = "must agree on source_ref, asset_fingerprint and member_ids";
             return Err(node.error(format_args!("{name:?} and {:?} share a bundle, so they {cause}", binding.name)));
         }

@@ -129,6 +129,7 @@ pub struct Program {
     pub(crate) bindings: Vec<Binding>,
     pub(crate) instructions: Vec<Instruction>,
     pub(crate) outputs: Vec<Output>,
+    pub(crate) output_names: BTreeMap<String, Value>,
     pub(crate) metadata: Metadata,
 }
 
@@ -196,8 +197,7 @@ impl Program {
 
     /// The output, binding or intermediate value with this name, in that order of preference.
     pub fn find(&self, name: &str) -> Option<Value> {
-        let output = self.outputs.iter().find(|output| output.name == name);
-        output.map(|output| output.value).or_else(|| self.names.get(name).copied())
+        self.output_names.get(name).or_else(|| self.names.get(name)).copied()
     }
 
     /// The names of bindings and intermediate values, sorted. A value may have none, or several.

@@ -7,6 +7,9 @@ use std::{
 
 use axlane_ir::{Origin, printable};
 
+/// A message stops after this many. [`Error::problems`] has them all.
+const SHOWN_PROBLEMS: usize = 1000;
+
 /// A failed import, with everything that stood in its way.
 #[derive(Clone, Debug)]
 pub struct Error {
@@ -61,7 +64,11 @@ impl fmt::Display for Error {
             [only] => only.fmt(f),
             all => {
                 write!(f, "the model has {} problems:", all.len())?;
-                all.iter().try_for_each(|problem| write!(f, "\n  {problem}"))
+                all.iter().take(SHOWN_PROBLEMS).try_for_each(|problem| write!(f, "\n  {problem}"))?;
+                if all.len() > SHOWN_PROBLEMS {
+                    write!(f, "\n  and {} more", all.len() - SHOWN_PROBLEMS)?;
+                }
+                Ok(())
             }
         }
     }

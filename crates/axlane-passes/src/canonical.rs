@@ -2,7 +2,7 @@
 
 use axlane_ir::Program;
 
-use crate::{Options, Result, rewriter::Rewriter, rules, select};
+use crate::{Allowance, Options, Result, rewriter::Rewriter, rules, select};
 
 /// A program with the same bindings and outputs, in which activations, norms, rotary embeddings and attention are
 /// single operations however they were spelled.
@@ -13,7 +13,8 @@ pub fn canonicalize(program: &Program) -> Result<Program> {
     let outputs: Vec<_> = program.outputs().iter().map(|output| (output.name.clone(), output.value)).collect();
     let banks = program.bindings().iter().filter(|binding| binding.stored().is_some());
     let opaque = select(program, &outputs, &banks.map(|bank| bank.name.clone()).collect::<Vec<_>>())?;
-    let options = Options::default();
+    let allowance = Allowance::of(&opaque);
+    let options = Options { allowance: Some(&allowance), ..Options::default() };
     let recognized = Rewriter::sweep(&Rewriter::sweep(&opaque, &options, rules::ALL)?, &options, &[])?;
 
     let (mut asm, copies) = select::copy_with(&recognized, &mut |position, _| program.bindings()[position].clone())?;

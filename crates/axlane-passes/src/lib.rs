@@ -20,6 +20,7 @@
 
 #![forbid(unsafe_code)]
 
+mod allowance;
 mod canonical;
 mod captures;
 mod finite;
@@ -31,6 +32,7 @@ mod select;
 mod uses;
 mod weights;
 
+use allowance::Allowance;
 pub use axlane_ir as ir;
 use axlane_ir::{Error, Op, Program};
 pub use canonical::canonicalize;
@@ -47,11 +49,13 @@ type Result<T> = std::result::Result<T, Error>;
 pub struct Options<'a> {
     /// Operations that must stay as they are, and that no rewrite may introduce: those with a user's kernel.
     pub is_pinned: &'a dyn Fn(&Op) -> bool,
+    /// Shared by the sweeps of one program.
+    allowance: Option<&'a Allowance>,
 }
 
 impl Default for Options<'_> {
     fn default() -> Self {
-        Self { is_pinned: &|_| false }
+        Self { is_pinned: &|_| false, allowance: None }
     }
 }
 
@@ -61,6 +65,8 @@ impl Default for Options<'_> {
 /// keeps the origin of the one whose result it gives. Floats may round differently. The bodies of `If` and `Loop` take
 /// in the constants that they capture, and are otherwise left alone.
 pub fn optimize(program: &Program, options: &Options<'_>) -> Result<Program> {
+    let allowance = Allowance::of(program);
+    let options = &Options { allowance: Some(&allowance), ..*options };
     let simplified = Rewriter::sweep(program, options, rules::ALL)?;
     let folded = weights::fold(&simplified, options)?;
     let merged = merge::sibling_projections(&folded, options)?;

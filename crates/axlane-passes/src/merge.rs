@@ -9,6 +9,9 @@ use axlane_tensor::Tensor;
 
 use crate::{Options, Result, Uses, rewriter::Rewriter, select::Copies};
 
+/// Each member of a group walks the whole group, so this keeps the time linear. Wider products would gain no more.
+const MAX_SIBLINGS: usize = 32;
+
 /// `x W` or `x W + bias`, read only by a reshape into heads, so that merging loses no fused activation.
 struct Projection {
     /// The position of its last instruction.
@@ -30,7 +33,8 @@ pub(crate) fn sibling_projections(program: &Program, options: &Options<'_>) -> R
         }
     }
     let mut members = BTreeMap::new();
-    for (family, siblings) in families.iter().filter(|(_, siblings)| siblings.len() > 1) {
+    let groups = families.iter().flat_map(|(family, all)| all.chunks(MAX_SIBLINGS).map(move |group| (family, group)));
+    for (family, siblings) in groups.filter(|(_, siblings)| siblings.len() > 1) {
         members.extend(siblings.iter().enumerate().map(|(place, sibling)| (sibling.end, (family, siblings, place))));
     }
     Rewriter::sweep_with(program, &uses, options, &[], |rewriter, index, instruction, copies| {

@@ -131,7 +131,10 @@ impl<'a> Rewriter<'a> {
         } else {
             let result_bytes =
                 types.iter().zip(&shapes).map(|(ty, shape)| ty.dtype.size() * shape.iter().product::<usize>());
-            if constants.iter().map(|constant| constant.bytes().len()).chain(result_bytes).any(|bytes| bytes > limit) {
+            let total = result_bytes.clone().fold(0, usize::saturating_add);
+            if constants.iter().map(|constant| constant.bytes().len()).chain(result_bytes).any(|bytes| bytes > limit)
+                || !self.options.allowance?.spend(op, &constants, shapes.first()?, total)
+            {
                 return None;
             }
             let resident: Vec<_> = constants.iter().map(|constant| constant.resident().ok()).collect::<Option<_>>()?;

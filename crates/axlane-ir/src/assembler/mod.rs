@@ -9,6 +9,9 @@ use crate::{
     error::Result,
 };
 
+/// Four times what an imported model may have, which leaves room for its gradient.
+const MAX_INSTRUCTIONS: usize = 1 << 22;
+
 /// A program under construction. It dereferences to the program so far.
 #[derive(Clone, Debug, Default)]
 pub struct Assembler {
@@ -58,6 +61,7 @@ impl Assembler {
 
     /// Adds an instruction and gives its results. On an error the program is unchanged.
     pub fn push(&mut self, op: Op, operands: &[Value]) -> Result<Vec<Value>> {
+        ensure!(self.instructions().len() < MAX_INSTRUCTIONS, "a program has at most {MAX_INSTRUCTIONS} instructions");
         operands.iter().try_for_each(|&operand| self.check(operand))?;
         let types = op.infer(&operands.iter().map(|&operand| self.type_of(operand)).collect::<Vec<_>>())?;
         if let Some(symbol) = op.defined_symbols().iter().find(|symbol| self.defined_symbols.contains(symbol)) {
@@ -112,7 +116,8 @@ impl Assembler {
     /// Adds an output.
     pub fn output(&mut self, name: &str, value: Value) -> Result<()> {
         self.check(value)?;
-        ensure!(self.outputs().iter().all(|output| output.name != name), "there are two outputs named {name:?}");
+        ensure!(!self.output_names.contains_key(name), "there are two outputs named {name:?}");
+        self.program.output_names.insert(name.to_owned(), value);
         self.program.outputs.push(Output { name: name.to_owned(), value });
         Ok(())
     }

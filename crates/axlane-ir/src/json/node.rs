@@ -153,7 +153,8 @@ impl<'a> Node<'a> {
         let parsed = serde_json::Deserializer::from_str(self.text).deserialize_map(Entries(Vec::new()));
         let mut entries = BTreeMap::new();
         for (key, raw) in parsed.map_err(|_| self.expected("an object"))?.0 {
-            let child = self.child(raw, format_args!(".{key}"))?;
+            // Everything below a key holds a copy of its path.
+            let child = self.child(raw, format_args!(".{key:.80}"))?;
             if entries.contains_key(&key) {
                 return Err(child.error(format_args!("the key {key:?} appears twice")));
             }
