@@ -2,7 +2,9 @@
 
 mod codegen;
 mod conformance;
+mod fuzz;
 mod proptest;
+mod valgrind;
 
 use std::{
     env,
@@ -27,6 +29,10 @@ enum Task {
     },
     /// Run the tests with many more random cases, from a new seed.
     Proptest(proptest::Settings),
+    /// Fuzz the parsers, and compare random programs and schedules with their references.
+    Fuzz(fuzz::Settings),
+    /// Run the tests of the crates that have unsafe code under valgrind.
+    Valgrind(valgrind::Settings),
     /// Write the generated files.
     Codegen {
         /// Write nothing, and fail if a file is out of date.
@@ -43,8 +49,12 @@ fn workspace_root() -> &'static Path {
 
 /// The Cargo that started this task, set to work on the workspace from any folder.
 fn cargo(subcommand: &str) -> Command {
+    cargo_in(workspace_root(), subcommand)
+}
+
+fn cargo_in(workspace: &Path, subcommand: &str) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    command.arg(subcommand).arg("--manifest-path").arg(workspace_root().join("Cargo.toml"));
+    command.arg(subcommand).arg("--manifest-path").arg(workspace.join("Cargo.toml"));
     command
 }
 
@@ -57,6 +67,8 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Bench { arguments } => bench(&arguments),
         Task::Proptest(settings) => proptest::run(&settings),
+        Task::Fuzz(settings) => fuzz::run(workspace_root(), &settings),
+        Task::Valgrind(settings) => valgrind::run(&settings),
         Task::Codegen { check } => codegen::run(workspace_root(), check),
         Task::Conformance(settings) => conformance::run(workspace_root(), settings),
     };
