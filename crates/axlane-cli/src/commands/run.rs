@@ -20,6 +20,9 @@ use crate::{
 /// How many leading elements a summary shows.
 const SHOWN: usize = 6;
 
+/// How many elements a summary converts at a time.
+const PIECE: usize = 4096;
+
 #[derive(clap::Args)]
 pub(crate) struct Run {
     #[arg(help = model::HELP)]
@@ -88,14 +91,26 @@ struct Summary<'a> {
 
 impl<'a> Summary<'a> {
     fn of(name: &'a str, tensor: TensorView<'_>) -> Self {
-        let mut values = tensor.to_f64_vec();
-        let (count, first) = (values.len(), values.iter().copied().take(SHOWN).collect());
-        values.retain(|value| value.is_finite());
-        let extreme = |pick: fn(f64, f64) -> f64| values.iter().copied().reduce(pick);
-        let mean = values.iter().sum::<f64>() / values.len() as f64;
-        let range = extreme(f64::min).zip(extreme(f64::max)).map(|(min, max)| [min, mean, max]);
-        let (dtype, shape) = (tensor.dtype().name(), tensor.shape().to_vec());
-        Self { name, dtype, shape, count, first, range, non_finite: count - values.len() }
+        // By pieces, since the whole as `f64` may be eight times what the memory limit allowed.
+        let (dtype, count) = (tensor.dtype(), tensor.shape().iter().product());
+        let pieces = tensor.bytes().chunks(PIECE * dtype.size()).flat_map(|piece| {
+            TensorView::new(dtype, &[piece.len() / dtype.size()], piece).expect("whole, aligned elements").to_f64_vec()
+        });
+        let first = pieces.clone().take(SHOWN).collect();
+        let (mut finite, mut min, mut sum, mut max) = (0, f64::INFINITY, 0.0, f64::NEG_INFINITY);
+        for value in pieces.filter(|value| value.is_finite()) {
+            (finite, min, sum, max) = (finite + 1, min.min(value), sum + value, max.max(value));
+        }
+        let range = (finite > 0).then(|| [min, sum / finite as f64, max]);
+        Self {
+            name,
+            dtype: dtype.name(),
+            shape: tensor.shape().to_vec(),
+            count,
+            first,
+            range,
+            non_finite: count - finite,
+        }
     }
 
     fn text(&self) -> String {

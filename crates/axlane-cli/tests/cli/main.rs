@@ -4,6 +4,7 @@ mod arti;
 mod check;
 mod classify;
 mod embed;
+mod files;
 mod finetune;
 mod generate;
 mod grad;

@@ -148,15 +148,16 @@ fn read(path: &Path) -> Result<Vec<Record>, Unusable> {
         return Err(Unusable::Unreadable(io::Error::other("it is not a regular file of at most 64 MB")));
     }
     let bytes = fs::read(path).map_err(Unusable::Unreadable)?;
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
     let damaged = |cause: String| Unusable::Content(format!("is damaged: {}", printable(&cause)));
     // The records of another version may have any form.
-    let header: Document<serde::de::IgnoredAny> = serde_json::from_slice(&bytes).map_err(|e| damaged(e.to_string()))?;
+    let header: Document<serde::de::IgnoredAny> = serde_json::from_slice(bytes).map_err(|e| damaged(e.to_string()))?;
     if header.format != FORMAT {
         return Err(Unusable::Content(format!("has the format {:?}, not {FORMAT:?}", header.format)));
     } else if header.version != VERSION {
         return Err(Unusable::Content(format!("has version {}, and this build reads {VERSION}", header.version)));
     }
-    let document: Document<Vec<Record>> = serde_json::from_slice(&bytes).map_err(|e| damaged(e.to_string()))?;
+    let document: Document<Vec<Record>> = serde_json::from_slice(bytes).map_err(|e| damaged(e.to_string()))?;
     let records = document.records.ok_or_else(|| damaged("it has no list of records".into()))?;
     for (index, record) in records.iter().enumerate() {
         record.check().map_err(|cause| damaged(format!("record {index}: {cause}")))?;
