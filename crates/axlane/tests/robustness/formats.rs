@@ -2,6 +2,7 @@
 //! finds fails here in the same way.
 
 use std::{
+    cell::Cell,
     error::Error,
     fs,
     path::{Path, PathBuf},
@@ -12,15 +13,16 @@ use axlane::{
     DType, Options, Program, Session, Tensor,
     arti::Formula,
     ir::{Assembler, Op, Sizes, Type, Window},
-    runtime::tuning::Tuning,
+    runtime::{RunOptions, tuning::Tuning},
     simd::Level,
     tensor::{npy, safetensors},
 };
 
 pub(crate) type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
-/// Programs with a larger value or window are compiled but not run: they may take long without being at fault.
+/// Programs with a larger value or window are planned but not run: they may take long without being at fault.
 const MOST_ELEMENTS: i64 = 1 << 14;
+const MOST_CALLS: usize = 2000;
 
 /// A kind of file, by the name of its fuzz target.
 pub(crate) struct Format {
@@ -186,24 +188,31 @@ fn is_small(program: &Program, sizes: &Sizes) -> bool {
 
 /// Runs a program on generated inputs. Each output must have the type that the program gives it.
 fn run(program: Program) -> Outcome {
-    let session = Session::new(program, Options::default().threads(1))?;
-    session.optimized_program()?;
-
-    let (program, mut sizes) = (session.program(), Sizes::default());
+    let mut sizes = Sizes::default();
     for size in program.inputs().flat_map(|input| program.type_of(input.value).sizes()) {
         size.for_each_symbol(&mut |symbol| sizes.set(symbol.clone(), 4));
     }
-    if !is_small(program, &sizes) {
-        return Ok(());
-    }
+    let is_small = is_small(&program, &sizes);
+    let memory_limit = if is_small { 1 << 20 } else { 1 << 36 };
+    let session = Session::new(program, Options::default().threads(1).memory_limit(memory_limit))?;
+    session.optimized_program()?;
+
+    let program = session.program();
     let mut inputs = Vec::new();
     for input in program.inputs() {
         let ty = program.type_of(input.value);
         let shape = ty.sizes().map(|size| Ok(sizes.evaluate(size)?.try_into()?)).collect::<Outcome<Vec<_>>>()?;
+        if axlane::tensor::element_count(&shape)? as i64 > MOST_ELEMENTS {
+            return Ok(());
+        }
         inputs.push((input.name.as_str(), filled(ty.dtype, &shape)?));
     }
 
-    let results = session.run(&inputs.iter().map(|(name, tensor)| (*name, tensor.view())).collect::<Vec<_>>())?;
+    // Also ends a loop that would go on for ever.
+    let calls = Cell::new(0);
+    let is_cancelled = || !is_small || calls.replace(calls.get() + 1) > MOST_CALLS;
+    let inputs: Vec<_> = inputs.iter().map(|(name, tensor)| (*name, tensor.view())).collect();
+    let results = session.run_with(&RunOptions::default().cancel_when(&is_cancelled), &inputs, &mut [])?;
     assert_eq!(results.len(), program.outputs().len());
     for (output, result) in program.outputs().iter().zip(results) {
         let (ty, shape) = (program.type_of(output.value), result.shape());
