@@ -51,7 +51,7 @@ impl Attribution {
 }
 
 pub(crate) fn steps(plan: &Plan, attribution: &Attribution) -> Vec<Step> {
-    let describe = |(position, planned): (usize, &crate::plan::Step)| {
+    let describe = |(planned, live_bytes): (&crate::plan::Step, usize)| {
         let nodes = attribution.nodes(&planned.label.origins);
         let mut step = Step::new(&planned.label.operation, &planned.call.name);
         step.layer = nodes.first().map(|origin| layer_of(origin)).unwrap_or_default();
@@ -63,10 +63,10 @@ pub(crate) fn steps(plan: &Plan, attribution: &Attribution) -> Vec<Step> {
         step.flops = planned.call.flops;
         let moved = planned.reads.iter().chain(&planned.writes).map(|access| access.moved_bytes).sum::<usize>();
         step.bytes = planned.call.moved_bytes.unwrap_or(moved + planned.call.packed_bytes) as u64;
-        step.live_bytes = plan.live_bytes(position) as u64;
+        step.live_bytes = live_bytes as u64;
         step
     };
-    plan.steps.iter().enumerate().map(describe).collect()
+    plan.steps.iter().zip(plan.live_bytes()).map(describe).collect()
 }
 
 /// The path of the module that a node came from, as PyTorch's two exporters record it.

@@ -1,14 +1,25 @@
 //! Runs a plan: leases its memory, and lends each step its parts.
 
-use std::{mem, ops::Range, sync::Arc};
+use std::{collections::BTreeMap, mem, ops::Range, sync::Arc};
 
 use axlane_tensor::{Tensor, TensorView};
 use smallvec::SmallVec;
 
-use super::{Io, Plan, Region, Step, elements_mut};
+use super::{Access, Io, Plan, Region, Step, elements_mut};
 use crate::{context::Context, error::Result, names, run::Run};
 
 type Few<T> = SmallVec<[T; 4]>;
+
+/// The [outputs](Step::outputs) of a step with these operands and results.
+pub(super) fn outputs_among(reads: &[Access], writes: &[Access]) -> Vec<(usize, Option<usize>)> {
+    let accesses = reads.iter().map(|read| (read, None)).chain(writes.iter().zip((0..).map(Some)));
+    let outputs = accesses.filter_map(|(access, slot)| match access.region {
+        Region::Writable(number @ 1..) => Some((number, slot)),
+        _ => None,
+    });
+    // Writes come last, so they win.
+    outputs.collect::<BTreeMap<_, _>>().into_iter().collect()
+}
 
 impl Plan {
     /// Gives the outputs but for those that it writes over donated inputs, whose bytes are `overwritten`.
@@ -84,15 +95,14 @@ impl Plan {
         between.push((position, rest));
 
         // An output is written whole, by one step, which does not also read it.
-        let mut finished = Few::<(Region, &[u8])>::new();
-        let is_output = |access: &&super::Access| matches!(access.region, Region::Writable(1..));
-        if step.reads.iter().chain(&step.writes).any(|access| is_output(&access)) {
-            for (region, output) in (1..).map(Region::Writable).zip(outputs) {
-                if let Some(slot) = step.writes.iter().position(|write| write.region == region) {
-                    writes[slot] = output;
-                } else if step.reads.iter().any(|read| read.region == region) {
-                    finished.push((region, output));
-                }
+        let mut finished = Few::<(usize, &[u8])>::new();
+        let (mut outputs, mut passed) = (outputs.iter_mut(), 0);
+        for &(number, slot) in &step.outputs {
+            let output = outputs.nth(number - passed - 1).expect("the run has leased every output");
+            passed = number;
+            match slot {
+                Some(slot) => writes[slot] = output,
+                None => finished.push((number, output)),
             }
         }
 
@@ -103,9 +113,7 @@ impl Plan {
                 Region::Input(index) => (0, inputs[index].bytes()),
                 Region::Constant(index) => (0, &self.constants[index].bytes()[..]),
                 Region::Writable(0) => between[between.partition_point(|&(start, _)| start <= read.bytes.start) - 1],
-                output => {
-                    (0, finished.iter().find(|(region, _)| *region == output).map_or(&[][..], |(_, bytes)| bytes))
-                }
+                Region::Writable(output) => (0, finished[finished.partition_point(|&(number, _)| number < output)].1),
             };
             reads.push(&source[read.bytes.start - start..read.bytes.end - start]);
         }

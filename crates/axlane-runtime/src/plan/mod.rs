@@ -42,6 +42,8 @@ pub(crate) struct Step {
     pub(crate) writes: Vec<Access>,
     /// In the block of intermediates.
     scratch: Range<usize>,
+    /// The region of each output that it touches, in order, with its place in `writes` unless it is only read.
+    outputs: Vec<(usize, Option<usize>)>,
 }
 
 pub(crate) struct Plan {
@@ -72,12 +74,19 @@ impl Plan {
         self.outputs[output].is_none()
     }
 
-    /// The bytes of intermediates and outputs that hold data during a step.
-    pub(crate) fn live_bytes(&self, step: usize) -> usize {
-        self.lifetimes
-            .iter()
-            .filter(|buffer| (buffer.first..=buffer.last).contains(&step))
-            .map(|buffer| buffer.bytes)
-            .sum()
+    /// For each step, the bytes of intermediates and outputs that hold data during it.
+    pub(crate) fn live_bytes(&self) -> Vec<usize> {
+        let count = self.steps.len();
+        let (mut born, mut dying) = (vec![0; count], vec![0; count]);
+        for buffer in self.lifetimes.iter().filter(|buffer| buffer.first < count) {
+            born[buffer.first] += buffer.bytes;
+            dying[buffer.last.min(count - 1)] += buffer.bytes;
+        }
+        let during = |carried: &mut usize, (born, dying): (usize, usize)| {
+            let live = *carried + born;
+            *carried = live - dying;
+            Some(live)
+        };
+        born.into_iter().zip(dying).scan(0, during).collect()
     }
 }

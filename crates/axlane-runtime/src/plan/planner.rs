@@ -11,7 +11,7 @@ use std::{
 use axlane_ir::{Constant, Op, Sizes, Type, Value};
 use axlane_tensor::{Lifetime, TensorView, byte_count, lay_out};
 
-use super::{Access, Call, Dims, Layout, Plan, Planning, Region, Step, row_major};
+use super::{Access, Call, Dims, Layout, Plan, Planning, Region, Step, execute::outputs_among, row_major};
 use crate::{
     compile::{Label, Node, Role},
     context::Context,
@@ -46,7 +46,8 @@ struct Draft {
 pub(super) struct Planner<'a> {
     pub(super) context: &'a Context,
     executable: &'a Executable,
-    stage: &'a Stage,
+    /// The values that leave the stage.
+    returned: HashSet<Value>,
     types: HashMap<Value, Type>,
     values: HashMap<Value, Located>,
     /// Copies made for one reader, which later ones may share.
@@ -66,8 +67,9 @@ pub(crate) fn plan(
     sizes: &Sizes,
 ) -> Result<Plan> {
     let (types, values, copies, buffers, constants, drafts, in_place) = Default::default();
+    let returned = stage.outputs.iter().copied().collect();
     let mut planner =
-        Planner { context, executable, stage, types, values, copies, buffers, constants, drafts, in_place };
+        Planner { context, executable, returned, types, values, copies, buffers, constants, drafts, in_place };
     for (position, (&value, input)) in stage.inputs.iter().zip(inputs).enumerate() {
         let mut ty = executable.program().type_of(value).clone();
         ty.axes.iter_mut().zip(input.shape()).for_each(|(axis, &size)| axis.size = size.into());
@@ -152,7 +154,7 @@ impl Planner<'_> {
         if outputs.iter().all(|output| output.count() == 0) {
             return Ok(Some(outputs.into_iter().map(|empty| self.allocate(empty)).collect()));
         }
-        let is_returned = node.outputs.iter().any(|output| self.stage.outputs.contains(output));
+        let is_returned = node.outputs.iter().any(|output| self.returned.contains(output));
         let mut planning = Planning::new(self, node, ops, inputs, outputs, is_returned);
         let call = match &node.role {
             Role::Kernel(kernel) => Some(kernel(&mut planning)?),
@@ -275,12 +277,10 @@ impl Planner<'_> {
                 (self.buffers[buffer].home.unwrap_or(Region::Writable(0)), span.min(layout.count() * size));
             Access { region, bytes: start..start + span, shape: layout.shape, moved_bytes }
         };
-        let step = |Draft { call, label, reads, writes, scratch }| Step {
-            call,
-            label,
-            reads: reads.into_iter().map(access).collect(),
-            writes: writes.into_iter().map(access).collect(),
-            scratch: offsets[scratch]..offsets[scratch] + self.buffers[scratch].lifetime.bytes,
+        let step = |Draft { call, label, reads, writes, scratch }| {
+            let [reads, writes] = [reads, writes].map(|all| all.into_iter().map(access).collect::<Vec<_>>());
+            let scratch = offsets[scratch]..offsets[scratch] + self.buffers[scratch].lifetime.bytes;
+            Step { call, label, outputs: outputs_among(&reads, &writes), reads, writes, scratch }
         };
         Ok((std::mem::take(&mut self.drafts).into_iter().map(step).collect(), block_bytes))
     }
