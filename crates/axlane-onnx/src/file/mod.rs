@@ -25,7 +25,9 @@ pub(crate) fn decode<M: Message + Default>(bytes: &SharedBytes, what: &str) -> R
                 bytes.len()
             )
         } else {
-            failure!("it is not an ONNX {what}, or is damaged ({})", detail.rsplit(": ").next().unwrap_or_default())
+            // The path of fields before the cause is as long as the file nests deep.
+            let cause = detail.split(": ").skip(1).skip_while(|part| !part.contains(' '));
+            failure!("it is not an ONNX {what}, or is damaged ({})", Vec::from_iter(cause).join(": "))
         }
     })
 }
@@ -50,6 +52,9 @@ pub(crate) fn other_format(bytes: &[u8]) -> Option<&'static str> {
         [_, _, _, _, b'O', b'R', b'T', b'M', ..] => "a model in onnxruntime's own .ort format",
         _ if text.starts_with(b"<") => "an HTML or XML page; a download may have saved the web page about the file",
         _ if text.starts_with(b"{") => "JSON text",
+        _ if text.iter().all(|byte| byte.is_ascii_whitespace() || !byte.is_ascii_control()) => {
+            "text; a program in JSON starts with `{`, and has no comments"
+        }
         _ => return None,
     })
 }

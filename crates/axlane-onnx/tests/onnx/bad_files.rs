@@ -18,7 +18,7 @@ fn a_file_that_is_not_a_model_is_named_with_the_cause() {
     let path = folder.path().join("my modèle.onnx");
     assert_mentions(&load(&path, &Options::default()).unwrap_err(), &["my modèle.onnx", "cannot read"]);
     let whole = model(graph(&[input("x", FLOAT, "2")], &[node("y = Abs x")], "y")).0;
-    let contents: [(&[u8], &str); 8] = [
+    let contents: [(&[u8], &str); 10] = [
         (b"", "empty"),
         (&whole[..whole.len() / 2], "truncated"),
         (&whole[..2], "truncated"),
@@ -27,6 +27,8 @@ fn a_file_that_is_not_a_model_is_named_with_the_cause() {
         (b"PK\x03\x04\0\0\x08\x08", "PyTorch"),
         (b"\x02\0\0\0\0\0\0\0{}", "safetensors"),
         (b"Entry not found", "not an ONNX model"),
+        (b"// mine\n{\"format\": \"axlane\"}", "has no comments"),
+        (b"\x08\x01\x3a\x01\x0f", "damaged (invalid wire type value: 7)"),
     ];
     for (bytes, cause) in contents {
         fs::write(&path, bytes).unwrap();
