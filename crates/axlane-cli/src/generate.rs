@@ -5,13 +5,16 @@ use std::collections::BTreeSet;
 use axlane::{
     DType, Program, Tensor,
     ir::{Sizes, Symbol, Type},
-    tensor::{Element, with_element},
+    tensor::{Element, byte_count, with_element},
 };
 
 use crate::{Result, inputs::Inputs};
 
 /// Token ids stay below this, which even a vocabulary of bytes exceeds.
 const VOCABULARY: f64 = 100.0;
+
+/// A model may declare any size, and the system would grant more memory than it can fill.
+const MOST_BYTES: u64 = 2 << 30;
 
 /// Tensors for the inputs that `given` lacks, the same on every call.
 pub(crate) fn missing_inputs(program: &Program, given: &Inputs, dims: &[(String, u32)]) -> Result<Inputs> {
@@ -82,6 +85,9 @@ fn fill(name: &str, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         _ if name.contains("ids") || name.contains("token") => &|index| VOCABULARY * uniform(index),
         _ => &|_| 1.0,
     };
+    if byte_count(dtype, shape)? as u64 > MOST_BYTES {
+        bail!("{dtype}{shape:?} is more than 2 GiB; give it as a file, or choose smaller sizes with --dim");
+    }
     let mut tensor = Tensor::zeros(dtype, shape)?;
     with_element!(dtype, T => {
         for (index, element) in tensor.as_mut_slice::<T>()?.iter_mut().enumerate() {

@@ -180,14 +180,15 @@ impl Executable {
         run: &mut Run<'_>,
     ) -> Result<Vec<Tensor>> {
         let given: HashMap<_, _> = self.program.inputs().map(|input| input.value).zip(inputs.iter().copied()).collect();
-        let mut carried = HashMap::<Value, Tensor>::new();
+        let (mut carried, mut carried_bytes) = (HashMap::<Value, Tensor>::new(), 0);
+        let bytes_of = |tensors: &[Tensor]| tensors.iter().map(|tensor| tensor.bytes().len()).sum::<usize>();
         for stage in &self.stages {
             let views = self.views(&stage.inputs, &given, &carried)?;
             let plan = self.stage_plan(context, stage, &views, sizes)?;
-            let bytes = carried.values().map(|x| x.bytes().len()).fold(plan.leased_bytes, usize::saturating_add);
-            context.options.check_memory(bytes, || "the run".into())?;
+            context.options.check_memory(plan.leased_bytes.saturating_add(carried_bytes), || "the run".into())?;
             let outputs = plan.run(context, &views, Few::new(), run)?;
             let Some((index, bodies)) = &stage.ending else { return Ok(outputs) };
+            carried_bytes += bytes_of(&outputs);
             carried.extend(stage.outputs.iter().copied().zip(outputs));
 
             let instruction = &self.program.instructions()[*index];
@@ -196,8 +197,12 @@ impl Executable {
                 op if bodies.is_empty() => axlane_eval::evaluate_op(op, &operands, sizes),
                 op => axlane_eval::evaluate_control(op, &operands, sizes, &mut Nested { context, bodies, run }),
             };
-            carried.extend(instruction.results.iter().copied().zip(results.map_err(|e| e.at(instruction.describe()))?));
-            stage.spent.iter().for_each(|value| drop(carried.remove(value)));
+            let results = results.map_err(|error| error.at(instruction.describe()))?;
+            carried_bytes += bytes_of(&results);
+            carried.extend(instruction.results.iter().copied().zip(results));
+            for spent in stage.spent.iter().filter_map(|value| carried.remove(value)) {
+                carried_bytes -= spent.bytes().len();
+            }
         }
         unreachable!("the last stage has no ending")
     }

@@ -71,3 +71,8 @@ fn a_summary_covers_all_of_a_long_result() {
     assert_eq!(["min", "max", "non_finite"].map(|key| summary[key].clone()), [json!(0.0), json!(3.0), json!(1)]);
     assert!((summary["mean"].as_f64().unwrap() - 20_000.0 / 19_999.0).abs() < 1e-12);
 }
+
+#[test]
+fn a_declared_input_is_not_generated_at_any_size() {
+    Folder::with_model().fails("bench model.json --dim rows=1000000000", 1, &["\"x\"", "more than 2 GiB"]);
+}

@@ -72,7 +72,7 @@ fn import(bytes: &[u8]) -> Outcome<Program> {
 }
 
 fn onnx_samples() -> Vec<Vec<u8>> {
-    fixtures("axlane-onnx/tests/cases", "onnx")
+    fixtures("axlane-onnx/tests", "onnx")
 }
 
 fn onnx(bytes: &[u8]) -> Outcome {
