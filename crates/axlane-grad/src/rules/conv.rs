@@ -58,10 +58,10 @@ pub(super) fn transposed(
             bank = w.pad_axis(bank, tap_axis, [0.into(), &taps * &count - window.span()])?;
         }
         bank = w.split(bank, tap_axis, &[taps.clone(), count.clone()])?;
-        // Only the positions that fall on data are computed.
+        // Only the positions that fall on data are computed, or one if there is no data: a window must fit.
         let (reach, start) = ((&taps - 1) * dilation, &window.padding[0]);
         let before = (&reach - start.floor_div(stride)).at_least(0);
-        let after = ((start + &data[axis].size).ceil_div(stride) - w.size(g, axis)).at_least(0);
+        let after = ((start + data[axis].size.at_least(1)).ceil_div(stride) - w.size(g, axis)).at_least(0);
         skipped.push(start - (reach - &before) * stride);
         backward.push(Window { dilation, padding: [before, after], ..Window::new(taps) });
         phases.push(count);

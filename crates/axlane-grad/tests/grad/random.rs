@@ -5,7 +5,10 @@ use axlane_ir::{Assembler, DType, Op, Program};
 use axlane_tensor::{Tensor, TensorView};
 use proptest::prelude::*;
 
-use crate::{differences::check_program, sketch::Inputs};
+use crate::{
+    differences::check_program,
+    sketch::{Inputs, Noise},
+};
 
 fn widened(tensor: TensorView<'_>) -> Tensor {
     let dtype = if tensor.dtype().is_float() { DType::F64 } else { tensor.dtype() };
@@ -15,11 +18,16 @@ fn widened(tensor: TensorView<'_>) -> Tensor {
 /// The case in `f64` throughout, with its banks as inputs.
 fn in_f64(Case { program, inputs, .. }: &Case) -> Result<(Program, Inputs), axlane_ir::Error> {
     let (mut asm, mut all, mut copies) = (Assembler::new(), Inputs::new(), std::collections::HashMap::new());
+    let mut noise = Noise::default();
     for binding in program.bindings() {
-        let tensor = match binding.stored() {
+        let mut tensor = match binding.stored() {
             Some(stored) => widened(stored.view()?),
             None => widened(inputs.iter().find(|(name, _)| *name == binding.name).unwrap().1.view()),
         };
+        // Some inputs lie on a grid, where a maximum has ties.
+        if tensor.dtype().is_float() {
+            tensor.as_mut_slice::<f64>()?.iter_mut().for_each(|x| *x += 1e-4 * noise.next());
+        }
         // An infinite mask has no neighbourhood to take differences in.
         if tensor.view().to_f64_vec().iter().any(|x| x.is_infinite())
             && program.type_of(binding.value).shape().is_some()

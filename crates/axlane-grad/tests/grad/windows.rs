@@ -69,3 +69,14 @@ fn three_spatial_axes_and_many_taps() {
         });
     }
 }
+
+#[test]
+fn padding_without_data() {
+    for stride in [1, 2] {
+        check_with(false, &|s| {
+            let window = Window { stride, padding: [2.into(), 2.into()], ..Window::new(3) };
+            let operands = [s.any(&[2, 2, 0]), s.any(&[2, 2, 3])];
+            s.op(Op::Conv { windows: vec![window], groups: 1 }, &operands)
+        });
+    }
+}
