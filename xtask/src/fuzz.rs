@@ -51,12 +51,14 @@ pub(crate) fn run(root: &Path, settings: &Settings) -> Result<()> {
         println!("fuzzing {name}");
         let mut fuzzer = Command::new(fuzz.join("target/release").join(name));
         fuzzer.arg(settings.replay.as_ref().unwrap_or(&corpus));
-        fuzzer.args(["-rss_limit_mb=2048", "-len_control=0", "-verbosity=0", "-print_final_stats=1"]).args([
-            format!("-artifact_prefix={}/", artifacts.display()),
-            format!("-max_len={most_bytes}"),
-            format!("-max_total_time={}", settings.seconds),
-            format!("-timeout={}", settings.input_timeout),
-        ]);
+        fuzzer
+            .args(["-rss_limit_mb=2048", "-len_control=0", "-verbosity=0", "-print_funcs=0", "-print_final_stats=1"])
+            .args([
+                format!("-artifact_prefix={}/", artifacts.display()),
+                format!("-max_len={most_bytes}"),
+                format!("-max_total_time={}", settings.seconds),
+                format!("-timeout={}", settings.input_timeout),
+            ]);
         if !fuzzer.status()?.success() {
             failed.push(name);
         }

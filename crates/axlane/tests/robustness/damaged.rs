@@ -1,11 +1,11 @@
-//! Truncated and bit-flipped copies of valid files.
+//! Truncated and bit-flipped copies of valid files, and the inputs that fuzzing has found.
 
-use std::cell::Cell;
+use std::{cell::Cell, fs, path::Path};
 
 use proptest::{prelude::*, sample::Index};
 
 use crate::{
-    formats::{FORMATS, Format},
+    formats::{FORMATS, Format, files},
     with_caps,
 };
 
@@ -46,3 +46,22 @@ macro_rules! damaged_copies {
 }
 
 damaged_copies!(onnx program_json arti_json npy pb safetensors tuning);
+
+/// Each file in `found/` is named `WHAT.FORMAT`. The text in `WHAT.txt` is part of its refusal; without one, it runs.
+#[test]
+fn what_fuzzing_has_found() {
+    with_caps(|| {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/robustness/found");
+        let found = FORMATS.iter().flat_map(|format| files(&folder, format.name).into_iter().map(move |p| (format, p)));
+        let found: Vec<_> = found.collect();
+        assert!(!found.is_empty());
+        for (format, path) in found {
+            eprintln!("{}", path.display());
+            match ((format.exercise)(&fs::read(&path).unwrap()), fs::read_to_string(path.with_extension("txt"))) {
+                (Err(error), Ok(cause)) => assert!(error.to_string().contains(cause.trim()), "{error}"),
+                (Ok(()), Ok(cause)) => panic!("expected the refusal {cause:?}"),
+                (outcome, Err(_)) => outcome.unwrap(),
+            }
+        }
+    });
+}

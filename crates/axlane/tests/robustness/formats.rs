@@ -24,6 +24,9 @@ pub(crate) type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 const MOST_ELEMENTS: i64 = 1 << 14;
 const MOST_CALLS: usize = 2000;
 
+/// A few bytes of ONNX can be written out as 100,000 instructions, which take seconds to optimise.
+const MOST_INSTRUCTIONS: usize = 3000;
+
 /// A kind of file, by the name of its fuzz target.
 pub(crate) struct Format {
     pub(crate) name: &'static str,
@@ -188,6 +191,9 @@ fn is_small(program: &Program, sizes: &Sizes) -> bool {
 
 /// Runs a program on generated inputs. Each output must have the type that the program gives it.
 fn run(program: Program) -> Outcome {
+    if program.instructions().len() > MOST_INSTRUCTIONS {
+        return Ok(());
+    }
     let mut sizes = Sizes::default();
     for size in program.inputs().flat_map(|input| program.type_of(input.value).sizes()) {
         size.for_each_symbol(&mut |symbol| sizes.set(symbol.clone(), 4));
