@@ -187,6 +187,17 @@ def cases() -> Iterator[tuple[str, int, str, list[list[Any]]]]:
         }""",
         [[floats(3), floats(3), ints(2)], [None, floats(2), ints(3)]],
     )
+    yield (
+        "ranks_declared_by_results",
+        18,
+        """(seq(float[]) mixed, seq(float[]) rows, optional(float[]) maybe, int64 place)
+                => (float[?, ?] picked, float[?, ?] stacked, float[?] held) {
+            picked = SequenceAt(mixed, place)
+            stacked = ConcatFromSequence<axis = 1, new_axis = 1>(rows)
+            held = OptionalGetElement(maybe)
+        }""",
+        [[[floats(3), floats(), floats(2, 2), floats(1, 2, 1)], [floats(3), floats(3)], floats(4), ints(-2)]],
+    )
 
 
 def main() -> None:

@@ -54,6 +54,15 @@ def test_a_wrong_sequence_is_explained(feeds: dict[str, Any], message: str) -> N
         joining.run(None, feeds)
 
 
+def test_a_rank_that_only_a_result_declares_is_checked() -> None:
+    picking = session("(seq(float[]) list, int64 place) => (float[N] y) { y = SequenceAt(list, place) }")
+    items = [ROW.reshape(2, 1), ROW, ROW[0]]
+    assert picking.run(None, {"list": items, "place": 1})[0].tolist() == [1, 2]
+    for place in (0, 2):
+        with pytest.raises(axlane.Error, match="does not have the declared rank 1"):
+            picking.run(None, {"list": items, "place": place})
+
+
 def test_an_empty_optional_is_none() -> None:
     both = session("""(optional(seq(float[2])) list, optional(float[2]) x)
             => (optional(seq(float[2])) same, float[2] y) {

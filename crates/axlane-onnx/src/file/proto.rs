@@ -42,6 +42,7 @@ messages! {
         [message, repeated, tag = "5"] initializer: Vec<Tensor>,
         [message, repeated, tag = "11"] input: Vec<ValueInfo>,
         [message, repeated, tag = "12"] output: Vec<ValueInfo>,
+        [message, repeated, tag = "13"] value_info: Vec<ValueInfo>,
         [message, repeated, tag = "15"] sparse_initializer: Vec<SparseTensor>,
     }
 

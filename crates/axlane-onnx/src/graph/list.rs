@@ -215,6 +215,27 @@ impl<'g> List<'g> {
         elements.slice(0, &read[0], own.iter().copied().product::<Dim>())?.reshape(own)
     }
 
+    /// As `at`. Where the list does not tell the rank, a run fails unless the tensor has this one.
+    pub(crate) fn at_of_rank(&self, position: Val<'g>, rank: Option<usize>) -> Result<Val<'g>> {
+        let (Shapes::Unknown, Some(rank), None) = (&self.form.shapes, rank, self.listed_place(position, 0)?) else {
+            return self.at(position);
+        };
+        let ([elements, shapes], place) = (self.packed()?, self.place(position, 0)?);
+        let row = shapes.gather(0, &[place])?;
+        let fits = row.greater_equal(0.0)?.equal(row.positions(0)?.less(rank as f64))?;
+        let read = self.graph.concat(&[Self::start(shapes, place)?, row.slice(0, 0, rank)?], 0)?;
+        let read = read.required(fits, &format!("the tensor does not have the declared rank {rank}"))?.to_sizes()?;
+        elements.slice(0, &read[0], read[1..].iter().product::<Dim>())?.reshape(&read[1..])
+    }
+
+    /// The same list, with a claim that its tensors have this rank unless theirs is known.
+    pub(crate) fn assuming_rank(mut self, rank: Option<usize>) -> Self {
+        if let (Shapes::Unknown, Items::Packed(_), Some(rank)) = (&self.form.shapes, &self.items, rank) {
+            (self.form.shapes, self.form.is_claimed) = (Shapes::Ranked(vec![None; rank]), true);
+        }
+        self
+    }
+
     /// The tensors before `place`, and those from it on.
     fn cut(&self, place: Val<'g>) -> Result<[Self; 2]> {
         let [elements, shapes] = self.packed()?;

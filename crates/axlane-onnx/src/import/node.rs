@@ -16,6 +16,8 @@ pub(crate) struct Node<'a> {
     pub(crate) graph: &'a Graph,
     /// The version of the operator's domain.
     pub(crate) opset: i64,
+    /// The rank that the model declares for the first output, which may be wrong.
+    pub(crate) declared_rank: Option<usize>,
     pub(super) inputs: &'a [Option<Val<'a>>],
     pub(super) outputs: &'a [String],
     pub(super) attributes: &'a Attributes<'a>,

@@ -32,6 +32,8 @@ pub(super) struct Importer<'m> {
     options: &'m Options,
     /// By domain, name and overload.
     functions: HashMap<[&'m str; 3], &'m proto::Function>,
+    /// Of the main graph's values, by name.
+    declared_ranks: HashMap<&'m str, usize>,
     pub(super) problems: RefCell<Vec<Problem>>,
     /// How much more calls of functions may add; `None` once that has run out.
     pub(super) inlining_allowance: Cell<Option<usize>>,
@@ -44,8 +46,21 @@ impl<'m> Importer<'m> {
     pub(super) fn new(model: &'m proto::Model, tensors: &'m Tensors<'m>, options: &'m Options) -> Self {
         let functions = model.functions.iter().map(|f| ([domain(&f.domain), &f.name, &f.overload], f)).collect();
         let inlining_allowance = Cell::new(Some(super::control::inlining_allowance(model)));
+        let declared = model.graph.iter().flat_map(|main| main.value_info.iter().chain(&main.output));
+        let rank = |info: &'m proto::ValueInfo| Some((info.name.as_str(), super::dimensions(info)?.len()));
+        let declared_ranks = declared.filter_map(rank).filter(|&(_, rank)| rank <= axlane_ir::MAX_RANK).collect();
         let (problems, failed_functions, instructions, retries) = Default::default();
-        Self { tensors, options, functions, problems, inlining_allowance, failed_functions, instructions, retries }
+        Self {
+            tensors,
+            options,
+            functions,
+            declared_ranks,
+            problems,
+            inlining_allowance,
+            failed_functions,
+            instructions,
+            retries,
+        }
     }
 
     pub(super) fn report(&self, node: Option<&Origin>, cause: &axlane_ir::Error) {
@@ -240,7 +255,16 @@ impl<'m, 'g> Scope<'m, 'g> {
             (_, None) => None,
             (Meaning::Custom(rule), Some(inputs)) => Some(custom(graph, rule, &origin.operator, &inputs, &attributes)?),
             (Meaning::BuiltIn(operator, opset), Some(inputs)) => {
-                let node = Node { graph, opset, inputs: &inputs, outputs: &node.output, attributes: &attributes };
+                let declared_rank =
+                    node.output.first().and_then(|name| self.importer.declared_ranks.get(&**name)).copied();
+                let node = Node {
+                    graph,
+                    opset,
+                    declared_rank,
+                    inputs: &inputs,
+                    outputs: &node.output,
+                    attributes: &attributes,
+                };
                 let loops = matches!(operator.import, Import::Loop | Import::Scan | Import::SequenceMap);
                 let body = loops.then(|| attributes.subgraph("body")).transpose()?;
                 let looping = body.map(|body| Looping::new(self, origin, body));

@@ -21,7 +21,7 @@ pub(super) fn length(node: Node) -> Result<Val> {
 }
 
 pub(super) fn at(node: Node) -> Result<Val> {
-    node.input(0)?.sequence()?.at(node.input(1)?)
+    node.input(0)?.sequence()?.at_of_rank(node.input(1)?, node.declared_rank)
 }
 
 pub(super) fn insert(node: Node) -> Result<Val> {
@@ -47,6 +47,13 @@ pub(super) fn optional(node: Node) -> Result<Val> {
     List { graph, form, items: Items::Listed(Vec::new()), present: Some(graph.scalar(DType::Bool, 0.0)?) }.held()
 }
 
+pub(super) fn element(node: Node) -> Result<Val> {
+    match node.input(0)?.list().filter(|list| list.form.structure == Structure::OptionalTensor) {
+        Some(list) => list.assuming_rank(node.declared_rank).held()?.unwrapped(),
+        None => node.input(0)?.unwrapped(),
+    }
+}
+
 pub(super) fn has_element(node: Node) -> Result<Val> {
     let present = node.optional(0).and_then(|x| x.list()?.present);
     present.map_or_else(|| node.graph.scalar(DType::Bool, node.optional(0).is_some().into()), Ok)
@@ -70,8 +77,10 @@ fn as_rows<'a>(x: Val<'a>, joined: &[Dim], axis: usize) -> Result<Val<'a>> {
 }
 
 pub(super) fn concat(node: Node) -> Result<Val> {
-    let (graph, list) = (node.graph, node.input(0)?.sequence()?);
-    let (known, stacks) = (list.sizes()?, node.flag("new_axis", false)?);
+    let (graph, stacks) = (node.graph, node.flag("new_axis", false)?);
+    let rank = node.declared_rank.and_then(|rank| rank.checked_sub(stacks.into()));
+    let list = node.input(0)?.sequence()?.assuming_rank(rank);
+    let known = list.sizes()?;
     let axis = import::axis(node.required_int("axis")?, known.len() + usize::from(stacks))?;
     if let Items::Listed(tensors) = &list.items {
         return if stacks { graph.stack(tensors, axis) } else { graph.concat(tensors, axis) };

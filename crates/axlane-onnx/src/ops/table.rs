@@ -58,7 +58,7 @@ table! {
     "Col2Im", 18, 3, One(conv::col2im);
     "Compress", 9, 2, One(selection::compress);
     "Concat", 4, ANY, One(arrange::concat);
-    "ConcatFromSequence", 11, 1, Lists(sequences::concat), "The tensors must have one known rank.";
+    "ConcatFromSequence", 11, 1, Lists(sequences::concat), "The rank of the result must be known or declared.";
     "Constant", 1, 0, One(sources::constant), "No strings or sparse tensors.";
     "ConstantOfShape", 9, 1, One(sources::constant_of_shape);
     "Conv", 1, 3, One(conv::conv);
@@ -144,7 +144,7 @@ table! {
     "Not", 1, 1, One(|node| unary(node, UnaryFn::Not));
     "OneHot", 9, 3, One(indexing::one_hot);
     "Optional", 15, 1, Lists(sequences::optional);
-    "OptionalGetElement", 15, 1, Lists(|node| node.input(0)?.unwrapped());
+    "OptionalGetElement", 15, 1, Lists(sequences::element);
     "OptionalHasElement", 15, 1, Lists(sequences::has_element);
     "Or", 7, 2, One(|node| binary(node, BinaryFn::Or));
     "PRelu", 7, 2, One(activations::prelu);
@@ -185,7 +185,7 @@ table! {
     "ScatterElements", 11, 3, One(indexing::scatter_elements);
     "ScatterND", 11, 3, One(indexing::scatter_nd);
     "Selu", 6, 1, One(activations::selu);
-    "SequenceAt", 11, 2, Lists(sequences::at), "The tensors must have one known rank, unless the list and the position are known at import.";
+    "SequenceAt", 11, 2, Lists(sequences::at), "The rank of the result must be known or declared.";
     "SequenceConstruct", 11, ANY, One(sequences::construct);
     "SequenceEmpty", 11, 0, One(sequences::empty);
     "SequenceErase", 11, 2, Lists(sequences::erase);
