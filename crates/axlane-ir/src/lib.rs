@@ -44,7 +44,7 @@ mod types;
 pub use assembler::Assembler;
 pub use axlane_tensor::{Constant, DType};
 pub use builder::{Builder, Comparison, Operand, Over, Var, lora};
-pub use dim::{Dim, Symbol};
+pub use dim::{Dim, DimForm, Symbol};
 pub use edit::{Diff, Node};
 pub use error::Error;
 // The JSON reader, for this project's other formats. It is no part of the public interface.

@@ -1,4 +1,4 @@
-//! Why a file could not be imported.
+//! Why a model could not be imported or exported.
 
 use std::{
     fmt,
@@ -10,14 +10,15 @@ use axlane_ir::{Origin, printable};
 /// A message stops after this many. [`Error::problems`] has them all.
 const SHOWN_PROBLEMS: usize = 1000;
 
-/// A failed import, with everything that stood in its way.
+/// A failed import or export, with everything that stood in its way.
 #[derive(Clone, Debug)]
 pub struct Error {
-    path: Option<PathBuf>,
+    /// What was being done, and to which file.
+    path: Option<(&'static str, PathBuf)>,
     problems: Vec<Problem>,
 }
 
-/// One reason for a failed import.
+/// One reason for a failure.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Problem {
@@ -37,7 +38,11 @@ impl Error {
     }
 
     pub(crate) fn in_file(self, path: &Path) -> Self {
-        Self { path: Some(path.to_owned()), ..self }
+        Self { path: Some(("load", path.to_owned())), ..self }
+    }
+
+    pub(crate) fn while_saving(self, path: &Path) -> Self {
+        Self { path: Some(("save", path.to_owned())), ..self }
     }
 
     /// The reasons, in the order of the file. There is at least one.
@@ -57,8 +62,8 @@ impl fmt::Display for Problem {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(path) = &self.path {
-            write!(f, "cannot load {}: ", path.display())?;
+        if let Some((action, path)) = &self.path {
+            write!(f, "cannot {action} {}: ", path.display())?;
         }
         match &self.problems[..] {
             [only] => only.fmt(f),

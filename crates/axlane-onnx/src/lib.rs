@@ -1,4 +1,4 @@
-//! Reads ONNX models as axlane [`Program`]s.
+//! Reads ONNX models as axlane [`Program`]s, and [saves](save) programs as ONNX models.
 //!
 //! Weights become banks that stay in the mapped file, named sizes become symbols, and shape arithmetic is folded away.
 //! Every ONNX value keeps its name. A model that cannot be imported gives one [`Error`] that lists every node at fault.
@@ -18,6 +18,7 @@
 #[macro_use]
 mod error;
 
+mod export;
 mod file;
 mod graph;
 mod import;
@@ -35,6 +36,7 @@ use axlane_tensor::{SharedBytes, Tensor};
 
 pub use axlane_ir::{self as ir, TypeRule};
 pub use error::{Error, Problem};
+pub use export::{SaveOptions, save, to_bytes};
 pub use ops::{Operator, operators};
 
 /// Gives the path of an external-data file from its location, which is relative and has no `..`.

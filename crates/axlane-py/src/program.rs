@@ -7,6 +7,7 @@ use axlane::{
     arti::Formula,
     hub::Hub,
     ir::{self, BindingKind, Metadata},
+    onnx,
 };
 use pyo3::prelude::*;
 
@@ -51,6 +52,12 @@ struct Instruction {
 /// An input or an output: its name, its element type's name and its sizes.
 type Port = (String, &'static str, Vec<Size>);
 
+fn onnx_options(opset: Option<i64>, external_data: bool) -> onnx::SaveOptions {
+    let mut options = onnx::SaveOptions::default();
+    (options.opset, options.external_data) = (opset, external_data);
+    options
+}
+
 #[pymethods]
 impl Program {
     #[staticmethod]
@@ -80,6 +87,14 @@ impl Program {
 
     fn to_json(&self) -> PyResult<String> {
         self.0.to_json().map_err(error)
+    }
+
+    fn save_onnx(&self, py: Python<'_>, path: PathBuf, opset: Option<i64>, external_data: bool) -> PyResult<()> {
+        py.detach(|| onnx::save(&self.0, &path, &onnx_options(opset, external_data))).map_err(error)
+    }
+
+    fn to_onnx(&self, py: Python<'_>, opset: Option<i64>) -> PyResult<Vec<u8>> {
+        py.detach(|| onnx::to_bytes(&self.0, &onnx_options(opset, false))).map_err(error)
     }
 
     fn save_arti(&self, py: Python<'_>, path: PathBuf) -> PyResult<Vec<(String, String)>> {

@@ -23,7 +23,7 @@ pub enum Error {
     #[cfg(feature = "llm")]
     #[error(transparent)]
     Llm(#[from] axlane_llm::Error),
-    /// An ONNX model could not be imported.
+    /// An ONNX model could not be imported or exported.
     #[cfg(feature = "onnx")]
     #[error(transparent)]
     Onnx(#[from] axlane_onnx::Error),

@@ -15,7 +15,7 @@
 //!
 //! | Feature | What it adds |
 //! |---|---|
-//! | `onnx` | Reading ONNX models |
+//! | `onnx` | Reading and writing ONNX models |
 //! | `arti` | Reading and writing ARTI's `program.json` |
 //! | `json` | Saving and reading axlane's own format |
 //! | `npy`, `safetensors` | Reading and writing tensors in those formats |

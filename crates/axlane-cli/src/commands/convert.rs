@@ -11,6 +11,12 @@ pub(crate) struct Convert {
     /// Its format
     #[arg(long, value_name = "FORMAT")]
     to: Format,
+    /// For ONNX, the version of the operators, from 18 to 26 [default: 23]
+    #[arg(long, value_name = "N")]
+    opset: Option<i64>,
+    /// For ONNX, put the weights in OUT.data even if they are under 2 GiB
+    #[arg(long)]
+    external_data: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -19,13 +25,23 @@ enum Format {
     Axlane,
     /// ARTI's program.json, with weights and constants in NAME.banks.safetensors beside it
     Arti,
+    /// An ONNX model
+    Onnx,
 }
 
 impl Convert {
     pub(crate) fn execute(self) -> Result {
+        if !matches!(self.to, Format::Onnx) && (self.opset.is_some() || self.external_data) {
+            return Err("--opset and --external-data go only with --to onnx".into());
+        }
         let program = model::read(&model::find(&self.model)?)?;
         match self.to {
             Format::Axlane => program.save(&self.out)?,
+            Format::Onnx => {
+                let mut options = axlane::onnx::SaveOptions::default();
+                (options.opset, options.external_data) = (self.opset, self.external_data);
+                axlane::onnx::save(&program, &self.out, &options)?;
+            }
             Format::Arti => {
                 let formula = axlane::arti::Formula::from_program(&program)?;
                 formula.save(&self.out)?;

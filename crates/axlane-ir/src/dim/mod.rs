@@ -5,8 +5,11 @@
 mod arithmetic;
 mod bounds;
 mod display;
+mod form;
 
 use std::sync::Arc;
+
+pub use form::DimForm;
 
 /// Bounds the time and stack that any operation on a `Dim` takes.
 const MAX_COMPLEXITY: usize = 1024;

@@ -1,4 +1,4 @@
-//! The part of `onnx.proto` that the importer reads. Other fields are skipped.
+//! The part of `onnx.proto` that is read and written. Other fields are skipped.
 //!
 //! Free text is `Bytes`, because proto2 does not promise UTF-8. `Bytes` fields point into the file.
 
@@ -144,6 +144,7 @@ messages! {
     Dimension {
         [int64, optional, tag = "1"] dim_value: Option<i64>,
         [string, tag = "2"] dim_param: String,
+        [bytes = "bytes", tag = "3"] denotation: Bytes,
     }
 }
 

@@ -30,6 +30,8 @@ mod table;
 
 use std::{collections::HashMap, fmt, ops::RangeInclusive, sync::LazyLock};
 
+pub(crate) use products::matmul_labels;
+
 use crate::{error::Result, graph::Val, import::Node};
 
 /// The newest version of the standard's domain whose changes the importers follow.

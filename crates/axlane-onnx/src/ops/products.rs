@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The labels of NumPy's `matmul` for operands of these ranks.
-pub(super) fn matmul_labels(lhs_rank: usize, rhs_rank: usize) -> Result<Contraction> {
+pub(crate) fn matmul_labels(lhs_rank: usize, rhs_rank: usize) -> Result<Contraction> {
     ensure!(lhs_rank > 0 && rhs_rank > 0, "the operands must not be scalars");
     let (row, inner, column) = (b'm', b'k', b'n');
     let batch = |rank: usize| (0..rank.saturating_sub(2) as u8).rev();

@@ -1,7 +1,8 @@
-//! Tests of the importer, through the reference evaluator.
+//! Tests of import and export, through the reference evaluator.
 
 mod bad_files;
 mod case;
+mod export;
 mod graphs;
 mod loops;
 mod writer;

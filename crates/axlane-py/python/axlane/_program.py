@@ -88,6 +88,18 @@ class Program:
         """The saved form as one text, with every tensor written out in it."""
         return self._native.to_json()
 
+    def save_onnx(self, path: FilePath, *, opset: int | None = None, external_data: bool = False) -> None:
+        """Writes an ONNX model to `path`. Fails, naming the nodes, if some cannot be expressed.
+
+        `opset` is from 18 to 26, and 23 by default. Past 2 GiB, or with `external_data`, the weights go to a file
+        beside it.
+        """
+        self._native.save_onnx(path, opset, external_data)
+
+    def to_onnx(self, *, opset: int | None = None) -> bytes:
+        """The bytes of the ONNX model, which must be under 2 GiB."""
+        return self._native.to_onnx(opset)
+
     def save_arti(self, path: FilePath) -> dict[str, str]:
         """Writes ARTI's `program.json` to `path`, and any stored tensors to NAME.banks.safetensors beside it.
 
