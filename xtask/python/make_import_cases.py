@@ -164,11 +164,69 @@ def optimised_decoder(c: Case) -> None:
     c.node("MatMulNBits", x, c.codes(3, 2, 8), c.floats(6), c.codes(3), **blocks)
 
 
+def optimised_layers(c: Case) -> None:
+    image, filters, rows = c.input(c.floats(1, 2, 4, 3), H=2), c.floats(2, 2, 3, 3), c.input(c.floats(2, 4), N=0)
+    for activation, parameters in [("Relu", []), ("Clip", [-1.0, 2.0]), ("HardSigmoid", [0.3, 0.4])]:
+        settings: dict[str, Any] = {"activation_params": parameters} if parameters else {}
+        c.node("FusedConv", image, filters, c.floats(2), pads=[1] * 4, activation=activation, domain=MS, **settings)
+    c.node("FusedConv", image, filters, c.floats(2), image, pads=[1] * 4, activation="Tanh", domain=MS)
+    c.node("FusedGemm", rows, c.floats(3, 4), c.floats(3), transB=1, beta=0.5, activation="Sigmoid", domain=MS)
+    c.node("FusedGemm", rows, c.floats(4, 3), activation="LeakyRelu", activation_alpha=0.25, domain=MS)
+    c.node("TransposeMatMul", rows, rows, transA=1, alpha=2.0, domain=MS)
+
+    x, pair = c.input(c.floats(1, 2, 32), S=1), c.input(c.floats(1, 2, 16), S=1)
+    past = c.input(c.floats(1, 1, 3, 16), P=2)
+    cached = [x, pair, pair, past, past, c.input(np.array([4], np.int32)), c.input(np.array(5, np.int32))]
+    heads: dict[str, Any] = {"num_heads": 2, "kv_num_heads": 1, "outputs": (0, 1, 2), "domain": MS}
+    c.node("GroupQueryAttention", *cached, "", "", "", c.floats(1, 2, 2, 5), **heads)
+    c.node("GroupQueryAttention", *cached, "", "", "", c.floats(1, 1, 2, 5), c.floats(2), softcap=0.75, **heads)
+    c.node("GroupQueryAttention", *cached, smooth_softmax=1, **heads)
+    c.node("MatMulNBits", x, c.codes(3, 2, 8), c.floats(6), c.floats(6), K=32, N=3, bits=4, block_size=16, domain=MS)
+    picks = c.input(np.array([[2, 0, -1]]), T=1)
+    c.node("GatherBlockQuantized", c.codes(4, 24), picks, c.floats(4, 3), c.codes(4, 2), block_size=16, domain=MS)
+    c.node("GatherBlockQuantized", c.codes(4, 20), picks, c.floats(4, 2), bits=8, block_size=16, domain=MS)
+
+
+def optimised_integers(c: Case) -> None:
+    def coded(codes: Any, scale: float, zero: int) -> list[Any]:
+        return [codes, np.float32(scale), np.uint8(zero)]
+
+    x, y = coded(c.input(c.codes(2, 3, 3, 3), N=0), 0.031, 60), coded(c.codes(3, 1, 3), 0.017, 9)
+    result, chances = [np.float32(0.0213), np.uint8(101)], [np.float32(1 / 256), np.uint8(0)]
+    c.node("QLinearAdd", *x, *y, *result, domain=MS)
+    c.node("QLinearMul", *x, *y, *result, domain=MS)
+    c.node("QLinearSigmoid", *x, *chances, domain=MS)
+    c.node("QLinearLeakyRelu", *x, *result, alpha=0.3, domain=MS)
+    c.node("QLinearConcat", *result, *x, *coded(x[0], 0.011, 3), axis=-2, domain=MS)
+    c.node("QLinearWhere", c.codes(3) < 64, *x, *y, *result, domain=MS)
+    for opset in [12, 13]:
+        c.node("QLinearSoftmax", *x, *chances, axis=2, opset=opset, domain=MS)
+    for last in [0, 1]:
+        c.node("QLinearGlobalAveragePool", *x, *result, channels_last=last, domain=MS)
+        c.node("QLinearAveragePool", *x, *result, kernel_shape=[2, 3], pads=[0, 1] * 2, channels_last=last, domain=MS)
+    c.node("QuantizeLinear", c.node("DequantizeLinear", *x, domain=MS), *result, domain=MS)
+
+    rows, scales = coded(c.input(c.codes(2, 8), N=0), 0.01, 50), np.abs(c.floats(12)) / 50
+    sums = c.codes(12).astype(np.int32) * 9
+    c.node("QGemm", *rows, c.codes(12, 8), scales, c.codes(12), sums, transB=1, alpha=0.5, domain=MS)
+    c.node("QGemm", *rows, *coded(c.codes(8, 12), 0.02, 64), sums, *result, domain=MS)
+    tokens = c.input(c.codes(2, 3, 4), N=0)
+    projection = [tokens, c.codes(4, 12), c.floats(12), np.float32(0.01), scales, np.array([3, 2], np.int32)]
+    zeros = [np.uint8(60), c.codes(12)]
+    c.node("QAttention", *projection, *zeros, num_heads=2, domain=MS)
+    c.node("QAttention", *projection[:5], "", *zeros, c.floats(2, 2, 2, 1, 2), num_heads=2, unidirectional=1, outputs=(0, 1), domain=MS)
+    ids = c.input(np.array([[1, 0, 1], [0, 1, 1]], np.int32), N=0)
+    tables = [c.codes(2, 4), c.codes(3, 4), c.codes(2, 4), c.codes(4), c.codes(4)]
+    c.node("QEmbedLayerNormalization", ids, ids, *tables, "", *scales[:5], *c.codes(5), outputs=(0, 1), domain=MS)
+
+
 CASES: list[Callable[[Case], None]] = [
     contractions_and_selections,
     conv_transpose_phases,
     optimised_decoder,
     optimised_encoder,
+    optimised_integers,
+    optimised_layers,
     recurrent_lengths,
     run_time_settings,
     symbolic_sizes,

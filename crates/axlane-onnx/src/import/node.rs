@@ -72,6 +72,10 @@ impl<'a> Node<'a> {
         self.ints(name)?.map(literal).transpose()
     }
 
+    pub(crate) fn input_count(self) -> usize {
+        self.inputs.len()
+    }
+
     pub(crate) fn output_count(self) -> usize {
         self.outputs.len()
     }

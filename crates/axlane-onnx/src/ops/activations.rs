@@ -38,9 +38,33 @@ fn leaky<'a>(x: Val<'a>, below_zero: Result<Val<'a>>) -> Result<Val<'a>> {
     x.replace(x.less(0.0)?, below_zero)
 }
 
-pub(super) fn leaky_relu(node: Node) -> Result<Val> {
-    let alpha = node.float("alpha", 0.01)?;
-    in_float(node, &|x| if alpha > 0.0 && alpha <= 1.0 { x.max(x * alpha) } else { leaky(x, x * alpha) })
+/// An activation by its operator's name. `setting` gives an attribute from its name and its default.
+pub(super) fn named<'a>(name: &str, input: Val<'a>, setting: &dyn Fn(&str, f32) -> Result<f64>) -> Result<Val<'a>> {
+    let x = input.to_float()?;
+    let result = match name {
+        "Relu" => x.unary(UnaryFn::Relu),
+        "Sigmoid" => x.unary(UnaryFn::Sigmoid),
+        "Tanh" => x.unary(UnaryFn::Tanh),
+        "Softplus" => x.unary(UnaryFn::Softplus),
+        "HardSwish" => x.unary(UnaryFn::HardSwish),
+        "Clip" => x.clamp(setting("min", f32::MIN)?, setting("max", f32::MAX)?),
+        "LeakyRelu" => match setting("alpha", 0.01)? {
+            alpha if alpha > 0.0 && alpha <= 1.0 => x.max(x * alpha),
+            alpha => leaky(x, x * alpha),
+        },
+        "Elu" => leaky(x, x.unary(UnaryFn::Expm1)? * setting("alpha", 1.0)?),
+        "Selu" => leaky(x, x.unary(UnaryFn::Expm1)? * setting("alpha", 1.673_263_2)?)? * setting("gamma", 1.050_701)?,
+        "HardSigmoid" => ((x * setting("alpha", 0.2)?)? + setting("beta", 0.5)?)?.clamp(0.0, 1.0),
+        "ThresholdedRelu" => x.where_else(x.greater(setting("alpha", 1.0)?)?, 0.0),
+        "Softsign" => x / (x.abs()? + 1.0),
+        _ => bail!("the activation {name:?} is not supported"),
+    };
+    result?.cast(input.dtype())
+}
+
+/// The node's own activation, which is one of the [`named`] ones.
+pub(super) fn own<'a>(node: Node<'a>, name: &str) -> Result<Val<'a>> {
+    named(name, node.input(0)?, &|setting, default| node.float(setting, default))
 }
 
 pub(super) fn prelu(node: Node) -> Result<Val> {
@@ -48,30 +72,9 @@ pub(super) fn prelu(node: Node) -> Result<Val> {
     leaky(x, x * slope)
 }
 
-pub(super) fn elu(node: Node) -> Result<Val> {
-    in_float(node, &|x| leaky(x, x.unary(UnaryFn::Expm1)? * node.float("alpha", 1.0)?))
-}
-
-pub(super) fn selu(node: Node) -> Result<Val> {
-    let (alpha, gamma) = (node.float("alpha", 1.673_263_2)?, node.float("gamma", 1.050_701)?);
-    in_float(node, &|x| leaky(x, x.unary(UnaryFn::Expm1)? * alpha)? * gamma)
-}
-
 pub(super) fn celu(node: Node) -> Result<Val> {
     let alpha = node.float("alpha", 1.0)?;
     in_float(node, &|x| leaky(x, (x / alpha)?.unary(UnaryFn::Expm1)? * alpha))
-}
-
-pub(super) fn hard_sigmoid(node: Node) -> Result<Val> {
-    in_float(node, &|x| ((x * node.float("alpha", 0.2)?)? + node.float("beta", 0.5)?)?.clamp(0.0, 1.0))
-}
-
-pub(super) fn thresholded_relu(node: Node) -> Result<Val> {
-    in_float(node, &|x| x.where_else(x.greater(node.float("alpha", 1.0)?)?, 0.0))
-}
-
-pub(super) fn softsign(node: Node) -> Result<Val> {
-    in_float(node, &|x| x / (x.abs()? + 1.0))
 }
 
 pub(super) fn mish(node: Node) -> Result<Val> {

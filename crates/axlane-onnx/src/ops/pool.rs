@@ -28,7 +28,10 @@ fn padded_to_fit(mut windows: Vec<Window>, x: Val) -> Vec<Window> {
 }
 
 pub(super) fn average_pool(node: Node) -> Result<Val> {
-    let x = node.input(0)?;
+    average_of(node, node.input(0)?)
+}
+
+pub(super) fn average_of<'a>(node: Node<'a>, x: Val<'a>) -> Result<Val<'a>> {
     let (mut windows, counts_padding) = (windows(node, x)?, node.flag("count_include_pad", false)?);
     // PyTorch, which cannot dilate, leaves an overhang out of the count. The standard's dilated test counts it.
     if counts_padding && windows.iter().any(|window| window.dilation > 1) {

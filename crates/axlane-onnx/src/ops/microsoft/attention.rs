@@ -1,13 +1,13 @@
 //! onnxruntime's forms of attention.
 
-use axlane_ir::{Combine, DType, Dim, EmptyRows, Op, Real, Reduction};
+use axlane_ir::{Combine, DType, Dim, EmptyRows, Op, Real, Reduction, UnaryFn};
 
-use super::plus;
+use super::{integer::float_product, plus};
 use crate::{
     error::Result,
     graph::Val,
     import::Node,
-    ops::attention::{join_heads, rotate, split_heads, with_scale},
+    ops::attention::{join_heads, repeat_heads, rotate, split_heads, with_scale},
 };
 
 /// Refuses inputs and settings that select a variant which is not implemented.
@@ -57,23 +57,36 @@ fn attend_masked<'a>(
 }
 
 pub(in crate::ops) fn projected_attention(node: Node) -> Result<Vec<Val>> {
-    refuse(node, &[(6, "past_sequence_length")], &["do_rotary", "past_present_share_buffer", "rotary_embedding_dim"])?;
-    let ([x, weights], count) = (node.inputs()?, node.positive("num_heads", None)?);
+    refuse(node, &[(6, "past_sequence_length")], &["rotary_embedding_dim"])?;
+    let [x, weights] = node.inputs()?;
+    let products = x.contract(weights, ["bsi", "io", "bso"])?;
+    attend_projected(node, products, [3, 4, 5].map(|input| node.optional(input)))
+}
+
+pub(in crate::ops) fn quantized_attention(node: Node) -> Result<Vec<Val>> {
+    attend_projected(node, float_product(node, [3, 4], [6, 7])?, [node.optional(5), node.optional(8), None])
+}
+
+/// Attention on `products`, which holds the queries, keys and values side by side, before their bias.
+fn attend_projected<'a>(
+    node: Node<'a>,
+    products: Val<'a>,
+    [mask, past, bias]: [Option<Val<'a>>; 3],
+) -> Result<Vec<Val<'a>>> {
+    refuse(node, &[], &["do_rotary", "past_present_share_buffer"])?;
+    let (projected, count) = (plus(products, node.optional(2))?, node.positive("num_heads", None)?);
     let sizes: Vec<Dim> = match node.ints("qkv_hidden_sizes")? {
         Some(sizes @ [_, _, _]) => sizes.iter().map(|&size| size.into()).collect(),
         Some(sizes) => bail!("qkv_hidden_sizes is {sizes:?}, expected three sizes"),
-        None => vec![weights.size(1)?.floor_div(3); 3],
+        None => vec![projected.size(2)?.floor_div(3); 3],
     };
-    let projected = plus(x.contract(weights, ["bsi", "io", "bso"])?, node.optional(2))?;
     let part = |index: usize| {
         let new = split_heads(projected.slice(2, sizes[..index].iter().sum::<Dim>(), &sizes[index])?, count)?;
-        node.optional(4)
-            .filter(|_| index > 0)
-            .map_or(Ok(new), |past| node.graph.concat(&[past.at(0, index - 1)?, new], 2))
+        past.filter(|_| index > 0).map_or(Ok(new), |past| node.graph.concat(&[past.at(0, index - 1)?, new], 2))
     };
     let heads = [part(0)?, part(1)?, part(2)?];
     let present = node.wants(1).then(|| node.graph.stack(&heads[1..], 0)).transpose()?;
-    Ok([attend_masked(node, heads, node.optional(3), node.optional(5))?].into_iter().chain(present).collect())
+    Ok([attend_masked(node, heads, mask, bias)?].into_iter().chain(present).collect())
 }
 
 pub(in crate::ops) fn multi_head_attention(node: Node) -> Result<Vec<Val>> {
@@ -116,11 +129,15 @@ pub(in crate::ops) fn rotary_embedding(node: Node) -> Result<Val> {
 }
 
 pub(in crate::ops) fn grouped_query_attention<'a>(node: Node<'a>) -> Result<Vec<Val<'a>>> {
-    refuse(node, &[(10, "attention_bias"), (11, "head_sink")], &["qk_output"])?;
-    ensure!(
-        node.float("softcap", 0.0)? == 0.0 && node.int("smooth_softmax", 0)? != 1,
-        "softcap and smooth_softmax are not supported"
-    );
+    let lacking =
+        [(12, "k_scale"), (13, "v_scale"), (14, "q_norm_weight"), (15, "k_norm_weight"), (16, "query_seqlens")];
+    refuse(node, &lacking, &["qk_output", "sliding_window_cache", "kv_cache_bit_width"])?;
+    ensure!(node.flag("causal", true)?, "attribute \"causal\" is supported only when it is 1");
+    for name in ["k_quant_type", "v_quant_type"] {
+        node.choice(name, &["NONE"])?;
+    }
+    // They belong to the norms' weights.
+    node.ignore(&["qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"]);
     let (graph, input) = (node.graph, node.input(0)?);
     let (heads, groups) = (node.positive("num_heads", None)?, node.positive("kv_num_heads", None)?);
     let [mut queries, mut keys, values] = match node.optional(1) {
@@ -153,6 +170,31 @@ pub(in crate::ops) fn grouped_query_attention<'a>(node: Node<'a>) -> Result<Vec<
         ..0 => age.greater_equal(0.0)?,
         window => age.greater_equal(0.0)?.and(age.less(&Dim::fixed(window)))?,
     };
-    let bias = graph.scalar(input.dtype(), 0.0)?.where_else(seen, f64::NEG_INFINITY)?;
-    Ok(vec![attend(node, [queries, keys, values], Some(bias), false)?, keys, values])
+    // A bias covers the tokens so far, which a cache may have room beyond.
+    let spare = |bias: Val<'a>| bias.pad_axis(3, [0.into(), keys.size(2)? - bias.size(3)?], 0.0);
+    let bias = node.optional(10).map_or_else(|| graph.scalar(input.dtype(), 0.0), spare)?;
+    Ok(vec![attend_softened(node, [queries, keys, values], bias.where_else(seen, f64::NEG_INFINITY)?)?, keys, values])
+}
+
+/// Attention whose scores may be capped, and may compete with one more for each head that has no value.
+fn attend_softened<'a>(
+    node: Node<'a>,
+    heads @ [queries, keys, values]: [Val<'a>; 3],
+    bias: Val<'a>,
+) -> Result<Val<'a>> {
+    let (cap, is_smooth) = (node.float("softcap", 0.0)?, node.int("smooth_softmax", 0)? == 1);
+    let sink = node.optional(11).map(|sinks| sinks.widened()?.along(1, 4));
+    let sink = sink.or_else(|| is_smooth.then(|| node.graph.scalar(DType::F32, 0.0))).transpose()?;
+    if cap <= 0.0 && sink.is_none() {
+        return attend(node, heads, Some(bias), false);
+    }
+    let (wide, scale) = with_scale(queries.widened()?, node.optional_float("scale")?.filter(|&scale| scale != 0.0))?;
+    let per_query_head = |x| repeat_heads(x, 1, &queries.size(1)?)?.widened();
+    let products = (wide.contract(per_query_head(keys)?, ["bhqd", "bhkd", "bhqk"])? * scale)?;
+    let capped = if cap > 0.0 { ((products / cap)?.unary(UnaryFn::Tanh)? * cap)? } else { products };
+    let mut scores = vec![(capped + bias.widened())?];
+    scores.extend(sink.map(|sink| sink.broadcast(&[&wide.dims()[..3], &[1.into()]].concat())).transpose()?);
+    let weights = node.graph.concat(&scores, 3)?.apply(Op::Softmax { axis: 3, empty_rows: EmptyRows::Zero })?;
+    let mixed = weights.slice(3, 0, keys.size(2)?)?.contract(per_query_head(values)?, ["bhqk", "bhke", "bhqe"])?;
+    join_heads(mixed.cast(queries.dtype())?)
 }

@@ -1,0 +1,1 @@
+J$~t~reoVV^äírÑîrçmNYKSDGq.,PcfEXh?Wa

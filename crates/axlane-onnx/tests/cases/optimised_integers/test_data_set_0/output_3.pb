@@ -1,0 +1,1 @@
+J6«„lZ\MOLT¥†·k~Â•‚ru»Z¥‰Ka¬tM›•«TP®LrO[fbaLKQK‰o…Y›`dÇ
