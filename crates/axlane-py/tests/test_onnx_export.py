@@ -96,8 +96,8 @@ class Draft:
     def literal(self, value: float, dtype: str | None = None) -> str:
         return self.add("constant", value={"type": f"{dtype or self.dtype}[]", "values": [value]})
 
-    def add(self, op: str, *operands: str, count: int = 1, **keys: Any) -> str:
-        names = [f"{op} {len(self.steps)}.{index} {keys}" for index in range(count)]
+    def add(self, op: str, *operands: str, results: int = 1, **keys: Any) -> str:
+        names = [f"{op} {len(self.steps)}.{index} {keys}" for index in range(results)]
         self.steps.append({"let": names, "op": op, "of": operands, **keys})
         self.outputs += names
         return names[0] if names else ""
@@ -181,7 +181,7 @@ def test_movement(dtype: str, dynamic: bool) -> None:
         d.add("scatter", x, d.any(3, 5), d.given(-1, "i64"), axis=0, combine=combine)
     d.add("non_zero", d.given([[0, 1, 0], [2, 0, 3]]), count="found")
     d.add("non_zero", d.given(1), count="one")
-    d.add("read_sizes", d.given([[2, 1]], "i32"), count=0, defines=["$a", "$b"])
+    d.add("read_sizes", d.given([[2, 1]], "i32"), results=0, defines=["$a", "$b"])
     d.add("iota", axis="found*$a + $b + one")
     d.add("require", x, d.given([True, True], "bool"), message="")
     d.check()
@@ -260,9 +260,9 @@ def test_composites(dtype: str, opset: int, dynamic: bool) -> None:
             operands = [x, d.any(2, 2, keys, 6), d.any(2, 2, keys, 5), *bias]
             d.add("attention", *operands, scale=0.25, causal=causal, empty_rows=rows)
     d.add("rotary", x, d.any(1, 1, 3, 6), d.any(1, 1, 3, 6))
-    d.add("attention_backward", x, x, x, x, count=3, scale=0.25, causal=True, empty_rows="zero")
+    d.add("attention_backward", x, x, x, x, results=3, scale=0.25, causal=True, empty_rows="zero")
     d.add("norm_backward", x, d.any(2, 4, 3, 6), kind="layer", axis=3, epsilon=0.125)
-    d.add("projected_cross_entropy", d.any(3, 4), d.any(5, 4), d.given([4, -100, 0], "i64"), count=2)
+    d.add("projected_cross_entropy", d.any(3, 4), d.any(5, 4), d.given([4, -100, 0], "i64"), results=2)
     d.check(opset)
 
 
@@ -271,7 +271,7 @@ def test_composites(dtype: str, opset: int, dynamic: bool) -> None:
 def test_quantization(dtype: str, dynamic: bool) -> None:
     d = Draft(dtype, dynamic)
     x = d.any(3, 40, dtype="f32")
-    d.add("dynamic_quantize", x, count=3)
+    d.add("dynamic_quantize", x, results=3)
     for scale, zero in itertools.product([0.015625, [[0.5], [0.25], [2**-8]]], [d.any(), d.any(3, 1), d.any(1, 40)]):
         d.add("quantize", x, d.given(scale, "f32"), zero)
         d.add("dequantize", d.any(3, 40), d.given(scale, "f32"), zero)

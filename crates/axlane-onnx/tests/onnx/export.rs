@@ -152,12 +152,11 @@ fn a_refusal_names_the_node_and_leaves_the_file() {
 fn scaled_by(factor: f32) -> Program {
     let b = Builder::new();
     let mut y = b.input("x", "f32[N=300]").unwrap();
-    for name in ["first", "second"] {
-        y = b.mul(y, b.bank(name, "f32[N=300]").unwrap()).unwrap();
+    for (name, value) in [("first", factor), ("second", 10.0)] {
+        y = b.mul(y, b.bank(name, &["N"], Tensor::from_slice(&[300], &[value; 300]).unwrap()).unwrap()).unwrap();
     }
     b.output("y", y).unwrap();
-    let filled = |value| Tensor::from_slice(&[300], &[value; 300]).unwrap();
-    b.finish().with_bank("first", filled(factor)).unwrap().with_bank("second", filled(10.0)).unwrap()
+    b.finish()
 }
 
 #[test]
