@@ -36,10 +36,11 @@ impl Session {
         check_finite: bool,
         plan_cache: Option<usize>,
         memory_limit: Option<usize>,
+        seed: Option<u64>,
         tuning: crate::tuning::Settings,
     ) -> PyResult<Self> {
         let level = simd.map(str::parse::<Level>).transpose().map_err(error)?;
-        let options = Options::default().threads(threads).simd(level).registry(&registry.0);
+        let options = Options::default().threads(threads).simd(level).registry(&registry.0).seed(seed);
         let mut options = options.winograd(winograd).check_finite(check_finite).memory_limit(memory_limit);
         if let Some(plans) = plan_cache {
             options = options.plan_cache(plans);

@@ -34,6 +34,7 @@ mod names;
 mod observe;
 mod options;
 mod plan;
+mod random;
 mod registry;
 mod request;
 mod run;

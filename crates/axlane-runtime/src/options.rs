@@ -15,6 +15,7 @@ pub struct Options {
     pub(crate) winograd: bool,
     pub(crate) tuning: crate::tuning::Settings,
     pub(crate) check_finite: bool,
+    pub(crate) seed: Option<u64>,
     pub(crate) plan_cache: usize,
     pub(crate) memory_limit: Option<usize>,
     pub(crate) timeout: Option<Duration>,
@@ -29,6 +30,7 @@ impl Default for Options {
             winograd: true,
             tuning: Default::default(),
             check_finite: false,
+            seed: None,
             plan_cache: 256,
             memory_limit: None,
             timeout: None,
@@ -67,6 +69,12 @@ impl Options {
     #[must_use]
     pub fn check_finite(self, check_finite: bool) -> Self {
         Self { check_finite, ..self }
+    }
+
+    /// Makes random operators that have no seed of their own repeat from session to session. Runs still differ.
+    #[must_use]
+    pub fn seed(self, seed: impl Into<Option<u64>>) -> Self {
+        Self { seed: seed.into(), ..self }
     }
 
     /// How many sets of input shapes keep their plans; 256 by default. Plans are small, and share packed weights.

@@ -14,6 +14,7 @@ use crate::{
     error::Explain,
     names::{Few, Names, with_state},
     observe::{Observer, Trace},
+    random::Draws,
     registry::Kernels,
     request::{Request, Wanted},
     run::Run,
@@ -33,6 +34,7 @@ pub struct Session {
     required: Names,
     /// Whether a run may choose the float type of some binding.
     has_floating: bool,
+    draws: Option<Draws>,
     kernels: OnceCell<Kernels>,
     usual: OnceCell<Arc<Request>>,
     others: Recent<Arc<Request>>,
@@ -45,10 +47,10 @@ impl Session {
     pub fn new(program: impl Into<Arc<Program>>, options: Options) -> Result<Self, Error> {
         let program = program.into();
         options.check_pins(&program)?;
-        let required = Names::of_inputs(&program);
+        let (required, draws) = (Names::of_inputs(&program), Draws::of(&program, options.seed));
         let (context, has_floating) = (Context::new(options)?, program.bindings().iter().any(Binding::is_floating));
         let (kernels, usual, others, observer, limits) = Default::default();
-        Ok(Self { program, context, required, has_floating, kernels, usual, others, observer, limits })
+        Ok(Self { program, context, required, has_floating, draws, kernels, usual, others, observer, limits })
     }
 
     /// Computes the program's outputs, in order. They are leased from the [I/O arena](Self::io_arena).
@@ -99,7 +101,17 @@ impl Session {
         state: &mut [Donated<'_>],
         steps: Option<&mut Vec<Step>>,
     ) -> Result<Vec<Tensor>, Error> {
-        let other;
+        let (other, words);
+        let mut with_draws;
+        let mut inputs = inputs;
+        if let Some(draws) = &self.draws {
+            (words, with_draws) = (draws.next(), inputs.to_vec());
+            let is_given = |bank: &str| with_state(inputs, state).iter().any(|(name, _)| *name == bank);
+            for (bank, words) in draws.banks.iter().zip(&words).filter(|(bank, _)| !is_given(bank)) {
+                with_draws.push((bank, TensorView::from_slice(&[2], words).explain()?));
+            }
+            inputs = &with_draws;
+        }
         let is_plain = options.names.is_none() && state.is_empty() && !self.has_floating;
         let request = if is_plain && self.required.includes_all(inputs) {
             self.usual()?

@@ -36,6 +36,9 @@ pub(crate) struct Run {
     /// Fail at the first tensor that holds a NaN or an infinity, and name it
     #[arg(long)]
     check_finite: bool,
+    /// Make random operators that have no seed of their own repeat
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
     /// Print the summary as JSON
     #[arg(long)]
     json: bool,
@@ -47,7 +50,8 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn execute(self) -> Result {
-        let (_, session) = model::open(&self.model, self.compute.options()?.check_finite(self.check_finite))?;
+        let (_, session) =
+            model::open(&self.model, self.compute.options()?.check_finite(self.check_finite).seed(self.seed))?;
         let mut seen = HashSet::new();
         let mut names: Vec<_> = self.value.iter().map(String::as_str).filter(|&name| seen.insert(name)).collect();
         if names.is_empty() {

@@ -75,6 +75,7 @@ class Session:
         check_finite: bool,
         plan_cache: int | None,
         memory_limit: int | None,
+        seed: int | None,
         tuning: tuple[str | os.PathLike[str] | None, Sequence[tuple[str, str]]],
     ) -> Self: ...
     def run(

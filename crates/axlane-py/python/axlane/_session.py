@@ -41,6 +41,7 @@ class Session(_native.Session):
     `plan_cache` is how many sets of input shapes keep their plans. `tuning` is a file from `tune`; a stale or damaged
     one gives a `TuningWarning` and the defaults. `pins` fixes how convolutions are computed, by their nodes' names.
     `memory_limit` is the most bytes of intermediates and outputs that a run may hold; by default, the machine's memory.
+    `seed` makes random operators that have none of their own repeat from session to session.
     """
 
     _program: Program
@@ -60,6 +61,7 @@ class Session(_native.Session):
         tuning: FilePath | None = None,
         pins: Mapping[str, Pin] | None = None,
         memory_limit: int | None = None,
+        seed: int | None = None,
     ) -> "Session":
         options: dict[str, Any] = {
             "threads": None if threads is None else count(threads, "threads"),
@@ -69,6 +71,7 @@ class Session(_native.Session):
             "check_finite": bool(check_finite),
             "plan_cache": None if plan_cache is None else count(plan_cache, "plan_cache"),
             "memory_limit": None if memory_limit is None else count(memory_limit, "memory_limit"),
+            "seed": None if seed is None else count(seed, "seed"),
         }
         program = load(model, registry=options["registry"])
         native = {"registry": options["registry"]._native, "tuning": (tuning, encode_pins(pins or {}))}

@@ -1,0 +1,42 @@
+//! Fresh random state for each run of a program that draws random numbers.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use axlane_ir::Program;
+
+/// The [random banks](axlane_ir::Binding::is_random_state) of a program, and the count of its runs.
+pub(crate) struct Draws {
+    pub(crate) banks: Vec<String>,
+    seed: Option<u64>,
+    runs: AtomicU64,
+}
+
+impl Draws {
+    pub(crate) fn of(program: &Program, seed: Option<u64>) -> Option<Self> {
+        let random = program.bindings().iter().filter(|binding| binding.is_random_state());
+        let banks: Vec<_> = random.map(|binding| binding.name.clone()).collect();
+        (!banks.is_empty()).then(|| Self { banks, seed, runs: AtomicU64::new(0) })
+    }
+
+    /// The state of each bank for the next run. The first word of the first is 0 in a session's first run.
+    pub(crate) fn next(&self) -> Vec<[u64; 2]> {
+        let run = self.runs.fetch_add(1, Ordering::Relaxed);
+        // The process's number keeps the children of a fork apart.
+        let seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(std::process::id()));
+        let state = |bank: u64| {
+            let word = scrambled(run * self.banks.len() as u64 + bank);
+            [word, scrambled(word ^ scrambled(!seed))]
+        };
+        (0..self.banks.len() as u64).map(state).collect()
+    }
+}
+
+/// SplitMix64's output function: one to one, and 0 for 0.
+fn scrambled(word: u64) -> u64 {
+    let word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    word ^ word >> 31
+}
