@@ -113,7 +113,7 @@ table! {
     "IsNaN", 9, 1, One(|node| narrow::computable(node.input(0)?)?.unary(UnaryFn::IsNan));
     "LRN", 1, 1, One(norms::local_response);
     "LSTM", 7, 8, Many(recurrent::lstm), "Activations: Relu, Tanh, Sigmoid, Softplus.";
-    "LayerNormalization", 17, 3, Many(norms::layer_norm);
+    "LayerNormalization", 7, 3, Many(norms::layer_norm), "Before opset 17, onnxruntime's operator of that name.";
     "LeakyRelu", 6, 1, One(|node| activations::own(node, "LeakyRelu"));
     "Less", 7, 2, One(|node| binary(node, BinaryFn::Less));
     "LessOrEqual", 12, 2, One(|node| binary(node, BinaryFn::LessEqual));
