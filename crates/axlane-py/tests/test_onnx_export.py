@@ -317,6 +317,69 @@ def test_an_edited_program_with_external_data(tmp_path: Path) -> None:
         np.testing.assert_allclose(found, axlane.Session(program).run(None, feeds)[0], rtol=1e-5)
 
 
+def parsed(text: str) -> axlane.Program:
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {text}')
+    return axlane.load(model.SerializeToString())
+
+
+@pytest.mark.parametrize("trips", [0, 1, 4])
+def test_loops(trips: int) -> None:
+    program = parsed("""loops (int64 trips, float[N] x) => (float[?] grown, float[?, N] rows, float[?] joined) {
+        nothing = SequenceEmpty()
+        proceed = Constant<value = bool {1}>()
+        grown, list, rows = Loop(trips, proceed, x, nothing) <body = step (int64 i, bool go, float[?] so_far, parts)
+                => (bool again, float[?] longer, more, float[N] row) {
+            factor = Cast<to = 1>(i)
+            row = Mul(x, factor)
+            longer = Concat<axis = 0>(so_far, row)
+            more = SequenceInsert(parts, longer)
+            two = Constant<value_int = 2>()
+            again = Less(i, two)
+        }>
+        whole = SequenceInsert(list, x)
+        joined = ConcatFromSequence<axis = 0>(whole)
+    }""")
+    assert_same_results(program, {"trips": np.array(trips), "x": np.array([1, 2], np.float32)})
+
+
+def test_sequences_and_optional_values_stay_what_they_are() -> None:
+    model = parsed("""lists (seq(float) items, optional(float[2]) maybe, float[2] x)
+            => (seq(float) longer, optional(float[2]) same) {
+        longer = SequenceInsert(items, x)
+        same = Identity(maybe)
+    }""").to_onnx()
+    onnx.checker.check_model(model, full_check=True)
+    session, x = ort.InferenceSession(model), np.array([1, 2], np.float32)
+    for items, maybe in [([], None), ([np.ones((2, 3), np.float32), np.ones(0, np.float32)], x)]:
+        found = session.run(None, {"items": items, "maybe": maybe, "x": x})
+        np.testing.assert_equal(found, [[*items, x], maybe])
+
+
+@pytest.mark.parametrize("narrow", ["f8e4m3fn", "f8e5m2fnuz", "i4", "u4", "i2", "u2"])
+def test_narrow_types(narrow: str) -> None:
+    d = Draft()
+    values = [d.add("cast", x, to=narrow) for x in [d.given([-9, -1.5, 0, 0.3, 2.7, 200]), d.given([-9, 3, 6], "i32")]]
+    values.append(d.add("constant", value={"type": f"{narrow}[5]", "values": [1, 0, 0, 1, 1]}))
+    joined = d.add("concat", *values, axis=0)
+    d.outputs.clear()
+    d.add("cast", joined, to="f64")
+    d.check()
+
+
+def test_a_gradient() -> None:
+    program = parsed("""loss (float[N, 2, 3] x, float[3, 3] w, float[3] gain) => (float loss) {
+        hidden = MatMul(x, w)
+        normal = LayerNormalization(hidden, gain)
+        chances = Softmax(normal)
+        weighted = Mul(chances, x)
+        loss = ReduceMean<keepdims = 0>(weighted)
+    }""")
+    random = np.random.default_rng(0)
+    shapes = {"x": (4, 2, 3), "w": (3, 3), "gain": (3,)}
+    feeds = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    assert_same_results(program.grad(list(shapes)), feeds)
+
+
 def test_a_failed_requirement_still_fails_the_run() -> None:
     steps = [{"input": "fine", "type": "bool[N]"}, {"let": ["y"], "op": "require", "of": ["fine"] * 2, "message": ""}]
     text = json.dumps({"format": "axlane", "version": 1, "steps": steps, "outputs": [{"name": "y", "value": "y"}]})

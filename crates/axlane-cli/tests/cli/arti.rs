@@ -37,6 +37,14 @@ fn a_converted_model_keeps_its_weights() {
 }
 
 #[test]
+fn a_program_converts_to_onnx() {
+    let folder = Folder::with_model();
+    folder.succeeds("convert model.json model.onnx --to onnx --opset 18");
+    assert_says(&folder.succeeds("run model.onnx -i x=x.npy")[0], &["[10, 200]"]);
+    assert_eq!(axlane::load(folder.path("model.onnx")).unwrap().metadata()["onnx.opset.ai.onnx"], "18");
+}
+
+#[test]
 fn one_session_takes_each_float_type_in_turn() {
     let folder = Folder::new();
     let case = copy_case(&folder, "lora_floating_as_f64");
