@@ -214,7 +214,17 @@ def optimised_integers(c: Case) -> None:
     projection = [tokens, c.codes(4, 12), c.floats(12), np.float32(0.01), scales, np.array([3, 2], np.int32)]
     zeros = [np.uint8(60), c.codes(12)]
     c.node("QAttention", *projection, *zeros, num_heads=2, domain=MS)
-    c.node("QAttention", *projection[:5], "", *zeros, c.floats(2, 2, 2, 1, 2), num_heads=2, unidirectional=1, outputs=(0, 1), domain=MS)
+    c.node(
+        "QAttention",
+        *projection[:5],
+        "",
+        *zeros,
+        c.floats(2, 2, 2, 1, 2),
+        num_heads=2,
+        unidirectional=1,
+        outputs=(0, 1),
+        domain=MS,
+    )
     ids = c.input(np.array([[1, 0, 1], [0, 1, 1]], np.int32), N=0)
     tables = [c.codes(2, 4), c.codes(3, 4), c.codes(2, 4), c.codes(4), c.codes(4)]
     c.node("QEmbedLayerNormalization", ids, ids, *tables, "", *scales[:5], *c.codes(5), outputs=(0, 1), domain=MS)

@@ -10,10 +10,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import pytest
-from models import CASES
 from numpy.typing import NDArray
 
 import axlane
+from models import CASES
 
 onnx = pytest.importorskip("onnx")
 ort = pytest.importorskip("onnxruntime")

@@ -36,7 +36,7 @@ impl Pieces<'_> {
 
     fn write_to(&self, file: &mut dyn Write, model: &Model) -> io::Result<()> {
         // A mapped file that changed under us is reported before its pages can fault, and before the commit.
-        let verify = || model.weights.iter().try_for_each(|(_, stored)| stored.bytes().verify());
+        let verify = || model.weights.iter().try_for_each(|(_, stored)| stored.verify());
         verify().map_err(io::Error::other)?;
         self.0.iter().try_for_each(|(own, borrowed)| file.write_all(own).and_then(|()| file.write_all(borrowed)))?;
         verify().map_err(io::Error::other)
@@ -57,7 +57,7 @@ fn encode<'a>(model: &'a Model, location: Option<&str>) -> [Pieces<'a>; 2] {
     const RAW_DATA: u32 = 9;
     let (mut graph, mut data, mut end) = (Pieces(vec![(model.graph.encode_to_vec(), &[])]), Pieces::default(), 0usize);
     for (header, stored) in &model.weights {
-        let bytes: &[u8] = stored.bytes();
+        let bytes: &[u8] = stored;
         let (header, inline) = match location.filter(|_| bytes.len() >= MIN_EXTERNAL_BYTES) {
             Some(location) => {
                 let offset = end.next_multiple_of(PAGE);

@@ -3,10 +3,12 @@
 //! An instruction is restated by a formula if ONNX or onnxruntime lacks it as it stands, is otherwise written as the
 //! nodes that mean it, and failing that is decomposed. Formulas and decompositions go through the same steps again.
 
+mod elements;
 mod file;
 mod formulas;
 mod model;
 mod nodes;
+mod ports;
 mod sizes;
 mod walk;
 mod writer;
@@ -21,7 +23,7 @@ use crate::Error;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct SaveOptions {
-    /// The version of the standard's operators, from 18 to 26. By default 23, or 26 if the program reads floats' bits.
+    /// The version of the standard's operators, from 18 to 26. By default 23, or the least that the program needs.
     pub opset: Option<i64>,
     /// Whether the weights go to a file beside the model even if they fit within protobuf's 2 GiB.
     pub external_data: bool,

@@ -1,10 +1,18 @@
 //! The model around the nodes: its header, inputs, weights and outputs.
 
-use std::{collections::HashSet, ops::RangeInclusive};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::RangeInclusive,
+};
 
-use axlane_ir::{Binding, Constant, DType, Dim, Metadata, Op, Program};
+use axlane_ir::{Binding, DType, Dim, Metadata, Op, Port, Program, Structure};
+use axlane_tensor::SharedBytes;
 
-use super::writer::{Wire, Writer, entries, float, ints, tensor_header, text, value_info};
+use super::{
+    elements::{first_opset, tensor_header},
+    ports,
+    writer::{Wire, Writer, entries, float, ints, text, value_info},
+};
 use crate::{Error, error::Result, file::proto};
 
 const OPSETS: RangeInclusive<i64> = 18..=26;
@@ -16,11 +24,11 @@ pub(super) const BIT_CAST_OPSET: i64 = 26;
 pub(super) struct Model {
     pub(super) header: proto::Model,
     pub(super) graph: proto::Graph,
-    pub(super) weights: Vec<(proto::Tensor, Constant)>,
+    pub(super) weights: Vec<(proto::Tensor, SharedBytes)>,
 }
 
 pub(super) fn build(program: &Program, opset: Option<i64>) -> std::result::Result<Model, Error> {
-    let opset = opset.unwrap_or(if reads_float_bits(program) { BIT_CAST_OPSET } else { USUAL_OPSET });
+    let opset = opset.unwrap_or_else(|| least_opset(program).max(USUAL_OPSET));
     if !OPSETS.contains(&opset) {
         let (first, last) = OPSETS.into_inner();
         return Err(Error::new(format_args!("opset {opset} cannot be written, only {first} to {last}")));
@@ -62,18 +70,24 @@ fn ir_version(opset: i64) -> i64 {
     }
 }
 
-/// Whether the importer made this note from a field that is not one of the model's properties.
+/// Whether the importer made this note from something other than one of the model's properties.
 fn describes_header(key: &str) -> bool {
     let fields = ["ir_version", "producer_name", "producer_version", "doc_string", "graph_name"];
-    key.strip_prefix("onnx.")
-        .is_some_and(|key| fields.contains(&key) || key.starts_with("opset.") || key.starts_with("dim_param."))
+    key.starts_with("axlane.structure.")
+        || key
+            .strip_prefix("onnx.")
+            .is_some_and(|key| fields.contains(&key) || key.starts_with("opset.") || key.starts_with("dim_param."))
 }
 
-fn reads_float_bits(program: &Program) -> bool {
-    program.instructions().iter().any(|instruction| match &instruction.op {
-        Op::BitCast(to) => to.is_float() || program.type_of(instruction.operands[0]).dtype.is_float(),
-        op => op.bodies().iter().any(|body| reads_float_bits(body)),
-    })
+fn least_opset(program: &Program) -> i64 {
+    let of_value = |&value| first_opset(program.type_of(value).dtype).unwrap_or(0);
+    let of_instruction = |instruction: &axlane_ir::Instruction| match &instruction.op {
+        Op::BitCast(to) if to.is_float() || program.type_of(instruction.operands[0]).dtype.is_float() => BIT_CAST_OPSET,
+        op => op.bodies().iter().map(|body| least_opset(body)).max().unwrap_or(0),
+    };
+    let results = program.instructions().iter().flat_map(|instruction| &instruction.results);
+    let values = program.bindings().iter().map(|binding| &binding.value).chain(results);
+    values.map(of_value).chain(program.instructions().iter().map(of_instruction)).max().unwrap_or(0)
 }
 
 /// Writes the program, and gives the descriptions of its inputs and of its outputs.
@@ -86,41 +100,65 @@ fn interface(writer: &Writer, program: &Program) -> Result<(Vec<proto::ValueInfo
     let read: HashSet<_> = readers.flat_map(|(instruction, _)| &instruction.operands).chain(&returned).collect();
 
     let names = writer.names_of(program);
-    let (mut inputs, mut wires) = (Vec::new(), vec![None; program.value_count()]);
+    let mut wires = vec![None; program.value_count()];
     for binding in program.bindings() {
         let (ty, own) = (program.type_of(binding.value), names[binding.value.index()] == Some(binding.name.as_str()));
+        let at_binding = |cause: axlane_ir::Error| cause.at(format_args!("{:?}", binding.name));
         let name = match binding.stored() {
             None => {
                 ensure!(own, "an input is named {:?}, which is empty or names another output", binding.name);
-                let info = value_info(&binding.name, ty, &|_, size| Some(size_name(size)))?;
-                inputs.push(proto::ValueInfo { metadata_props: binding_notes(&binding.metadata), ..info });
                 binding.name.clone()
             }
             Some(_) if !read.contains(&binding.value) => continue,
             Some(_) if binding.is_random_state() => random_state(writer)?,
             Some(stored) => {
                 let name = if own { binding.name.clone() } else { writer.fresh_value(&binding.name) };
-                let header = tensor_header(&name, stored).map_err(|cause| cause.at(format_args!("bank {name:?}")))?;
-                writer.add_weight(proto::Tensor { metadata_props: binding_notes(&binding.metadata), ..header }, stored);
+                let header = tensor_header(&name, stored).map_err(at_binding)?;
+                writer
+                    .add_weight(proto::Tensor { metadata_props: binding_notes(&binding.metadata), ..header }, stored)?;
                 name
             }
         };
+        writer.check_type(ty).map_err(at_binding)?;
         let constant = binding.stored().filter(|_| !binding.is_random_state()).cloned();
         let wire = Wire { name, ty: ty.clone(), constant };
         writer.learn_sizes(&wire, &|_| true);
         wires[binding.value.index()] = Some(wire);
     }
+    let (bindings, mut inputs) =
+        (program.inputs().map(|input| (&input.name, input)).collect::<HashMap<_, _>>(), Vec::new());
+    for port in program.input_ports() {
+        let binding = bindings[&port.parts[0]];
+        let info = match port.structure {
+            Structure::Tensor => {
+                value_info(&port.name, program.type_of(binding.value), &|_, size| Some(size_name(size)))
+            }
+            _ => ports::input(writer, &port),
+        };
+        inputs.push(proto::ValueInfo { metadata_props: binding_notes(&binding.metadata), ..info? });
+    }
 
-    let results = writer.main_graph(program, wires, &names)?;
-    let mut outputs = Vec::new();
-    for (output, wire) in program.outputs().iter().zip(results) {
+    let mut types = HashMap::new();
+    for (output, wire) in program.outputs().iter().zip(writer.main_graph(program, wires, &names)?) {
         if wire.name != output.name {
             writer.alias(&wire.name, &output.name);
         }
-        let declared = |axis: usize| program.metadata().get(&format!("onnx.dim_param.{}.{axis}", output.name));
-        let name = |axis, size: &Dim| Some(declared(axis).map_or_else(|| size_name(size), String::clone));
-        outputs.push(value_info(&output.name, program.type_of(output.value), &name)?);
+        types.insert(&output.name, program.type_of(output.value));
     }
+    let describe = |port: &Port| {
+        let declared = |axis: usize| program.metadata().get(&format!("onnx.dim_param.{}.{axis}", port.name));
+        let name = |axis, size: &Dim| Some(declared(axis).map_or_else(|| size_name(size), String::clone));
+        match port.structure {
+            Structure::Tensor => value_info(&port.name, types[&port.parts[0]], &name),
+            // Under an input's name, it has that input's parts.
+            _ => inputs
+                .iter()
+                .find(|input| input.name == port.name)
+                .cloned()
+                .map_or_else(|| ports::output(writer, port), Ok),
+        }
+    };
+    let outputs = program.output_ports().iter().map(describe).collect::<Result<_>>()?;
     Ok((inputs, outputs))
 }
 

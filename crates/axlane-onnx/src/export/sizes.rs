@@ -36,6 +36,13 @@ impl Writer {
         }
     }
 
+    /// Whether the present graph can compute `dim`.
+    pub(super) fn knows(&self, dim: &Dim) -> bool {
+        let (symbols, mut known) = (&self.state.borrow().scope.symbols, true);
+        dim.for_each_symbol(&mut |symbol| known &= symbols.contains_key(symbol));
+        known
+    }
+
     /// Makes way for new values of these symbols.
     pub(super) fn forget(&self, symbols: &[Symbol]) {
         let scope = &mut self.state.borrow_mut().scope;

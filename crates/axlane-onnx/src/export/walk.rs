@@ -133,7 +133,7 @@ impl Writer {
     }
 
     /// Renames an output of the latest node, if that is new since `start` and nothing refers to the old name.
-    fn rename(&self, old: &str, new: &str, start: usize) -> bool {
+    pub(super) fn rename(&self, old: &str, new: &str, start: usize) -> bool {
         let state = &mut *self.state.borrow_mut();
         let latest = state.scope.nodes[start..].last_mut().filter(|_| !state.pinned.contains(old));
         let output = latest.and_then(|node| node.output.iter_mut().find(|output| *output == old));
@@ -145,6 +145,7 @@ impl Writer {
     /// Writes one operation, and gives the names of its results.
     pub(super) fn operation(&self, op: &Op, operands: &[Wire], results: &[&Type]) -> Result<Vec<String>> {
         let names = |wires: Vec<Wire>| wires.into_iter().map(|wire| wire.name).collect();
+        results.iter().try_for_each(|ty| self.check_type(ty))?;
         if let Some(empty) = nodes::without_elements(self, op, results)? {
             return Ok(empty);
         }

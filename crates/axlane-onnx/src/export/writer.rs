@@ -7,17 +7,17 @@ use std::{
 };
 
 use axlane_ir::{Constant, DType, Dim, Origin, Program, Symbol, Type};
-use axlane_tensor::Tensor;
+use axlane_tensor::{SharedBytes, Tensor};
 use prost::bytes::Bytes;
 
-use super::sizes::SymbolSource;
+use super::{
+    elements::{element_code, first_opset, packed, tensor_header},
+    sizes::SymbolSource,
+};
 use crate::{
     Problem,
     error::Result,
-    file::{
-        element_type,
-        proto::{self, kind},
-    },
+    file::proto::{self, kind},
 };
 
 /// Larger literals are initializers, which can be external.
@@ -72,7 +72,7 @@ pub(super) struct State {
     pub(super) pinned: HashSet<String>,
     pub(super) problems: Vec<Problem>,
     pub(super) domains: BTreeSet<String>,
-    weights: Vec<(proto::Tensor, Constant)>,
+    weights: Vec<(proto::Tensor, SharedBytes)>,
     value_names: Names,
     node_names: Names,
     /// The names of origins that no node has yet.
@@ -82,7 +82,7 @@ pub(super) struct State {
 /// Everything that was written.
 pub(super) struct Written {
     pub(super) nodes: Vec<proto::Node>,
-    pub(super) weights: Vec<(proto::Tensor, Constant)>,
+    pub(super) weights: Vec<(proto::Tensor, SharedBytes)>,
     pub(super) domains: BTreeSet<String>,
     pub(super) problems: Vec<Problem>,
 }
@@ -98,6 +98,8 @@ impl Writer {
         let mut state = State::default();
         let values = program.names().map(|(name, _)| name).chain(program.outputs().iter().map(|x| x.name.as_str()));
         state.value_names.0.extend(values.map(|name| (name.to_owned(), 0)));
+        let ports = program.input_ports().into_iter().chain(program.output_ports());
+        state.value_names.0.extend(ports.map(|port| (port.name, 0)));
         let mut programs = vec![program];
         while let Some(next) = programs.pop() {
             for instruction in next.instructions() {
@@ -115,12 +117,21 @@ impl Writer {
         Written { nodes: scope.nodes, weights, domains, problems }
     }
 
+    /// Fails if the opset lacks the element type.
+    pub(super) fn check_type(&self, Type { dtype, .. }: &Type) -> Result<()> {
+        element_code(*dtype)?;
+        let first = first_opset(*dtype).unwrap_or_default();
+        ensure!(first <= self.opset, "values of {dtype} need opset {first}");
+        Ok(())
+    }
+
     pub(super) fn fresh_value(&self, hint: &str) -> String {
         self.state.borrow_mut().value_names.fresh(hint)
     }
 
-    pub(super) fn add_weight(&self, header: proto::Tensor, stored: &Constant) {
-        self.state.borrow_mut().weights.push((header, stored.clone()));
+    pub(super) fn add_weight(&self, header: proto::Tensor, stored: &Constant) -> Result<()> {
+        self.state.borrow_mut().weights.push((header, packed(stored)?));
+        Ok(())
     }
 
     pub(super) fn node(&self, operator: &str, inputs: &[&str]) -> String {
@@ -168,7 +179,7 @@ impl Writer {
             return Ok(self.node_with("Constant", &[], vec![tensor("value", constant)?]));
         }
         let name = self.fresh_value("literal");
-        self.add_weight(tensor_header(&name, constant)?, constant);
+        self.add_weight(tensor_header(&name, constant)?, constant)?;
         Ok(name)
     }
 
@@ -193,13 +204,22 @@ impl Writer {
         fill: &dyn Fn() -> Result<Vec<Wire>>,
     ) -> Result<proto::Attribute> {
         let describe = |wire: &Wire| value_info(&wire.name, &wire.ty, &|_, _| None);
+        let output = |wire: &Wire| describe(&Wire::new(self.node("Identity", &[&wire.name]), &wire.ty));
+        // A body's outputs must be distinct, and its own.
+        self.body(name, inputs.iter().map(describe).collect::<Result<_>>()?, &|| fill()?.iter().map(output).collect())
+    }
+
+    /// The same, for any kinds of value.
+    pub(super) fn body(
+        &self,
+        name: &str,
+        input: Vec<proto::ValueInfo>,
+        fill: &dyn Fn() -> Result<Vec<proto::ValueInfo>>,
+    ) -> Result<proto::Attribute> {
         let symbols = self.state.borrow().scope.symbols.clone();
         let outer = std::mem::replace(&mut self.state.borrow_mut().scope, Scope { symbols, ..Scope::default() });
-        // A body's outputs must be distinct, and its own.
-        let own = |wire: &Wire| describe(&Wire::new(self.node("Identity", &[&wire.name]), &wire.ty));
-        let output = fill().and_then(|results| results.iter().map(own).collect::<Result<_>>());
+        let output = fill();
         let node = std::mem::replace(&mut self.state.borrow_mut().scope, outer).nodes;
-        let input = inputs.iter().map(describe).collect::<Result<_>>()?;
         let graph = proto::Graph { node, name: text(name), input, output: output?, ..Default::default() };
         Ok(proto::Attribute { g: Some(Box::new(graph)), ..attribute(name, kind::GRAPH) })
     }
@@ -217,12 +237,6 @@ impl State {
             node.metadata_props = entries(origin.metadata.iter().filter(|(key, _)| *key != DOC));
         }
     }
-}
-
-/// The value of `TensorProto.DataType` for an element type.
-pub(super) fn element_code(dtype: DType) -> Result<i32> {
-    let code = (1..=16).find(|&code| element_type(code.into()).is_ok_and(|found| found == dtype));
-    code.ok_or_else(|| failure!("values of {dtype} cannot be written"))
 }
 
 pub(super) fn text(text: &str) -> Bytes {
@@ -250,13 +264,6 @@ pub(super) fn value_info(
     Ok(proto::ValueInfo { name: name.to_owned(), declared: Some(declared), ..Default::default() })
 }
 
-/// A stored tensor without its elements.
-pub(super) fn tensor_header(name: &str, constant: &Constant) -> Result<proto::Tensor> {
-    let (dims, data_type) =
-        (constant.shape().iter().map(|&size| size as i64).collect(), element_code(constant.dtype())?);
-    Ok(proto::Tensor { dims, data_type, name: name.to_owned(), ..Default::default() })
-}
-
 pub(super) fn attribute(name: &str, kind: i32) -> proto::Attribute {
     proto::Attribute { name: name.to_owned(), kind, ..Default::default() }
 }
@@ -279,6 +286,6 @@ pub(super) fn word(name: &str, value: &str) -> proto::Attribute {
 
 pub(super) fn tensor(name: &str, constant: &Constant) -> Result<proto::Attribute> {
     constant.bytes().verify()?;
-    let stored = proto::Tensor { raw_data: Bytes::copy_from_slice(constant.bytes()), ..tensor_header("", constant)? };
+    let stored = proto::Tensor { raw_data: Bytes::copy_from_slice(&packed(constant)?), ..tensor_header("", constant)? };
     Ok(proto::Attribute { t: Some(Box::new(stored)), ..attribute(name, kind::TENSOR) })
 }

@@ -5,12 +5,13 @@ mod form;
 mod known;
 mod list;
 mod minimums;
+mod random;
 mod settings;
 mod tidy;
 mod val;
 
 use std::{
-    cell::{Ref, RefCell},
+    cell::{Cell, Ref, RefCell},
     collections::{HashMap, HashSet},
     rc::Rc,
     sync::Arc,
@@ -41,6 +42,7 @@ pub(crate) struct Graph {
     abbreviations: RefCell<HashMap<Dim, Dim>>,
     /// The sequences and optional values, by their placeholders.
     lists: RefCell<HashMap<Value, list::Held>>,
+    random_state: Cell<Option<Value>>,
     shared: Rc<RefCell<Shared>>,
 }
 
@@ -184,7 +186,7 @@ impl Graph {
     }
 
     /// A seed that no other random operator of the model has been given.
-    pub(crate) fn next_seed(&self) -> u64 {
+    fn next_seed(&self) -> u64 {
         let seeds = &mut self.shared.borrow_mut().seeds;
         *seeds += 1;
         *seeds

@@ -1,6 +1,7 @@
 //! The last step of an import: leaving out what folding made unnecessary.
 
-use axlane_ir::{Assembler, Program, Value};
+use axlane_ir::{Assembler, BindingKind, Program, Value};
+use axlane_tensor::Tensor;
 
 use super::Graph;
 use crate::error::Result;
@@ -16,13 +17,21 @@ impl Graph {
         let copy = |copies: &[Option<Value>], value: Value| {
             copies[value.index()].ok_or_else(|| failure!("a value is used before it is defined"))
         };
+        let needed = draft.needed_for(&wanted);
+        let kept = || draft.instructions().iter().zip(&needed).filter_map(|(step, &needed)| needed.then_some(step));
         for binding in draft.bindings() {
+            let mut kind = binding.kind.clone();
+            if kind == BindingKind::Bank(None) && self.random_state.get() == Some(binding.value) {
+                if !kept().any(|instruction| instruction.operands.contains(&binding.value)) {
+                    continue;
+                }
+                kind = BindingKind::Bank(Some(Tensor::from_slice(&[2], &[0u64; 2])?.into()));
+            }
             let ty = draft.type_of(binding.value).clone();
-            let value = asm.binding(&binding.name, ty, binding.kind.clone(), binding.metadata.clone())?;
+            let value = asm.binding(&binding.name, ty, kind, binding.metadata.clone())?;
             copies[binding.value.index()] = Some(value);
         }
-        for (instruction, _) in draft.instructions().iter().zip(draft.needed_for(&wanted)).filter(|&(_, needed)| needed)
-        {
+        for instruction in kept() {
             let operands = instruction.operands.iter().map(|&x| copy(&copies, x)).collect::<Result<Vec<_>>>()?;
             asm.set_origin(instruction.origin.clone());
             for (result, value) in instruction.results.iter().zip(asm.push(instruction.op.clone(), &operands)?) {

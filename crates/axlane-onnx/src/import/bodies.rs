@@ -14,20 +14,21 @@ use crate::{
 /// Values that pass into a body as its last inputs.
 pub(super) struct Captures<'a> {
     entries: Vec<(&'a str, Form, Vec<Val<'a>>)>,
+    random_state: Option<Val<'a>>,
 }
 
 impl<'a> Captures<'a> {
-    pub(super) fn new(values: impl IntoIterator<Item = (&'a str, Val<'a>)>) -> Result<Self> {
+    pub(super) fn new(graph: &'a Graph, values: impl IntoIterator<Item = (&'a str, Val<'a>)>) -> Result<Self> {
         let entry = |(name, x): (_, Val<'a>)| {
             // Once, rather than in each iteration.
             let x = x.list().map_or(Ok(x), |list| list.verified()?.held())?;
             Ok((name, Form::of(x), Form::of(x).parts(x)?))
         };
-        Ok(Self { entries: values.into_iter().map(entry).collect::<Result<_>>()? })
+        Ok(Self { entries: values.into_iter().map(entry).collect::<Result<_>>()?, random_state: graph.random_state() })
     }
 
     pub(super) fn operands(&self) -> impl Iterator<Item = Val<'a>> {
-        self.entries.iter().flat_map(|(_, _, parts)| parts).copied()
+        self.entries.iter().flat_map(|(_, _, parts)| parts).copied().chain(self.random_state)
     }
 
     /// The same values within `body`.
@@ -41,7 +42,9 @@ impl<'a> Captures<'a> {
             });
             form.assemble(&mut inputs.collect::<Result<Vec<_>>>()?.into_iter())
         };
-        self.entries.iter().map(declare).collect()
+        let values = self.entries.iter().map(declare).collect();
+        self.random_state.map(|state| body.capture_random_state(state)).transpose()?;
+        values
     }
 }
 

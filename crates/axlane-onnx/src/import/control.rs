@@ -114,7 +114,8 @@ impl<'m, 'g> Scope<'m, 'g> {
             self.inner_names.extend(scope.into_names());
             return Ok(results);
         }
-        let (captures, graphs) = (Captures::new(outer.named(&outer.values))?, [(); 2].map(|()| self.graph.nested()));
+        let (captures, graphs) =
+            (Captures::new(self.graph, outer.named(&outer.values))?, [(); 2].map(|()| self.graph.nested()));
         let [if_true, if_false] = [0, 1].map(|side| {
             let graph = &graphs[side];
             graph.set_origin(origin);

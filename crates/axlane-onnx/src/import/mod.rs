@@ -23,6 +23,7 @@ use crate::{
     error::Result,
     file::{self, Tensors, proto},
     graph::Graph,
+    ops::any_random,
 };
 
 pub(crate) fn model(
@@ -52,6 +53,9 @@ pub(crate) fn model(
         let ty = Type::fixed(stored.dtype(), stored.shape());
         graph.edit(|asm| asm.binding(name, ty, BindingKind::Bank(Some(stored)), notes))
     });
+    if any_random(&main.node) || model.functions.iter().any(|function| any_random(&function.node)) {
+        graph.declare_random_state().map_err(Error::new)?;
+    }
     scope.add_nodes(&main.node);
     let mut outputs = Vec::new();
     let mut listed = HashSet::new();

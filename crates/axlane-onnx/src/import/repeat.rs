@@ -56,7 +56,7 @@ impl Scope<'_, '_> {
     /// The body is first imported as if the carried values kept their sizes, and again without each that does not.
     pub(super) fn repeat<'a>(&self, origin: &Arc<Origin>, repeat: Repeat<'a>, body: &mut Body<'_>) -> Results<'a> {
         let (graph, mark) = (repeat.limit.graph, self.importer.mark());
-        let captures = Captures::new(repeat.captured.iter().copied())?;
+        let captures = Captures::new(graph, repeat.captured.iter().copied())?;
         let mut forms: Vec<_> = repeat.initial.iter().map(|&x| Form::of(x)).collect();
         let mut is_first = true;
         loop {
@@ -98,7 +98,9 @@ fn entry<'b>(inner: &'b Graph, forms: &[Form], types: &[Type], captures: &Captur
     let declare = |(index, ty): (usize, &Type)| inner.build(|asm| asm.input(&format!("carried_{index}"), ty.clone()));
     let mut parts = types.iter().enumerate().map(declare).collect::<Result<Vec<_>>>()?.into_iter();
     let carried = forms.iter().map(|form| form.assemble(&mut parts)).collect::<Result<_>>()?;
-    Ok(Entry { counter, carried, captured: captures.declare(inner)? })
+    let captured = captures.declare(inner)?;
+    inner.vary_random_state(counter)?;
+    Ok(Entry { counter, carried, captured })
 }
 
 /// A body whose carried values end in the forms that they start with.

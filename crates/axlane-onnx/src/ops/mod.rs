@@ -31,6 +31,7 @@ mod table;
 use std::{collections::HashMap, fmt, ops::RangeInclusive, sync::LazyLock};
 
 pub(crate) use products::matmul_labels;
+pub(crate) use random::any_random;
 
 use crate::{error::Result, graph::Val, import::Node};
 

@@ -1,34 +1,36 @@
-//! Random numbers. Programs are pure, so each number is a hash of a seed and its position.
+//! Random numbers. Programs are pure, so each number is a hash of the run's state, a seed and its position.
 
 use std::f64::consts::TAU;
 
 use axlane_ir::{BinaryFn, DType, Dim, UnaryFn};
-use axlane_tensor::Tensor;
 
 use crate::{
     error::Result,
+    file::proto,
     graph::Val,
     import::{Node, required},
 };
 
-/// The constants of the SplitMix64 generator: its increment, and the shift and factor of each round of mixing.
-const INCREMENT: u64 = 0x9e37_79b9_7f4a_7c15;
-const ROUNDS: [(u64, u64); 3] = [(30, 0xbf58_476d_1ce4_e5b9), (27, 0x94d0_49bb_1331_11eb), (31, 1)];
+/// Whether any of these nodes, or of those in their bodies, may draw random numbers.
+pub(crate) fn any_random(nodes: &[proto::Node]) -> bool {
+    nodes.iter().any(|node| {
+        let mut bodies = node.attribute.iter().filter_map(|attribute| attribute.g.as_deref());
+        let name = node.op_type.as_str();
+        name.starts_with("Random")
+            || name == "Bernoulli"
+            || (name == "Dropout" && node.input.len() > 2)
+            || bodies.any(|body| any_random(&body.node))
+    })
+}
 
 /// `f32` numbers in `[0, 1)`, in two independent streams.
 fn uniform<'a>(node: Node<'a>, seed: Option<f64>, dims: &[Dim]) -> Result<[Val<'a>; 2]> {
-    let word = |value: u64| node.graph.literal(Tensor::from_slice(&[], &[value])?);
-    let seed = seed.map_or(node.graph.next_seed(), f64::to_bits);
-    let counter = node.graph.iota(dims.iter().product::<Dim>())?.cast(DType::U64)?;
-    let mut bits = (counter * word(INCREMENT)? + word(seed.wrapping_mul(ROUNDS[0].1).wrapping_add(INCREMENT))?)?;
-    for (shift, factor) in ROUNDS {
-        bits = (bits.binary(BinaryFn::Xor, bits.binary(BinaryFn::ShiftRight, word(shift))) * word(factor)?)?;
-    }
-    let fraction = |shift| {
-        let part = bits.binary(BinaryFn::ShiftRight, word(shift))?.and(word((1 << 24) - 1))?;
+    let bits = node.graph.random_words(seed.map(f64::to_bits), node.graph.iota(dims.iter().product::<Dim>())?)?;
+    let fraction = |shift: f64| {
+        let part = bits.binary(BinaryFn::ShiftRight, shift)?.and(f64::from((1 << 24) - 1))?;
         (part.cast(DType::F32)? / f64::from(1 << 24))?.reshape(dims)
     };
-    Ok([fraction(40)?, fraction(16)?])
+    Ok([fraction(40.0)?, fraction(16.0)?])
 }
 
 /// The shape and element type of the result, from the node's input if it has one.

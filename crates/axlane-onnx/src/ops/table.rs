@@ -40,7 +40,7 @@ table! {
     "Attention", 23, 7, Many(attention::attention);
     "AveragePool", 7, 1, One(pool::average_pool), "With `ceil_mode` and `count_include_pad`, an overhang counts only in a dilated window.";
     "BatchNormalization", 7, 5, Many(norms::batch_norm), "Training needs opset 14 or later.";
-    "Bernoulli", 15, 1, One(random::bernoulli), "Gives the same numbers on every run.";
+    "Bernoulli", 15, 1, One(random::bernoulli);
     "BitCast", 26, 1, One(elementwise::bit_cast);
     "BitShift", 11, 2, One(elementwise::bit_shift);
     "BitwiseAnd", 18, 2, One(|node| binary(node, BinaryFn::And));
@@ -74,7 +74,7 @@ table! {
     "DequantizeLinear", 10, 3, One(quantized::dequantize);
     "Det", 11, 1, One(products::determinant), "The matrices' size must be fixed.";
     "Div", 7, 2, One(|node| binary(node, BinaryFn::Div));
-    "Dropout", 7, 3, Many(random::dropout), "In training mode, drops the same elements on every run.";
+    "Dropout", 7, 3, Many(random::dropout);
     "DynamicQuantizeLinear", 11, 1, Many(quantized::dynamic_quantize);
     "Einsum", 12, ANY, One(einsum::einsum), "Multiplies from left to right.";
     "Elu", 6, 1, One(|node| activations::own(node, "Elu"));
@@ -156,10 +156,10 @@ table! {
     "QuantizeLinear", 10, 3, One(quantized::quantize);
     "RMSNormalization", 23, 2, One(norms::rms_norm);
     "RNN", 7, 6, Many(recurrent::rnn), "Activations: Relu, Tanh, Sigmoid, Softplus.";
-    "RandomNormal", 1, 0, One(random::random_normal), "Gives the same numbers on every run.";
-    "RandomNormalLike", 1, 1, One(random::random_normal), "Gives the same numbers on every run.";
-    "RandomUniform", 1, 0, One(random::random_uniform), "Gives the same numbers on every run.";
-    "RandomUniformLike", 1, 1, One(random::random_uniform), "Gives the same numbers on every run.";
+    "RandomNormal", 1, 0, One(random::random_normal);
+    "RandomNormalLike", 1, 1, One(random::random_normal);
+    "RandomUniform", 1, 0, One(random::random_uniform);
+    "RandomUniformLike", 1, 1, One(random::random_uniform);
     "Range", 11, 3, One(sources::range);
     "Reciprocal", 6, 1, One(|node| unary(node, UnaryFn::Reciprocal));
     "ReduceL1", 1, 2, One(reduce::l1);

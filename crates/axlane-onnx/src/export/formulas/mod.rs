@@ -26,6 +26,7 @@ pub(super) fn restate<'a>(
         Op::Reduce { reduction, axes, .. } => {
             reduce(*reduction, x[0], axes)?.map(|y| y.reshape(results[0].sizes())).transpose()?
         }
+        Op::Cast(dtype) => carriers::narrow_cast(x[0], *dtype)?,
         Op::Contract(labels) => products::contract(labels, x[0], x[1])?,
         Op::IntegerContract(labels) => products::integer_contract(labels, x)?,
         Op::Conv { windows, groups } => windows::conv(x[0], x[1], windows, *groups)?,

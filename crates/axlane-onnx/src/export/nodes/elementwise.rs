@@ -6,8 +6,9 @@ use axlane_tensor::Tensor;
 use crate::{
     error::Result,
     export::{
+        elements::element_code,
         model::BIT_CAST_OPSET,
-        writer::{Wire, Writer, element_code, int, word},
+        writer::{Wire, Writer, int, word},
     },
 };
 
@@ -72,6 +73,11 @@ fn shift(w: &Writer, direction: &str, x: &Wire, amount: &Wire) -> Result<String>
 pub(super) fn cast(w: &Writer, x: &Wire, to: DType) -> Result<String> {
     match x.ty.dtype {
         from if from == to => Ok(x.name.clone()),
+        _ if to.is_narrow() && to.is_float() => {
+            let mut settings = vec![int("to", element_code(to)?.into()), int("saturate", 0)];
+            settings.extend((to == DType::F8E8M0).then(|| word("round_mode", "nearest")));
+            Ok(w.node_with("Cast", &[&x.name], settings))
+        }
         from if from.is_float() && to.is_integer() => saturate(w, x, to),
         _ => w.cast(&x.name, to),
     }

@@ -1,0 +1,62 @@
+//! The state that random numbers are drawn from: a bank of the program, which its bodies capture.
+
+use axlane_ir::{BinaryFn, Binding, BindingKind, DType, Metadata, Type};
+use axlane_tensor::Tensor;
+
+use super::{Graph, Val};
+use crate::error::Result;
+
+const NAME: &str = "axlane.random_state";
+
+/// The constants of the SplitMix64 generator: its increment, and the shift and factor of each round of mixing.
+const INCREMENT: u64 = 0x9e37_79b9_7f4a_7c15;
+const ROUNDS: [(u64, u64); 3] = [(30, 0xbf58_476d_1ce4_e5b9), (27, 0x94d0_49bb_1331_11eb), (31, 1)];
+
+impl Graph {
+    /// The bank is empty until the graph is finished, so that nothing is computed from it at import.
+    pub(crate) fn declare_random_state(&self) -> Result<()> {
+        let notes = Metadata::from([(Binding::RANDOM_STATE.to_owned(), String::new())]);
+        let state =
+            self.edit(|asm| asm.binding(NAME, Type::fixed(DType::U64, &[2]), BindingKind::Bank(None), notes))?;
+        self.random_state.set(Some(state));
+        Ok(())
+    }
+
+    pub(crate) fn random_state(&self) -> Option<Val<'_>> {
+        self.random_state.get().map(|state| self.val(state))
+    }
+
+    /// Makes the state of the graph around this body its next input.
+    pub(crate) fn capture_random_state(&self, outer: Val) -> Result<()> {
+        self.random_state.set(Some(outer.captured_by(self, NAME)?));
+        Ok(())
+    }
+
+    /// Gives each iteration of this body a state of its own.
+    pub(crate) fn vary_random_state(&self, iteration: Val) -> Result<()> {
+        if let Some(state) = self.random_state() {
+            self.random_state.set(Some(self.generate(state, (iteration + 1.0)?)?.value));
+        }
+        Ok(())
+    }
+
+    /// Random `u64` words, one for each of `positions`. Without a `seed`, no two calls give the same.
+    pub(crate) fn random_words(&self, seed: Option<u64>, positions: Val) -> Result<Val<'_>> {
+        let state = self.random_state().ok_or_else(|| failure!("the program has no random state"))?;
+        let own = seed.unwrap_or_else(|| self.next_seed()).wrapping_mul(ROUNDS[0].1).wrapping_add(INCREMENT);
+        self.generate((state.at(0, usize::from(seed.is_none())) + self.word(own)?)?, positions)
+    }
+
+    fn word(&self, value: u64) -> Result<Val<'_>> {
+        self.literal(Tensor::from_slice(&[], &[value])?)
+    }
+
+    fn generate<'a>(&'a self, start: Val<'a>, positions: Val) -> Result<Val<'a>> {
+        let mut bits = (self.val(positions.value).cast(DType::U64) * self.word(INCREMENT)? + start)?;
+        for (shift, factor) in ROUNDS {
+            let shifted = bits.binary(BinaryFn::ShiftRight, self.word(shift));
+            bits = (bits.binary(BinaryFn::Xor, shifted) * self.word(factor)?)?;
+        }
+        Ok(bits)
+    }
+}
