@@ -18,6 +18,8 @@ use crate::{Error, error::Result, file::proto};
 const OPSETS: RangeInclusive<i64> = 18..=26;
 /// The first with Attention and RMSNormalization.
 const USUAL_OPSET: i64 = 23;
+/// The last for which onnxruntime has RandomUniform.
+const RANDOM_OPSET: i64 = 21;
 pub(super) const BIT_CAST_OPSET: i64 = 26;
 
 /// A model whose initializers are kept apart, so that their bytes go from where they are straight to the file.
@@ -28,7 +30,8 @@ pub(super) struct Model {
 }
 
 pub(super) fn build(program: &Program, opset: Option<i64>) -> std::result::Result<Model, Error> {
-    let opset = opset.unwrap_or_else(|| least_opset(program).max(USUAL_OPSET));
+    let usual = if program.bindings().iter().any(Binding::is_random_state) { RANDOM_OPSET } else { USUAL_OPSET };
+    let opset = opset.unwrap_or_else(|| least_opset(program).max(usual));
     if !OPSETS.contains(&opset) {
         let (first, last) = OPSETS.into_inner();
         return Err(Error::new(format_args!("opset {opset} cannot be written, only {first} to {last}")));

@@ -104,6 +104,10 @@ fn saturate(w: &Writer, x: &Wire, to: DType) -> Result<String> {
 }
 
 pub(super) fn bit_cast(w: &Writer, x: &Wire, to: DType) -> Result<String> {
+    let narrow = [x.ty.dtype, to].into_iter().find(|dtype| dtype.is_narrow() && x.ty.dtype != to);
+    if let Some(narrow) = narrow {
+        bail!("the bits of {narrow} cannot be read or set in onnxruntime");
+    }
     if x.ty.dtype == to || !(x.ty.dtype.is_float() || to.is_float()) {
         return cast(w, x, to);
     }
