@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
 };
 
 use axlane_simd::Isa;
@@ -12,7 +12,10 @@ use axlane_threads::Pool;
 use crate::{
     Error, Strides,
     error::ensure,
-    gemm::strassen::{self, evenness::AreEven},
+    gemm::strassen::{
+        self,
+        evenness::{AreEven, importances},
+    },
     layout::{Shared, allocate, even_size, pieces, span},
     micro::{Microkernels, Panels},
     pack::{self, Element, Source, Target},
@@ -89,7 +92,8 @@ pub struct PackedWeights {
     cols: usize,
     depth_block: usize,
     nr: usize,
-    suits_strassen: bool,
+    /// Only for weights that suit Strassen's product.
+    importances: Option<Vec<f32>>,
 }
 
 impl PackedWeights {
@@ -154,7 +158,7 @@ impl PackedWeights {
         let bytes = Strides::row_major(padded).extent("a matrix of weights", depth, padded)? * element.size();
         let depth_block = depth_block.min(depth).max(1);
         let mut packed =
-            Self { storage: allocate(bytes)?, isa, element, depth, cols, depth_block, nr, suits_strassen: false };
+            Self { storage: allocate(bytes)?, isa, element, depth, cols, depth_block, nr, importances: None };
         let pool = if bytes < PARALLEL_BYTES { Pool::serial() } else { pool };
         match element {
             WeightType::F32 => packed.fill::<f32>(sources, pool, release),
@@ -169,6 +173,8 @@ impl PackedWeights {
         let (down, across) = (self.depth.div_ceil(self.depth_block), self.cols.div_ceil(TASK_COLS));
         let by_columns = sources.first().is_some_and(|source| source.strides.col > source.strides.row);
         let suits_strassen = AtomicBool::new(strassen::suits(self.isa, self.depth, self.depth_block, self.cols));
+        let peaks: Vec<_> =
+            (0..if suits_strassen.load(Relaxed) { self.depth } else { 0 }).map(|_| AtomicU32::new(0)).collect();
         let run_task = |task: usize| {
             // Tasks follow the order of the source, so that each wave reads its own pages.
             let (block, part) = if by_columns { (task % down, task / down) } else { (task / across, task % across) };
@@ -192,7 +198,7 @@ impl PackedWeights {
             if suits_strassen.load(Relaxed) {
                 let start = block.wrapping_add(cols.start * rows.len()).cast_const().cast();
                 let panels = Panels { start, element: self.element, panel_stride, depth_stride: self.nr };
-                if !self.isa.dispatch(AreEven { panels, pairs: cols.len() / (2 * self.nr), depth: rows.len() }) {
+                if !self.isa.dispatch(AreEven { panels, pairs: cols.len() / (2 * self.nr), peaks: &peaks[rows] }) {
                     suits_strassen.store(false, Relaxed);
                 }
             }
@@ -204,12 +210,17 @@ impl PackedWeights {
             }
             pool.for_each(tasks.len(), |task| run_task(tasks.start + task));
         }
-        self.suits_strassen = suits_strassen.into_inner();
+        self.importances = suits_strassen.into_inner().then(|| importances(peaks, self.depth_block));
     }
 
     /// Whether the level, the sizes and the values allow Strassen's product.
     pub(crate) fn suits_strassen(&self) -> bool {
-        self.suits_strassen
+        self.importances.is_some()
+    }
+
+    /// See [`importances`]. Empty unless the weights suit Strassen's product.
+    pub(crate) fn importances(&self) -> &[f32] {
+        self.importances.as_deref().unwrap_or_default()
     }
 
     /// The level that the weights were packed for.

@@ -93,6 +93,27 @@ fn a_row_is_not_harmed_by_the_one_beside_it() {
 }
 
 #[test]
+fn an_outlier_that_meets_an_outlier_spares_the_next_row() {
+    let [m, n, k] = [32, 192, 1024];
+    let (mut a, mut b) = (values(m * k, 1), values(k * n, 2));
+    // Most of the first row's norm is in one value, and most of a column's is in the weight that it meets.
+    (a[3], b[3 * n + 40]) = (2000.0, 120.0);
+    a[k + 3] = 0.0;
+    a[k + 3 + k / 4] = 0.0;
+    for isa in levels() {
+        let (weights, shape, epilogue) = (pack(isa, &b, [n, k]), GemmShape::dense(m, n, k), Epilogue::new());
+        let gemm = Gemm::packed_with_strassen(shape, &weights, 1).unwrap();
+        assert_eq!(gemm.kernel_name(), "gemm_strassen_f32_avx2");
+        let found = run(&gemm, Pool::serial(), &a, &weights, &epilogue, m * n);
+        let exact: Vec<f64> =
+            (0..n).map(|col| (0..k).map(|i| f64::from(a[k + i]) * f64::from(b[i * n + col])).sum()).collect();
+        let largest = exact.iter().fold(0f64, |largest, x| largest.max(x.abs()));
+        let error = found[n..].iter().zip(exact).fold(0f64, |error, (&x, y)| error.max((f64::from(x) - y).abs()));
+        assert!(error < 5e-6 * largest, "the second row is off by {:e} of its largest", error / largest);
+    }
+}
+
+#[test]
 fn uneven_weights_take_the_plain_product() {
     const N: usize = 288;
     const K: usize = 192;

@@ -1,6 +1,9 @@
 //! Whether the weights that Strassen's product adds together are of like sizes.
 
-use std::ops::RangeInclusive;
+use std::{
+    ops::RangeInclusive,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+};
 
 use axlane_simd::{Mask, Simd, SimdOp, Vector};
 
@@ -17,14 +20,17 @@ pub(super) const SQUARES: RangeInclusive<f32> = 1e-30..=1e30;
 /// by as much at worst, from about 1e-6.
 const NORM_RATIO: f32 = 40.0;
 
-/// Judges `pairs` pairs of panels, which must be readable for `depth` rows. Weights that are not finite are not even.
-pub(crate) struct AreEven {
+/// Judges `pairs` pairs of panels, which must be readable for as many rows as there are `peaks`.
+///
+/// Weights that are not finite are not even.
+pub(crate) struct AreEven<'a> {
     pub panels: Panels,
     pub pairs: usize,
-    pub depth: usize,
+    /// The bits of each row's largest square so far, which are ordered as the squares are.
+    pub peaks: &'a [AtomicU32],
 }
 
-impl SimdOp for AreEven {
+impl SimdOp for AreEven<'_> {
     type Output = bool;
 
     #[inline(always)]
@@ -40,22 +46,22 @@ impl SimdOp for AreEven {
     }
 }
 
-impl AreEven {
+impl AreEven<'_> {
     #[inline(always)]
     fn judge<S: Simd, W: Weight>(&self, simd: S) -> bool {
         const VECTORS: usize = NR / LANES;
-        let mut rows = [simd.zero(); MAX_DEPTH_BLOCK];
-        let Some(rows) = rows.get_mut(..self.depth) else { return false };
+        let mut rows = [(simd.zero(), simd.zero()); MAX_DEPTH_BLOCK];
+        let Some(rows) = rows.get_mut(..self.peaks.len()) else { return false };
         let (ratio, stride) = (NORM_RATIO * NORM_RATIO, self.panels.panel_stride);
         for pair in 0..self.pairs {
             let mut columns = [simd.zero(); 2 * VECTORS];
-            for (k, row) in rows.iter_mut().enumerate() {
+            for (k, (row, peak)) in rows.iter_mut().enumerate() {
                 for (index, column) in columns.iter_mut().enumerate() {
                     let at = (2 * pair + index / VECTORS) * stride + k * NR + index % VECTORS * LANES;
                     // SAFETY: whoever made the operation vouches for the panels.
                     let weights = unsafe { W::load(simd, self.panels.start.cast::<W>().add(at)) };
                     let squares = weights * weights;
-                    (*column, *row) = (*column + squares, *row + squares);
+                    (*column, *row, *peak) = (*column + squares, *row + squares, peak.at_least(squares));
                 }
             }
             for (index, &column) in columns.iter().enumerate() {
@@ -67,10 +73,30 @@ impl AreEven {
             }
         }
         let (mut least, mut total) = (f32::INFINITY, 0.0);
-        for row in rows {
+        for ((row, peak), so_far) in rows.iter().zip(self.peaks) {
+            so_far.fetch_max(peak.max_lane().to_bits(), Relaxed);
             let squares = row.sum();
             (least, total) = (least.min(squares), total + squares);
         }
-        total / self.depth as f32 <= least * ratio
+        total / rows.len() as f32 <= least * ratio
     }
+}
+
+/// How much each column of A counts towards the size of its row, from 0 to 1.
+///
+/// An outlier of A that meets an outlier of B gives a result far above what the row's plain norm suggests, and the next
+/// row would get its rounding error. Trained transformers do just this on their first token. Counting the largest
+/// weight in full would drown the row's own small results instead, so its square root shares the loss between the two.
+pub(crate) fn importances(peaks: Vec<AtomicU32>, depth_block: usize) -> Vec<f32> {
+    let mut peaks: Vec<_> = peaks.into_iter().map(|bits| f32::from_bits(bits.into_inner())).collect();
+    let highest = peaks.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
+    for block in peaks.chunks_mut(depth_block) {
+        // A value of A meets both halves of the block.
+        let (first, second) = block.split_at_mut(block.len() / 2);
+        for (first, second) in first.iter_mut().zip(second) {
+            *first = (first.max(*second) / highest).sqrt().sqrt();
+            *second = *first;
+        }
+    }
+    peaks
 }

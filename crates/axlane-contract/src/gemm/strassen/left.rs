@@ -10,7 +10,7 @@ use axlane_simd::{Bits, Simd, SimdOp, Vector};
 use super::{LANES, LEVEL, PRODUCTS, evenness::SQUARES, kernel::LEFT_AHEAD, tiles};
 use crate::layout::pieces;
 
-/// Scales each row by a power of two that brings its norm near 1, and forms the operands.
+/// Scales each row by a power of two that brings its weighted norm near 1, and forms the operands.
 pub(super) struct FormLeft<'a> {
     /// The first row of A, whose `rows` must be readable for `depth` values each.
     pub a: *const f32,
@@ -18,6 +18,8 @@ pub(super) struct FormLeft<'a> {
     pub rows: Range<usize>,
     pub depth: usize,
     pub depth_block: usize,
+    /// The weight of each column in a row's norm.
+    pub importances: &'a [f32],
     /// Receives what undoes each row's scale: 0 for a row of zeros, and NaN for one that was left out.
     pub factors: &'a mut [f32],
     pub operands: &'a mut [f32],
@@ -45,7 +47,7 @@ impl SimdOp for FormLeft<'_> {
                     rows[half] = self.a.wrapping_add(row.min(self.rows.end - 1) * self.row_stride);
                     // SAFETY: whoever made the operation vouches for the row.
                     let values = unsafe { slice::from_raw_parts(rows[half], self.depth) };
-                    let factor = if row < self.rows.end { size_of_row(simd, values) } else { 0.0 };
+                    let factor = if row < self.rows.end { size_of_row(simd, values, self.importances) } else { 0.0 };
                     self.factors[2 * pair + half] = factor;
                     if factor > 0.0 {
                         (scales[half], kept[half]) = (simd.splat(factor.recip()), simd.splat_bits(u32::MAX));
@@ -81,20 +83,21 @@ impl SimdOp for FormLeft<'_> {
     }
 }
 
-/// A power of two within a factor of two of the row's norm; 0 if it is all zeros; NaN if it is extreme or not finite.
+/// A power of two within a factor of two of the weighted norm; 0 for all zeros; NaN if it is extreme or not finite.
 #[inline(always)]
-fn size_of_row<S: Simd>(simd: S, row: &[f32]) -> f32 {
+fn size_of_row<S: Simd>(simd: S, row: &[f32], importances: &[f32]) -> f32 {
     const CHAINS: usize = 4;
     const EXPONENT: u32 = 0x7f80_0000;
     let mut sums = [simd.zero(); CHAINS];
-    let groups = row.chunks_exact(CHAINS * LANES);
-    for values in groups.remainder().chunks_exact(LANES) {
-        sums[0] = simd.load(values).mul_add(simd.load(values), sums[0]);
+    let (groups, weights) = (row.chunks_exact(CHAINS * LANES), importances[..row.len()].chunks_exact(CHAINS * LANES));
+    for (values, weights) in groups.remainder().chunks_exact(LANES).zip(weights.remainder().chunks_exact(LANES)) {
+        let terms = simd.load(values) * simd.load(weights);
+        sums[0] = terms.mul_add(terms, sums[0]);
     }
-    for group in groups {
+    for (group, weights) in groups.zip(weights) {
         for (chain, sum) in sums.iter_mut().enumerate() {
-            let values = simd.load(&group[chain * LANES..]);
-            *sum = values.mul_add(values, *sum);
+            let terms = simd.load(&group[chain * LANES..]) * simd.load(&weights[chain * LANES..]);
+            *sum = terms.mul_add(terms, *sum);
         }
     }
     let squares = ((sums[0] + sums[1]) + (sums[2] + sums[3])).sum();

@@ -46,6 +46,7 @@ impl Strassen {
                 row_stride: shape.a.row,
                 rows: rows.clone(),
                 depth: shape.k,
+                importances: weights.importances(),
                 depth_block: weights.depth_block(),
                 factors,
                 operands: left,
