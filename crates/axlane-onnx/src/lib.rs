@@ -4,13 +4,19 @@
 //! Every ONNX value keeps its name. A model that cannot be imported gives one [`Error`] that lists every node at fault.
 //!
 //! ```
-//! let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases/external_weights/model.onnx");
-//! let program = axlane_onnx::load(&path, &axlane_onnx::Options::default())?;
+//! use axlane_onnx::{Options, SaveOptions, ir::Builder};
+//!
+//! let b = Builder::new();
+//! b.output("y", b.mul(b.input("x", "f32[N]")?, 2.0)?)?;
+//! let model = axlane_onnx::to_bytes(&b.finish(), &SaveOptions::default())?;
+//!
+//! // `load` reads a file.
+//! let program = axlane_onnx::from_bytes(model.into(), &Options::default())?;
 //! for input in program.inputs() {
 //!     println!("{}: {}", input.name, program.type_of(input.value));
 //! }
 //! assert_eq!(program.outputs().len(), 1);
-//! # Ok::<(), axlane_onnx::Error>(())
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 #![forbid(unsafe_code)]
