@@ -22,7 +22,7 @@ enum Joined {
     /// Every iteration gives this type, so ONNX stacks them.
     Stacked(Type),
     /// Two more values are carried: all the elements so far, and their shape.
-    Piled([Wire; 2]),
+    Piled(Box<[Wire; 2]>),
 }
 
 pub(super) fn repeat(w: &Writer, op: &Op, operands: &[Wire]) -> Result<Vec<String>> {
@@ -46,7 +46,7 @@ pub(super) fn repeat(w: &Writer, op: &Op, operands: &[Wire]) -> Result<Vec<Strin
         let types = [Type::new(part.dtype, [Dim::symbol("count")]), Type::fixed(DType::I64, &[part.rank()])];
         let pile = types.map(|ty| Wire::new(w.fresh_value("pile"), &ty));
         inputs.extend(pile.clone());
-        joins.push(Joined::Piled(pile));
+        joins.push(Joined::Piled(pile.into()));
     }
 
     let fill = || {
