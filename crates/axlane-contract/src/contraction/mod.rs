@@ -1,5 +1,6 @@
 //! The contraction of two tensors over any axes.
 
+mod columns;
 mod direct;
 mod dots;
 mod nest;
@@ -103,6 +104,7 @@ impl Contraction {
         let Some(route) = &self.route else { return 0 };
         let kernel = match (&route.kernel, &self.product) {
             (Kernel::Dots(loops), _) => loops.scratch_len(),
+            (Kernel::Columns(loops), _) => loops.scratch_len(),
             (_, Some(product)) => product.threads * product.scratch_len,
             _ => 0,
         };
@@ -114,6 +116,7 @@ impl Contraction {
         let kernel = match self.route.as_ref().map(|route| &route.kernel) {
             Some(Kernel::Products(_)) => "gemm",
             Some(Kernel::Dots(_)) => "dot",
+            Some(Kernel::Columns(_)) => "columns",
             Some(Kernel::Direct(_)) | None => "direct",
         };
         format!("contract_{kernel}_f32_{}", self.isa)
@@ -168,6 +171,7 @@ impl Contraction {
                 (Kernel::Dots(loops), _) => unsafe {
                     loops.run(self.isa, pool, [a.as_ptr(), b.as_ptr()], target, scratch)
                 },
+                (Kernel::Columns(loops), _) => loops.run(self.isa, pool, [a, b], target, scratch),
                 (Kernel::Direct(loops), _) => loops.run(self.isa, pool, a, b, target),
                 (Kernel::Products(_), None) => unreachable!("products are planned with their route"),
             }

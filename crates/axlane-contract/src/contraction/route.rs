@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::{
+    columns::Columns,
     direct::Direct,
     dots::DotLoops,
     nest::{self, A, B, Loop, Nest, OUT},
@@ -22,6 +23,7 @@ const GOOD_ENOUGH: f32 = 1.3;
 pub(super) enum Kernel {
     Products(ProductLoops),
     Dots(DotLoops),
+    Columns(Columns),
     Direct(Direct),
 }
 
@@ -57,6 +59,14 @@ impl Route {
     /// `kept` is in the output's order. No size is 0.
     pub(super) fn cheapest(kernels: &Microkernels, kept: &[Loop], summed: &[Loop]) -> Self {
         let arithmetic = nest::steps(kept) as f32 * nest::steps(summed) as f32 / (2 * kernels.lanes()) as f32;
+        if let Some(columns) = Columns::new(kept, summed) {
+            return Self {
+                swapped: false,
+                copies: Default::default(),
+                kernel: Kernel::Columns(columns),
+                cost: arithmetic,
+            };
+        }
         let mut best: Option<Self> = None;
         let least_costs = [A, B, OUT].map(|operand| least_copy_cost(kept, summed, operand));
         for copied in 0..8 {

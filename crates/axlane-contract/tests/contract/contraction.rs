@@ -81,6 +81,12 @@ proptest! {
     fn agrees_with_the_reference(isa in isa(), (output, summed) in axes(), parts in parts()) {
         check(isa, &output, &summed, parts);
     }
+
+    #[test]
+    fn a_view_with_gaps_is_summed_by_columns(isa in isa(), cols in 8..70usize, [rows, run] in [2..40usize, 2..40], parts in parts()) {
+        let summed = [Axis::new(rows, run * cols, (2 * run + 1) * cols), Axis::new(run, cols, 2 * cols)];
+        assert!(check(isa, &[Axis::new(cols, 1, 1)], &summed, parts).starts_with("contract_columns"));
+    }
 }
 
 #[test]
