@@ -3,16 +3,35 @@
 // Indexing by constants is what keeps the sums in registers.
 #![expect(clippy::needless_range_loop)]
 
-use axlane_simd::{Simd, Vector, prefetch};
+use axlane_simd::{Bits, Simd, Vector, prefetch};
 
 use super::{LANES, NR};
-use crate::{layout::LINE, micro::Weight};
+use crate::{WeightType, layout::LINE, micro::Weight};
 
 const VECTORS: usize = NR / LANES;
 /// How far ahead the left operands are fetched, in values: enough to cover the latency of L3.
 pub(super) const LEFT_AHEAD: usize = 12 * LINE;
 /// Lines of the next weights that each run of [`LANES`] rows may fetch.
 pub(super) const FETCHES_PER_RUN: usize = 2;
+
+/// Whether a panel's two vectors hold its even and its odd columns, in the right operands and so in the sums.
+///
+/// One shift or one mask then widens a vector of bfloat16 values.
+pub(super) const fn parts_columns(element: WeightType) -> bool {
+    matches!(element, WeightType::Bf16)
+}
+
+/// Puts a panel's even and odd columns back in order.
+#[inline(always)]
+pub(super) fn rejoin_columns<S: Simd>(simd: S, panel: &mut [S::F32; VECTORS]) {
+    let (mut even, mut odd, mut joined) = ([0.0; LANES], [0.0; LANES], [0.0; NR]);
+    panel[0].store(&mut even);
+    panel[1].store(&mut odd);
+    for lane in 0..LANES {
+        (joined[2 * lane], joined[2 * lane + 1]) = (even[lane], odd[lane]);
+    }
+    *panel = [simd.load(&joined), simd.load(&joined[LANES..])];
+}
 
 /// Gives one row of a right operand after another.
 pub(super) trait Right: Copy {
@@ -60,7 +79,14 @@ impl<W: Weight, const SUBTRACT: bool> Right for Formed<W, SUBTRACT> {
     unsafe fn load<S: Simd>(self, simd: S, at: usize) -> S::F32 {
         // SAFETY: the caller vouches for the place, in all three.
         unsafe {
-            let weights = W::load(simd, self.weights.add(at));
+            let weights = if const { parts_columns(W::TYPE) } {
+                let pairs = simd.load_ptr(self.weights.add(at - at % NR).cast()).to_bits();
+                let half =
+                    if at.is_multiple_of(NR) { pairs.shift_left(16) } else { pairs & simd.splat_bits(0xffff << 16) };
+                half.to_float_bits()
+            } else {
+                W::load(simd, self.weights.add(at))
+            };
             let value = if SUBTRACT { weights - simd.load_ptr(self.minus.add(at)) } else { weights };
             value.store_ptr(self.copy.add(at));
             value

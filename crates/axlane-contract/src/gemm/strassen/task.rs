@@ -6,7 +6,7 @@ use axlane_simd::{Simd, SimdOp, Vector, prefetch};
 
 use super::{
     LANES, LEVEL, NR, PRODUCTS, Strassen, TILE_PAIRS,
-    kernel::{Cursor, FETCHES_PER_RUN, Formed, Ready, Right},
+    kernel::{Cursor, FETCHES_PER_RUN, Formed, Ready, Right, parts_columns, rejoin_columns},
     left::FormLeft,
     tiles,
 };
@@ -230,6 +230,11 @@ impl SimdOp for Combine<'_> {
             for (half, mut results) in results.into_iter().enumerate() {
                 let Some(&factor) = band.factors.get(2 * pair + half) else { break };
                 let row = band.first_row + 2 * pair + half;
+                if parts_columns(band.weights.element()) {
+                    for panel in results.as_chunks_mut().0 {
+                        rejoin_columns(simd, panel);
+                    }
+                }
                 for result in &mut results {
                     *result = *result * simd.splat(factor) * simd.splat(epilogue.alpha);
                 }
