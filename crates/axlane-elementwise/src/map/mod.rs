@@ -21,6 +21,8 @@ use task::Piece;
 /// The values in all of a task's buffers: 24 KB.
 const SCRATCH: usize = 6144;
 const MAX_BLOCK: usize = if cfg!(test) { 128 } else { 1024 };
+/// Operands this large are not in the second-level cache.
+const FETCH_BYTES: usize = if cfg!(test) { 4 << 10 } else { 1 << 20 };
 /// Rows this long are read where they lie, though each then ends a block.
 const LONG_ROW: usize = MAX_BLOCK / 4;
 
@@ -119,6 +121,7 @@ pub struct Map {
     needs_no_buffer: bool,
     task_len: usize,
     stream: bool,
+    fetches_ahead: bool,
     isa: Isa,
 }
 
@@ -159,6 +162,7 @@ impl Map {
             needs_no_buffer: program.steps.len() == 1 && buffers == 1,
             buffer_stride: capacity + MAX_LANES,
             stream: exceeds_cache(bytes),
+            fetches_ahead: program.steps.len() > 1 && bytes > FETCH_BYTES,
             program,
             inputs,
             len,

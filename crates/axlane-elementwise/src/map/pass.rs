@@ -1,9 +1,13 @@
 //! One operation over one block.
 
-use axlane_simd::{Simd, SimdOp, Vector, math};
+use axlane_simd::{Activation, Simd, SimdOp, Vector, math, prefetch};
 
+use super::MAX_BLOCK;
 use super::expression::{Binary, Operation, Unary};
 use crate::stream::LINE;
+
+/// Values between two bursts of prefetches: few enough that a burst fits the queue of cache misses.
+const FETCH_RUN: usize = 64;
 
 /// A block of values, or one value that fills a vector.
 #[derive(Clone, Copy)]
@@ -34,6 +38,8 @@ pub(super) struct Pass<'a> {
     target: *mut f32,
     len: usize,
     stream: bool,
+    /// The inputs' next blocks, which a slow function fetches meanwhile. They need not be valid.
+    upcoming: &'a [*const f32],
 }
 
 impl<'a> Pass<'a> {
@@ -49,7 +55,11 @@ impl<'a> Pass<'a> {
         stream: bool,
     ) -> Self {
         let whole_lines = target.addr().is_multiple_of(LINE) && (len * size_of::<f32>()).is_multiple_of(LINE);
-        Self { operation, arguments, target, len, stream: stream && whole_lines }
+        Self { operation, arguments, target, len, stream: stream && whole_lines, upcoming: &[] }
+    }
+
+    pub(super) fn fetching(self, upcoming: &'a [*const f32]) -> Self {
+        Self { upcoming, ..self }
     }
 
     /// Applies `compute` to the first `N` arguments, `UNROLL` vectors at a time. Only unrolled operations, the cheap
@@ -145,12 +155,12 @@ impl SimdOp for Pass<'_> {
                 Unary::Reciprocal => each!(1, |x| one / x),
                 Unary::Exp => each!(1, |x| math::exp(x)),
                 Unary::Log => each!(1, |x| math::log(x)),
-                Unary::Tanh => each!(1, |x| math::tanh(x)),
+                Unary::Tanh => simd.outline(Activate(self, Activation::Tanh)),
                 Unary::Erf => each!(1, |x| math::erf(x)),
-                Unary::Sigmoid => each!(1, |x| math::sigmoid(x)),
-                Unary::Gelu => each!(1, |x| math::gelu(x)),
-                Unary::GeluTanh => each!(1, |x| math::gelu_tanh(x)),
-                Unary::Silu => each!(1, |x| math::silu(x)),
+                Unary::Sigmoid => simd.outline(Activate(self, Activation::Sigmoid)),
+                Unary::Gelu => simd.outline(Activate(self, Activation::Gelu)),
+                Unary::GeluTanh => simd.outline(Activate(self, Activation::GeluTanh)),
+                Unary::Silu => simd.outline(Activate(self, Activation::Silu)),
                 Unary::HardSwish => each!(1, |x| math::hard_swish(x)),
                 Unary::Softplus => each!(1, |x| softplus(x)),
                 Unary::Floor => each!(1, |x| floor(x)),
@@ -176,6 +186,38 @@ impl SimdOp for Pass<'_> {
                 Binary::And => each!(1, |a, b| select(a.eq(zero) | b.eq(zero), zero, one)),
                 Binary::Or => each!(1, |a, b| select(a.eq(zero) & b.eq(zero), zero, one)),
             },
+        }
+    }
+}
+
+/// A pass whose function is one long chain of dependent steps. Activations interleave several vectors' chains.
+struct Activate<'a>(Pass<'a>, Activation);
+
+impl SimdOp for Activate<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let Self(Pass { arguments: &[x, ..], target, len, upcoming, .. }, function) = self;
+        for start in (0..len).step_by(MAX_BLOCK) {
+            let len = MAX_BLOCK.min(len - start);
+            // SAFETY: see `Pass::new`. The values are written before a slice is made of them.
+            let values = unsafe {
+                let target = target.add(start);
+                match x.step {
+                    0 => (0..len).for_each(|at| target.add(at).write(x.start.read())),
+                    _ => target.copy_from(x.at(start), len),
+                }
+                std::slice::from_raw_parts_mut(target, len)
+            };
+            for (at, run) in (start..).step_by(FETCH_RUN).zip(values.chunks_mut(FETCH_RUN)) {
+                for block in upcoming {
+                    (at..at + FETCH_RUN)
+                        .step_by(LINE / size_of::<f32>())
+                        .for_each(|at| prefetch(block.wrapping_add(at)));
+                }
+                function.apply(simd, run);
+            }
         }
     }
 }

@@ -166,6 +166,11 @@ impl Task<'_> {
     #[inline(always)]
     unsafe fn compute(&self, len: usize, output: Option<*mut f32>, stream: bool) -> *mut f32 {
         let program = &self.map.program;
+        let (mut upcoming, mut count) = ([ptr::null(); Map::MAX_INPUTS], 0);
+        for (input, argument) in self.map.inputs.iter().zip(&self.arguments).filter(|_| self.map.fetches_ahead) {
+            upcoming[count] = argument.at(len);
+            count += usize::from(matches!(input.access, Access::Direct));
+        }
         let mut target = ptr::null_mut();
         for (index, step) in program.steps.iter().enumerate() {
             let argument = |at: usize| match step.arguments[at] {
@@ -179,7 +184,8 @@ impl Task<'_> {
             let (len, stream) = (len.max(MAX_LANES), stream && output.is_some());
             // SAFETY: `load_inputs` or an earlier step filled each argument, short blocks up to a whole vector. `run`
             // fences.
-            self.map.isa.dispatch(unsafe { Pass::new(&step.operation, &arguments, target, len, stream) });
+            let pass = unsafe { Pass::new(&step.operation, &arguments, target, len, stream) };
+            self.map.isa.dispatch(pass.fetching(&upcoming[..count]));
         }
         target
     }
