@@ -41,7 +41,7 @@ pub use attention::{Attention, AttentionBackward, AttentionSpec, HeadStrides, Ma
 pub use axlane_simd as simd;
 pub use axlane_threads as threads;
 pub use contraction::{Axis, Contraction};
-pub use cross_entropy::{ClassProduct, ClassWeights, CrossEntropy, PackedClasses};
+pub use cross_entropy::{ClassProduct, ClassWeights, CrossEntropy, CrossEntropySpec, PackedClasses};
 pub use epilogue::Epilogue;
 pub use error::Error;
 pub use gemm::{Gemm, GemmShape, Rhs};

@@ -27,16 +27,39 @@ const TASK_ROWS: usize = 8;
 /// What a row carries from block to block: its largest logit, the sum of `exp(logit - largest)`, and its target's logit.
 type RowState = [f32; 3];
 
+/// The sizes and options of a [`CrossEntropy`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CrossEntropySpec {
+    /// The number of hidden rows, and of targets.
+    pub rows: usize,
+    /// The length of a hidden row, and of a class's weights.
+    pub width: usize,
+    /// The number of classes.
+    pub classes: usize,
+    /// Whether the derivative is wanted too. It takes half of the arithmetic.
+    pub with_gradient: bool,
+    /// Whether products by packed weights may use [Strassen's algorithm](Gemm::packed_with_strassen).
+    pub strassen: bool,
+}
+
+impl CrossEntropySpec {
+    /// With the gradient, and with plain products.
+    pub const fn new(rows: usize, width: usize, classes: usize) -> Self {
+        Self { rows, width, classes, with_gradient: true, strassen: false }
+    }
+}
+
 /// A planned cross-entropy of the logits `hidden . weights`. Its scratch grows with neither the rows nor the classes.
 ///
 /// ```
-/// use axlane_contract::{ClassWeights, CrossEntropy};
+/// use axlane_contract::{ClassWeights, CrossEntropy, CrossEntropySpec};
 /// use axlane_simd::Isa;
 /// use axlane_threads::Pool;
 ///
 /// // Two rows of width 1, of which the second is ignored, and two classes.
 /// let weights = ClassWeights::Dense(&[1.0, 3.0]);
-/// let plan = CrossEntropy::new(Isa::best(), [2, 1, 2], weights, true, 1)?;
+/// let plan = CrossEntropy::new(Isa::best(), CrossEntropySpec::new(2, 1, 2), weights, 1)?;
 /// let (mut loss, mut gradient, mut scratch) = ([0.0; 2], [0.0; 2], vec![0.0; plan.scratch_len()]);
 /// plan.run(Pool::serial(), &[0.0, 5.0], weights, &[0, -1], (&mut loss, &mut gradient), &mut scratch)?;
 /// assert_eq!((loss, gradient), ([2f32.ln(), 0.0], [1.0, 0.0]));
@@ -45,10 +68,7 @@ type RowState = [f32; 3];
 #[derive(Clone, Debug)]
 pub struct CrossEntropy {
     isa: Isa,
-    rows: usize,
-    width: usize,
-    classes: usize,
-    with_gradient: bool,
+    spec: CrossEntropySpec,
     threads: usize,
     /// The name of the weights' type.
     element: &'static str,
@@ -71,18 +91,12 @@ struct Batch<'a> {
 }
 
 impl CrossEntropy {
-    /// Plans `rows` rows of `width` against `classes` classes, for a pool of `threads`. Only the kind of `weights`
-    /// matters, so dense ones may be empty. Without the gradient, half the arithmetic is left out.
+    /// Plans for a pool of `threads`, and for these weights. Dense ones are not read, and may be empty.
     ///
     /// # Errors
     /// If a packing is missing or has other sizes or another level, or a size overflows.
-    pub fn new(
-        isa: Isa,
-        [rows, width, classes]: [usize; 3],
-        weights: ClassWeights<'_>,
-        with_gradient: bool,
-        threads: usize,
-    ) -> Result<Self, Error> {
+    pub fn new(isa: Isa, spec: CrossEntropySpec, weights: ClassWeights<'_>, threads: usize) -> Result<Self, Error> {
+        let CrossEntropySpec { rows, width, classes, with_gradient, .. } = spec;
         extent("the hidden rows", [(rows.max(MAX_ROWS), 0), (width, 0), (4, 0)])?;
         extent("the weights", [(classes.max(1), 0), (width.max(1), 0)])?;
         let element = if let ClassWeights::Packed(packed, _) = weights { packed.element.name() } else { "f32" };
@@ -91,14 +105,19 @@ impl CrossEntropy {
         let sums = usize::from(with_gradient) * batch_rows * width;
         let scratch = [batch_rows * width, batch_rows * logit_stride, batch_rows * 3, sums, sums, 0];
         let scratch = scratch.map(|len| len.next_multiple_of(LINE));
-        let mut plan =
-            Self { isa, rows, width, classes, with_gradient, threads, element, batch_rows, logit_stride, scratch };
-        // How many rows count is known only to a run. The blocks between the first and the last are like the first.
-        for block in [classes::blocks(classes).next(), classes::blocks(classes).last()].into_iter().flatten() {
-            for &product in &[ClassProduct::Logits, ClassProduct::Gradient][..=usize::from(with_gradient)] {
-                for rows in 1..=batch_rows {
-                    let needed = plan.product(product, rows, &block, weights)?.0.scratch_len();
-                    plan.scratch[5] = plan.scratch[5].max(needed);
+        let mut plan = Self { isa, spec, threads, element, batch_rows, logit_stride, scratch };
+        for &product in &[ClassProduct::Logits, ClassProduct::Gradient][..=usize::from(with_gradient)] {
+            let mut kinds = Vec::new();
+            for block in classes::blocks(classes) {
+                let is_even =
+                    matches!(plan.product(product, 1, &block, weights)?.1, Rhs::Packed(w) if w.suits_strassen());
+                if !kinds.contains(&(block.len(), is_even)) {
+                    kinds.push((block.len(), is_even));
+                    // How many rows count is known only to a run.
+                    for rows in 1..=batch_rows {
+                        plan.scratch[5] =
+                            plan.scratch[5].max(plan.product(product, rows, &block, weights)?.0.scratch_len());
+                    }
                 }
             }
         }
@@ -112,7 +131,7 @@ impl CrossEntropy {
 
     /// The operation, the weights' type and the level, such as `cross_entropy_gradient_bf16_avx2`.
     pub fn kernel_name(&self) -> String {
-        format!("cross_entropy{}_{}_{}", if self.with_gradient { "_gradient" } else { "" }, self.element, self.isa)
+        format!("cross_entropy{}_{}_{}", if self.spec.with_gradient { "_gradient" } else { "" }, self.element, self.isa)
     }
 
     /// Writes each row's loss and, if that was planned, its derivative by the row. Both are zero, and cost nothing,
@@ -133,8 +152,8 @@ impl CrossEntropy {
         (loss, gradient): (&mut [f32], &mut [f32]),
         scratch: &mut [f32],
     ) -> Result<(), Error> {
-        let Self { rows, width, classes, .. } = *self;
-        let gradient_width = if self.with_gradient { width } else { 0 };
+        let CrossEntropySpec { rows, width, classes, .. } = self.spec;
+        let gradient_width = if self.spec.with_gradient { width } else { 0 };
         check_len("the hidden rows", hidden.len(), rows * width);
         check_len("the targets", targets.len(), rows);
         check_len("the loss", loss.len(), rows);
@@ -172,7 +191,7 @@ impl CrossEntropy {
             for (index, &row) in places[..count].iter().enumerate() {
                 let [largest, sum, target] = batch.states[index];
                 loss[row] = (largest - target) + sum.ln();
-                if self.with_gradient {
+                if self.spec.with_gradient {
                     let gradient = &mut gradient[row * width..][..width];
                     weights.read_class(batch.targets[index], gradient);
                     for (value, weighted) in gradient.iter_mut().zip(&batch.sums[0][index * width..]) {
@@ -203,7 +222,7 @@ impl CrossEntropy {
         let (gemm, rhs) = self.product(ClassProduct::Logits, rows, block, weights)?;
         gemm.run(pool, batch.hidden, rhs, &Epilogue::new(), batch.logits, batch.products);
 
-        let width = if self.with_gradient { self.width } else { 0 };
+        let width = if self.spec.with_gradient { self.spec.width } else { 0 };
         let (logits, sums) = (SharedMut::new(batch.logits), SharedMut::new(batch.sums[0]));
         let (states, targets) = (SharedMut::new(batch.states), batch.targets);
         let threads = useful_threads(rows * block.len(), self.threads);
@@ -221,7 +240,7 @@ impl CrossEntropy {
             }
         });
 
-        if self.with_gradient {
+        if self.spec.with_gradient {
             let ((gemm, rhs), [so_far, next]) =
                 (self.product(ClassProduct::Gradient, rows, block, weights)?, &mut batch.sums);
             gemm.run(pool, batch.logits, rhs, &Epilogue::new().residual(so_far, width), next, batch.products);
@@ -238,7 +257,7 @@ impl CrossEntropy {
         block: &Range<usize>,
         weights: ClassWeights<'w>,
     ) -> Result<(Gemm, Rhs<'w>), Error> {
-        let (width, stride, classes) = (self.width, self.logit_stride, self.classes);
+        let (width, stride, classes) = (self.spec.width, self.logit_stride, self.spec.classes);
         let (shape, strides) = match product {
             ClassProduct::Logits => {
                 (GemmShape::dense(rows, block.len(), width).out_row_stride(stride), Strides::col_major(width))
@@ -261,7 +280,8 @@ impl CrossEntropy {
         let packed = packed.filter(|packed| packed.isa() == self.isa).ok_or_else(|| {
             Error::Invalid(format!("expected {classes} x {width} weights packed for {product:?} on {}", self.isa))
         })?;
-        Ok((Gemm::packed(shape, packed, self.threads)?, Rhs::Packed(packed)))
+        let plan = if self.spec.strassen { Gemm::packed_with_strassen } else { Gemm::packed };
+        Ok((plan(shape, packed, self.threads)?, Rhs::Packed(packed)))
     }
 }
 

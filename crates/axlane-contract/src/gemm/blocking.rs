@@ -24,6 +24,8 @@ const FEW_ROWS: usize = 24;
 const TASK_ROWS: usize = 288;
 /// Rows of a row-major B that few rows of A read side by side, each a stream for the hardware to prefetch.
 const STREAMS: usize = 8;
+/// Up to this depth, a product waits for its output more than for arithmetic, and so its tasks take whole rows.
+const SHALLOW: usize = 16;
 /// A B of up to this many values stays in L1 wherever it lies.
 const SMALL_B: usize = 4 << 10;
 /// Rows of A that are transposed together: whole tiles, and whole cache lines of the source.
@@ -98,7 +100,8 @@ impl Product {
         if few_rows {
             across = wanted;
         } else if down * across < wanted || threads > 1 && down * across < 4 * wanted {
-            (down, across) = balance((down, across), (m, n.div_ceil(unit)), wanted, threads.min(wanted), copies_b);
+            (down, across) =
+                balance((down, across), (m, n.div_ceil(unit)), wanted, threads.min(wanted), copies_b && k > SHALLOW);
         }
         let task_rows = m.div_ceil(mr).div_ceil(down).max(1) * mr;
         let task_cols = n.div_ceil(unit).div_ceil(across).max(1) * unit;

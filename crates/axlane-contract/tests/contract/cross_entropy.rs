@@ -1,4 +1,4 @@
-use axlane_contract::{ClassProduct, ClassWeights, CrossEntropy, PackedClasses, WeightType};
+use axlane_contract::{ClassProduct, ClassWeights, CrossEntropy, CrossEntropySpec, PackedClasses, WeightType};
 use axlane_simd::Isa;
 use half::{bf16, f16};
 use proptest::prelude::*;
@@ -52,7 +52,9 @@ proptest! {
                 Some([logits, gradient]) => ClassWeights::Packed(logits, with_gradient.then_some(gradient)),
                 None => ClassWeights::Dense(&weights),
             };
-            let plan = CrossEntropy::new(isa, [rows, width, classes], weights, with_gradient, pool.threads()).unwrap();
+            let mut spec = CrossEntropySpec::new(rows, width, classes);
+            spec.with_gradient = with_gradient;
+            let plan = CrossEntropy::new(isa, spec, weights, pool.threads()).unwrap();
             let mut results = stale(rows + usize::from(with_gradient) * rows * width);
             plan.run(pool, &hidden, weights, &targets, results.split_at_mut(rows), &mut stale(plan.scratch_len())).unwrap();
             results
@@ -65,7 +67,7 @@ proptest! {
 fn nan_reaches_only_rows_that_count_and_a_large_target_is_named() {
     let weights = ClassWeights::Dense(&[1.0, 2.0]);
     for isa in Isa::all() {
-        let plan = CrossEntropy::new(isa, [3, 1, 2], weights, true, 1).unwrap();
+        let plan = CrossEntropy::new(isa, CrossEntropySpec::new(3, 1, 2), weights, 1).unwrap();
         let (hidden, mut results, mut scratch) = ([f32::NAN, f32::NAN, 1e4], stale(6), stale(plan.scratch_len()));
         plan.run(pools()[0], &hidden, weights, &[-1, 0, 0], results.split_at_mut(3), &mut scratch).unwrap();
         assert_close(&results, &[0.0, f64::NAN, 1e4, 0.0, f64::NAN, 1.0], 1e-6);
@@ -77,7 +79,36 @@ fn nan_reaches_only_rows_that_count_and_a_large_target_is_named() {
 #[test]
 fn scratch_grows_with_neither_the_rows_nor_the_classes() {
     let scratch = |rows, classes| {
-        CrossEntropy::new(Isa::best(), [rows, 64, classes], ClassWeights::Dense(&[]), true, 2).unwrap().scratch_len()
+        CrossEntropy::new(Isa::best(), CrossEntropySpec::new(rows, 64, classes), ClassWeights::Dense(&[]), 2)
+            .unwrap()
+            .scratch_len()
     };
     assert!(scratch(1 << 20, 1 << 20) <= scratch(576, 2304));
+}
+
+#[test]
+fn strassen_gives_the_plain_result_even_if_only_a_middle_block_suits_it() {
+    let (isa, [rows, width, classes]) = (Isa::best(), [90, 192, 3 * 1600]);
+    let (hidden, mut weights) = (values(rows * width, 1), values(classes * width, 2));
+    weights.iter_mut().for_each(|weight| *weight /= 2.0);
+    [0, classes - 1].into_iter().for_each(|class| weights[class * width..][..width].fill(0.0));
+    let targets: Vec<_> = (0..rows as i64).map(|row| if row % 9 == 0 { -1 } else { row * 53 }).collect();
+    let pack = |product| {
+        PackedClasses::pack(isa, bytemuck::cast_slice(&weights), WeightType::F32, [classes, width], product, pools()[0])
+    };
+    let packed = [ClassProduct::Logits, ClassProduct::Gradient].map(|product| pack(product).unwrap());
+    let (weights, mut spec) =
+        (ClassWeights::Packed(&packed[0], Some(&packed[1])), CrossEntropySpec::new(rows, width, classes));
+    let [plain, fast] = [false, true].map(|strassen| {
+        spec.strassen = strassen;
+        on_every_pool(|pool| {
+            let (plan, mut results) =
+                (CrossEntropy::new(isa, spec, weights, pool.threads()).unwrap(), stale(rows + rows * width));
+            plan.run(pool, &hidden, weights, &targets, results.split_at_mut(rows), &mut stale(plan.scratch_len()))
+                .unwrap();
+            results
+        })
+    });
+    assert_eq!(plain != fast, isa.to_string() == "avx2");
+    assert_close(&fast, &plain.iter().map(|&x| x.into()).collect::<Vec<_>>(), 2e-5);
 }

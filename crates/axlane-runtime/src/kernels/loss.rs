@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axlane_contract::{ClassProduct, ClassWeights, CrossEntropy, PackedClasses};
+use axlane_contract::{ClassProduct, ClassWeights, CrossEntropy, CrossEntropySpec, PackedClasses};
 use axlane_ir::{Constant, DType, Op};
 use axlane_profile::flops;
 
@@ -56,8 +56,9 @@ pub(super) fn projected_cross_entropy(graph: &Graph<'_>, index: usize) -> Option
                 (sizes[0], products.iter().map(pack).collect::<Result<Vec<Packing>>>()?)
             }
         };
-        let (sizes, kind) = ([rows, width, classes], class_weights(&packings, &[]));
-        let plan = CrossEntropy::new(context.isa, sizes, kind, with_gradient, planning.threads()).explain()?;
+        let mut spec = CrossEntropySpec::new(rows, width, classes);
+        (spec.with_gradient, spec.strassen) = (with_gradient, context.options.winograd);
+        let plan = CrossEntropy::new(context.isa, spec, class_weights(&packings, &[]), planning.threads()).explain()?;
         let packed_bytes = packings.iter().map(|packed| packed.weights.size_in_bytes()).sum();
         let scratch_len = plan.scratch_len();
         let call = Call::new(&plan.kernel_name(), move |io| {

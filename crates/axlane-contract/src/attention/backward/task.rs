@@ -22,6 +22,9 @@ pub(super) struct Operands<'a> {
     pub partials: *mut f32,
 }
 
+/// For some rows of a product, the number of columns and the part of the depth that a causal mask leaves.
+type Needed<'a> = dyn Fn(&Range<usize>) -> (usize, Range<usize>) + 'a;
+
 /// A matrix that a task writes.
 #[derive(Clone, Copy)]
 struct Rows {
@@ -151,9 +154,11 @@ impl AttentionBackward {
             let start = operands.inputs[input].wrapping_add(layout.offset(batch, head, queries.start));
             Source { start, strides: Strides::row_major(layout.row), rows, cols }
         });
+        let seen_by = |rows: &Range<usize>| self.keys_seen(queries.start + rows.end - 1);
+        let scored = |rows: &Range<usize>| (seen_by(rows).next_multiple_of(self.kernels.lanes()), 0..usize::MAX);
         for (a, b, scores) in [(q, keys.packed[0], &mut *keys.scores), (g, keys.packed[1], &mut *keys.cotangents)] {
             // SAFETY: the caller vouches for the queries; panels and rows of scores are both padded to whole vectors.
-            unsafe { self.multiply(a, b, Rows { start: scores.as_mut_ptr(), stride, width: padded }, false) };
+            unsafe { self.multiply(a, b, Rows { start: scores.as_mut_ptr(), stride, width: padded }, false, &scored) };
         }
 
         let (mut empty_rows, makes_nan) = (0u64, spec.masked_rows == MaskedRows::Nan && spec.keys > 0);
@@ -170,32 +175,49 @@ impl AttentionBackward {
         let of_queries = Rows { start, stride: self.results[0].row, width: spec.depth };
         let of_products =
             Source { start: keys.cotangents.as_ptr(), strides: Strides::row_major(stride), rows, cols: seen };
+        let seeing = |keys: &Range<usize>| {
+            let first = spec.causal.map_or(0, |offset| keys.start.saturating_sub_signed(offset));
+            (usize::MAX, first.saturating_sub(queries.start)..rows)
+        };
         // SAFETY: the scores cover `rows` by `seen`, and the caller vouches for the queries and the results.
         unsafe {
-            self.multiply(of_products, keys.packed[2], of_queries, false);
+            self.multiply(of_products, keys.packed[2], of_queries, false, &|rows| (usize::MAX, 0..seen_by(rows)));
             for (scores, b, sums) in [(&*keys.cotangents, q, keys.sums[0]), (&*keys.scores, g, keys.sums[1])] {
                 let transposed =
                     Source { start: scores.as_ptr(), strides: Strides::col_major(stride), rows: seen, cols: rows };
-                self.multiply(transposed, pack::panels(self.isa, b, self.kernels.nr(), keys.block), sums, true);
+                self.multiply(
+                    transposed,
+                    pack::panels(self.isa, b, self.kernels.nr(), keys.block),
+                    sums,
+                    true,
+                    &seeing,
+                );
             }
             (0..rows).filter(|row| empty_rows >> row & 1 == 1).for_each(|row| of_queries.row(row).fill(f32::NAN));
         }
         empty_rows == 0
     }
 
-    /// Stores `a` times `b` in `out`, or adds it.
-    unsafe fn multiply(&self, a: Source<f32>, b: Panels, out: Rows, accumulate: bool) {
+    /// Stores `a` times `b` in `out`, or adds it. The depth that `needed` gives must start at 0 unless it adds.
+    unsafe fn multiply(&self, a: Source<f32>, b: Panels, out: Rows, accumulate: bool, needed: &Needed<'_>) {
         let mut tile = Tile::new();
         (tile.a_row_stride, tile.a_depth_stride, tile.c_row_stride) = (a.strides.row, a.strides.col, out.stride);
         for cols in pieces(0..out.width, CACHE_BLOCK) {
+            let panel = cols.start / self.kernels.nr() * b.panel_stride;
             // An empty sum still takes one pass, to store its zeros.
-            for depth in pieces(0..a.cols.max(1), CACHE_BLOCK) {
-                let corner = cols.start / self.kernels.nr() * b.panel_stride + depth.start * b.depth_stride;
-                tile.b = Panels { start: b.start.wrapping_add(corner * size_of::<f32>()), ..b };
-                (tile.cols, tile.depth, tile.accumulate) =
-                    (cols.len(), depth.len().min(a.cols), accumulate || depth.start > 0);
+            for block in pieces(0..a.cols.max(1), CACHE_BLOCK) {
+                tile.accumulate = accumulate || block.start > 0;
                 for rows in self.kernels.row_tiles(0..a.rows) {
-                    (tile.rows, tile.a) = (rows.len(), a.start.wrapping_add(a.strides.offset(rows.start, depth.start)));
+                    let (end_col, depth) = needed(&rows);
+                    let depth = depth.start.max(block.start)..depth.end.min(block.end).min(a.cols);
+                    (tile.rows, tile.cols, tile.depth) =
+                        (rows.len(), (cols.start..end_col.min(cols.end)).len(), depth.len());
+                    if tile.accumulate && depth.is_empty() {
+                        continue;
+                    }
+                    let corner = panel + depth.start * b.depth_stride;
+                    tile.a = a.start.wrapping_add(a.strides.offset(rows.start, depth.start));
+                    tile.b = Panels { start: b.start.wrapping_add(corner * size_of::<f32>()), ..b };
                     tile.c = out.start.wrapping_add(rows.start * out.stride + cols.start);
                     // SAFETY: the tile lies within the matrices, which the caller vouches for.
                     unsafe { self.kernels.run(&tile) };
