@@ -2,6 +2,7 @@
 
 mod corners;
 mod differences;
+mod kernels;
 mod random;
 mod requests;
 mod rules;

@@ -4,6 +4,7 @@ mod attention;
 mod backward;
 mod contract;
 mod conv;
+mod counts;
 mod dense;
 mod lookup;
 mod loss;
@@ -45,6 +46,8 @@ pub(crate) const TUNED: &[Chooser] = &[
     loss::projected_cross_entropy,
     map::half_conversion,
     map::abs_without_map,
+    counts::generate,
+    counts::to_floats,
     recurrent::packed,
     lookup::rows,
     lookup::along_axis,

@@ -10,6 +10,9 @@ use crate::{
     plan::{Call, Dims, Layout, Planning, elements, elements_mut},
 };
 
+/// Picks whose places are worked out together.
+const BLOCK: usize = 64;
+
 /// How index tensors pick rows from dense data.
 struct Picks {
     axis: usize,
@@ -33,24 +36,28 @@ impl Picks {
         Self { axis, indexed: indexed.collect(), shape, outer, row_len }
     }
 
-    /// Calls `visit` with the number of a row in the data and in the picked tensor, for each pick in order.
+    /// Calls `visit` with the number of a row in the data and in the picked tensor, for each pick. Picks of one row
+    /// come in order.
     #[inline(always)]
     fn for_each(&self, indices: &[&[u8]], mut visit: impl FnMut(usize, usize)) -> Result<()> {
         let choices: usize = self.indexed.iter().map(|(size, _)| size).product();
-        let (count, mut coordinates) = (self.shape.iter().product(), Dims::from_elem(0, self.shape.len()));
-        for pick in 0..count {
-            let mut place = 0;
-            for (number, ((size, strides), index)) in self.indexed.iter().zip(indices).enumerate() {
-                let at: usize = coordinates.iter().zip(strides).map(|(coordinate, stride)| coordinate * stride).sum();
-                place = place * size + position(elements::<i64>(index)[at], self.axis + number, *size)?;
+        let (shape, run) = self.shape.split_last().map_or((&[][..], 1), |(&run, shape)| (shape, run));
+        let runs: usize = shape.iter().product();
+        for (number, first) in (0..runs).flat_map(|number| (0..run).step_by(BLOCK).map(move |first| (number, first))) {
+            let places = &mut [0; BLOCK][..BLOCK.min(run - first)];
+            for (axis, ((size, strides), &index)) in (self.axis..).zip(self.indexed.iter().zip(indices)) {
+                let (index, step) = (elements::<i64>(index), strides.last().copied().unwrap_or(0));
+                let (mut at, mut rest) = (first * step, number);
+                for (size, stride) in shape.iter().zip(strides).rev() {
+                    (at, rest) = (at + rest % size * stride, rest / size);
+                }
+                for place in places.iter_mut() {
+                    (*place, at) = (*place * size + position(index[at], axis, *size)?, at + step);
+                }
             }
             for outer in 0..self.outer {
-                visit(outer * choices + place, outer * count + pick);
-            }
-            for (coordinate, &size) in coordinates.iter_mut().zip(&self.shape).rev() {
-                *coordinate = if *coordinate + 1 == size { 0 } else { *coordinate + 1 };
-                if *coordinate > 0 {
-                    break;
+                for (pick, place) in ((outer * runs + number) * run + first..).zip(&*places) {
+                    visit(outer * choices + place, pick);
                 }
             }
         }

@@ -83,7 +83,8 @@ fn the_cross_entropy_keeps_16_bit_weights_and_leaves_out_an_unread_gradient() {
 fn gathers_and_their_derivatives_take_broadcast_and_repeated_indices() {
     let indices = |shape: &[usize], values: &[i64]| Tensor::from_slice(shape, values).unwrap();
     for row in [1, 19] {
-        let inputs = || [noise(&[2, 3, 4, row], 1), indices(&[2, 1], &[-1, 2]), indices(&[1, 3], &[3, 0, -4])];
+        let inputs =
+            || [noise(&[2, 3, 4, row], 1), indices(&[2, 1], &[-1, 1]), indices(&[1, 69], &[3, 0, -4].repeat(23))];
         let mut asm = Assembler::new();
         let declare = |(x, name): (&Tensor, _)| asm.input(name, Type::fixed(x.dtype(), x.shape())).unwrap();
         let operands: Vec<_> = inputs().iter().zip(["x", "i", "j"]).map(declare).collect();
