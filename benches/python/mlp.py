@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 def reference(x: NDArray[Any], labels: NDArray[Any], *parameters: NDArray[Any]) -> list[NDArray[Any]]:
     layers = list(zip(parameters[::2], parameters[1::2], strict=True))
-    inputs, y = [], x.astype(np.float64)
+    inputs: list[NDArray[Any]] = []
+    y = x.astype(np.float64)
     for weight, bias in layers:
         inputs.append(np.maximum(y, 0) if inputs else y)
         y = inputs[-1] @ weight.T + bias
