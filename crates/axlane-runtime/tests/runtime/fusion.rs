@@ -1,7 +1,7 @@
 //! A missed fusion is silent, so these assert the steps of whole plans.
 
 use axlane_ir::{
-    Assembler, BinaryFn::*, Contraction, DType, Dim, EmptyRows, NormKind, Op, Real, UnaryFn, Value, Window,
+    Assembler, BinaryFn::*, Contraction, DType, Dim, EmptyRows, NormKind, Op, Real, Type, UnaryFn, Value, Window,
 };
 use axlane_tensor::Tensor;
 
@@ -89,4 +89,18 @@ fn an_integer_product_takes_its_rescaling_along() {
         asm.binary(Mul, sums, scale).and_then(|y| asm.binary(Add, y, bias))
     });
     assert_eq!(found, "dynamic_quantize mul integer_contract");
+}
+
+#[test]
+fn every_function_of_f32_has_a_tuned_kernel() {
+    let x = noise(&[9], 0);
+    for &function in UnaryFn::ALL {
+        if Op::Unary(function).infer(&[&Type::fixed(DType::F32, &[9])]).is_ok() {
+            let session = session(program(&[], |asm, x| asm.unary(function, x)));
+            session.record_kernels(true);
+            session.run(&[("x", x.view())]).unwrap();
+            let names = session.used_kernel_names();
+            assert!(matches!(&names[..], [name] if !name.ends_with("_portable")), "{function:?} ran on {names:?}");
+        }
+    }
 }
