@@ -59,7 +59,30 @@ fn a_chain_of_buffers_needs_room_for_two() {
     assert_eq!(lay_out(&chain).unwrap().1, 1280);
 }
 
+#[test]
+fn many_small_gaps_are_passed_over_and_then_reused() {
+    const COUNT: usize = 20_000;
+    let small = (0..COUNT).map(|step| Lifetime { bytes: 128, first: step, last: COUNT + step % 2 * 9 });
+    let later = |bytes, step| vec![Lifetime { bytes, first: COUNT + step, last: COUNT + 9 }; COUNT / 2];
+    let buffers: Vec<_> = small.chain(later(192, 1)).chain(later(128, 2)).collect();
+    assert_eq!(lay_out(&buffers).unwrap().1, COUNT * 128 + COUNT / 2 * 192);
+}
+
 proptest! {
+    #[test]
+    fn each_buffer_takes_the_lowest_place_that_fits(raw in prop::collection::vec((1..700usize, 0..9usize), 0..30)) {
+        let born = |(first, &(bytes, span)): (usize, &(usize, usize))| Lifetime { bytes, first, last: first + span };
+        let buffers: Vec<_> = raw.iter().enumerate().map(born).collect();
+        let offsets = lay_out(&buffers).unwrap().0;
+        for (i, new) in buffers.iter().enumerate() {
+            let is_free = |&place: &usize| {
+                let apart = |j: usize| place + new.bytes <= offsets[j] || offsets[j] + buffers[j].bytes <= place;
+                (0..i).all(|j| buffers[j].last < new.first || apart(j))
+            };
+            prop_assert_eq!((0..).step_by(ALIGNMENT).find(is_free), Some(offsets[i]));
+        }
+    }
+
     #[test]
     fn buffers_alive_together_never_overlap(raw in prop::collection::vec((0..500usize, 0..12usize, 0..5usize), 0..30)) {
         let buffers: Vec<_> = raw.iter().map(|&(bytes, first, span)| Lifetime { bytes, first, last: first + span }).collect();
