@@ -1,6 +1,6 @@
 //! Branches and loops, over any way of running their bodies.
 
-use axlane_ir::{DType, Op, Sizes, Symbol, Type};
+use axlane_ir::{DType, Op, Program, Sizes, Symbol, Type};
 use axlane_tensor::{Tensor, TensorView};
 
 use crate::{Result, operation::learn};
@@ -23,23 +23,25 @@ pub fn evaluate_control(
     bodies: &mut dyn Bodies,
 ) -> Result<Vec<Tensor>> {
     let (types, results) = match (op, operands) {
-        (Op::If { results, .. }, [condition, captured @ ..]) => {
-            (results, bodies.run(usize::from(!is_true(*condition)?), captured, &mut sizes.clone())?)
+        (Op::If { results, branches, .. }, [condition, captured @ ..]) => {
+            let chosen = usize::from(!is_true(*condition)?);
+            check_arguments(&branches[chosen], captured, sizes)?;
+            (results, bodies.run(chosen, captured, &mut sizes.clone())?)
         }
-        (Op::Loop { carried, results: types, defines, .. }, [limit, proceed, rest @ ..]) if *carried <= rest.len() => {
+        (Op::Loop { body, carried, results: types, defines }, [limit, proceed, rest @ ..])
+            if *carried <= rest.len() =>
+        {
             let &[limit] = limit.as_slice::<i64>()? else { bail!("the limit must be one number") };
             let (initial, captured) = rest.split_at(*carried);
             let limit = if is_true(*proceed)? { limit } else { 0 };
-            (types, Repetition { types, defines, captured, outer: sizes }.run(limit, initial, bodies)?)
+            (types, Repetition { body, types, defines, captured, outer: sizes }.run(limit, initial, bodies)?)
         }
         _ => bail!("expected a branch or a loop with its operands, found {op}"),
     };
     for (ty, result) in types.iter().zip(&results) {
         learn(ty, result.shape(), sizes, &|symbol, _| op.defined_symbols().contains(symbol));
     }
-    if let Op::Loop { .. } = op {
-        types.iter().zip(&results).try_for_each(|(ty, result)| check(ty, result.shape(), sizes))?;
-    }
+    types.iter().zip(&results).try_for_each(|(ty, result)| check(ty, result.shape(), sizes))?;
     Ok(results)
 }
 
@@ -53,12 +55,24 @@ fn is_true(condition: TensorView) -> Result<bool> {
 fn check(ty: &Type, shape: &[usize], sizes: &Sizes) -> Result<()> {
     let expected = ty.sizes().map(|size| sizes.evaluate(size)).collect::<Result<Vec<_>>>()?;
     if !expected.iter().copied().eq(shape.iter().map(|&size| size as i64)) {
-        bail!("a value of the loop has shape {shape:?}, expected {expected:?}");
+        bail!("a value has shape {shape:?}, expected {expected:?}");
+    }
+    Ok(())
+}
+
+/// Typing lets a symbolic size meet any other, and a body is optimised for those that it declares.
+fn check_arguments(body: &Program, arguments: &[TensorView], sizes: &Sizes) -> Result<()> {
+    for (input, argument) in body.inputs().zip(arguments) {
+        let (ty, shape) = (body.type_of(input.value), argument.shape());
+        if ty.sizes().zip(shape).any(|(size, &found)| sizes.evaluate(size).is_ok_and(|size| size != found as i64)) {
+            bail!("{:?} has shape {shape:?}, but the body takes {ty}", input.name);
+        }
     }
     Ok(())
 }
 
 struct Repetition<'a> {
+    body: &'a Program,
     types: &'a [Type],
     defines: &'a [Symbol],
     captured: &'a [TensorView<'a>],
@@ -79,15 +93,18 @@ impl Repetition<'_> {
                 Some(tensors) => arguments.extend(tensors.iter().map(Tensor::view)),
                 None => arguments.extend(initial),
             }
+            arguments.extend(self.captured);
             // Shapes mostly stay as they were, and so do the symbols.
-            if shapes.iter().zip(&arguments[1..]).any(|(known, x)| known.as_deref() != Some(x.shape())) {
+            if iteration == 0
+                || shapes.iter().zip(&arguments[1..]).any(|(known, x)| known.as_deref() != Some(x.shape()))
+            {
                 for ((ty, x), known) in carried_types.iter().zip(&arguments[1..]).zip(&mut shapes) {
                     learn(ty, x.shape(), &mut sizes, &|symbol, _| self.defines.contains(symbol));
                     *known = Some(x.shape().to_vec());
                 }
                 carried_types.iter().zip(&arguments[1..]).try_for_each(|(ty, x)| check(ty, x.shape(), &sizes))?;
+                check_arguments(self.body, &arguments, &sizes)?;
             }
-            arguments.extend(self.captured);
             let in_iteration = |error: axlane_ir::Error| error.at(format_args!("iteration {iteration}"));
             let mut outputs = bodies.run(0, &arguments, &mut sizes).map_err(in_iteration)?;
             let proceeds = is_true(outputs.remove(0).view())?;

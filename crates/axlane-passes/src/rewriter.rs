@@ -85,7 +85,9 @@ impl<'a> Rewriter<'a> {
             return self.asm.push(op.clone(), operands);
         }
         if let Op::Composite(composite) = op {
-            return self.inline(&composite.body, operands);
+            let declared = composite.body.inputs().map(|input| composite.body.type_of(input.value));
+            let arguments: Result<Vec<_>> = operands.iter().zip(declared).map(|(&x, ty)| self.checked(x, ty)).collect();
+            return self.inline(&composite.body, &arguments?);
         }
         let types = self.infer(op, operands)?;
         if let Op::CastLike { .. } = op {
@@ -101,6 +103,18 @@ impl<'a> Rewriter<'a> {
             Some(replacement) => Ok(vec![replacement]),
             None => self.asm.push(op.clone(), operands),
         }
+    }
+
+    /// `x`, failing the run unless it has the fixed sizes that a body declares. Inlining would forget them.
+    fn checked(&mut self, x: Value, declared: &Type) -> Result<Value> {
+        let pairs = self.type_of(x).sizes().cloned().zip(declared.sizes().cloned());
+        let (found, expected): (Vec<_>, Vec<_>) = pairs.filter(|(a, b)| b.as_fixed().is_some() && a != b).unzip();
+        if found.is_empty() {
+            return Ok(x);
+        }
+        let sizes = [self.asm.apply(Op::Sizes(found), &[])?, self.asm.apply(Op::Sizes(expected), &[])?];
+        let agree = self.asm.apply(Op::Binary(BinaryFn::Equal), &sizes)?;
+        self.asm.apply(Op::Require(format!("a value has other sizes, but the body takes {declared}")), &[x, agree])
     }
 
     pub(crate) fn inline(&mut self, body: &Program, arguments: &[Value]) -> Result<Vec<Value>> {

@@ -1,7 +1,9 @@
-use axlane_ir::{Assembler, BinaryFn, DType, Dim, Op, Reduction, Symbol, Type, UnaryFn, Value};
+use std::sync::Arc;
+
+use axlane_ir::{Assembler, BinaryFn, Composite, DType, Dim, Op, Reduction, Symbol, Type, UnaryFn, Value};
 use axlane_tensor::Tensor;
 
-use crate::{Built, assert_matches_reference, program, session};
+use crate::{Built, assert_matches_reference, noise, program, session};
 
 fn check_on_several_inputs(build: impl FnOnce(&mut Assembler, Value) -> Built) {
     let session = session(program(&[], build));
@@ -42,4 +44,34 @@ fn branches_may_give_different_sizes() {
         let positions = asm.positions(Dim::symbol("M"), 0, 1).and_then(|positions| asm.cast(positions, DType::F32))?;
         asm.binary(BinaryFn::Add, chosen, positions)
     });
+}
+
+#[test]
+fn a_body_refuses_sizes_that_it_does_not_declare() {
+    let pair = Type::fixed(DType::F32, &[2]);
+    // Each body takes a pair, and is given `x`, whose size is a symbol.
+    let body = |is_loop: bool| {
+        let mut asm = Assembler::new();
+        if is_loop {
+            asm.input("iteration", Type::fixed(DType::I64, &[])).unwrap();
+            asm.scalar(DType::Bool, 1.0).and_then(|proceed| asm.output("proceed", proceed)).unwrap();
+        }
+        let x = asm.input("x", pair.clone()).unwrap();
+        asm.unary(UnaryFn::Neg, x).and_then(|y| asm.output("y", y)).unwrap();
+        Arc::new(asm.finish())
+    };
+    let results = vec![pair.clone()];
+    let branch = Op::If { branches: [body(false), body(false)], results: results.clone(), defines: vec![] };
+    let repeat = Op::Loop { body: body(true), carried: 0, results, defines: vec![] };
+    let call =
+        Op::Composite(Arc::new(Composite { name: "negate".into(), attributes: Default::default(), body: body(false) }));
+    for (op, first_operand) in [(repeat, 0), (branch, 1), (call, 2)] {
+        let session = session(program(&[], |asm, x| {
+            let operands = [asm.scalar(DType::I64, 1.0)?, asm.scalar(DType::Bool, 1.0)?, x];
+            asm.apply(op, &operands[first_operand..])
+        }));
+        assert_matches_reference(&session, &noise(&[2], 0));
+        let error = session.run(&[("x", noise(&[3], 0).view())]).unwrap_err().to_string();
+        assert!(error.contains("but the body takes f32[2]"), "{error}");
+    }
 }
