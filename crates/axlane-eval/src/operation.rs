@@ -25,7 +25,7 @@ pub fn evaluate_into(op: &Op, operands: &[TensorView], results: &mut [TensorView
     if op.is_dynamic() {
         bail!("the sizes of the results of {} depend on the data, so they cannot be given beforehand", op.name());
     }
-    if !is_primitive(op) {
+    if !op.is_primitive() {
         let computed = evaluate_op(op, operands, &mut Sizes::default())?;
         check_results(op, &computed.iter().map(|tensor| type_of(tensor.view())).collect::<Vec<_>>(), results)?;
         results
@@ -61,7 +61,7 @@ pub fn evaluate_op(op: &Op, operands: &[TensorView], sizes: &mut Sizes) -> Resul
         Op::Composite(composite) => call(&composite.body, operands, sizes),
         Op::Require(message) if operands[1].bytes().contains(&0) => bail!("{}", axlane_ir::printable(message)),
         Op::Custom(custom) => bail!("the custom operator {:?} has no kernel", custom.name),
-        _ if is_primitive(op) => {
+        _ if op.is_primitive() => {
             let shape = types[0].sizes().map(fixed).collect::<Result<Vec<_>>>()?;
             let mut result = Tensor::zeros(types[0].dtype, &shape)?;
             primitive(op, operands, &mut result.view_mut())?;
@@ -110,15 +110,6 @@ fn decomposition(op: &Op, operands: &[TensorView]) -> Result<Program> {
     let Some(results) = asm.decompose(op, &inputs)? else { bail!("the evaluator cannot run {op}") };
     results.iter().enumerate().try_for_each(|(index, &result)| asm.output(&index.to_string(), result))?;
     Ok(asm.finish())
-}
-
-fn is_primitive(op: &Op) -> bool {
-    use Op::*;
-    op.is_elementwise()
-        || op.is_view()
-        || matches!(op, Constant(_) | Sizes(_) | Iota(_) | Concat(_) | Pad(_) | Gather(_) | Scatter { .. })
-        || matches!(op, Reduce { .. } | CumulativeSum(_) | ArgSort { .. } | Contract(_) | Conv { .. } | Pool { .. })
-        || matches!(op, BitCast(_) | Recurrent { .. } | SuppressOverlaps)
 }
 
 /// The operands and the result have been checked against the operation.

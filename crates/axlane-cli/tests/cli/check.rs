@@ -13,7 +13,7 @@ fn every_regression_case_passes() {
 fn loops_sequences_and_optionals_pass_and_can_be_saved() {
     let (folder, cases) = (Folder::new(), onnx_cases().with_file_name("control"));
     let [report, _] = streams(folder.command("check").arg(&cases).output().unwrap(), 0);
-    assert_says(&report, &["9 passed, 0 failed"]);
+    assert_says(&report, &[&format!("{} passed, 0 failed", cases.read_dir().unwrap().count())]);
     for case in cases.read_dir().unwrap() {
         let program = axlane::load(case.unwrap().path().join("model.onnx")).unwrap();
         program.save(folder.path("saved.json")).unwrap();

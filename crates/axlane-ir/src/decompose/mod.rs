@@ -34,7 +34,8 @@ impl Assembler {
                 let wide = backward::decompose(self, op, &operands)?;
                 return wide.into_iter().zip(&results).map(|(x, ty)| self.cast(x, ty.dtype).map(Some)).collect();
             }
-            _ => return Ok(None),
+            _ if op.is_primitive() || op.is_dynamic() || matches!(op, Op::Custom(_)) => return Ok(None),
+            _ => bail!("{op} is no primitive, and has no decomposition"),
         };
         Ok(Some(vec![result]))
     }

@@ -291,6 +291,23 @@ impl Op {
         }
     }
 
+    /// Whether the operation has one result, whose sizes do not depend on data, and no
+    /// [decomposition](crate::Assembler::decompose). Every interpreter has code of its own for these.
+    pub fn is_primitive(&self) -> bool {
+        use Op::*;
+        match self {
+            Constant(_) | Sizes(_) | Iota(_) | Unary(_) | Binary(_) | Select | Cast(_) | BitCast(_) => true,
+            Reduce { .. } | CumulativeSum(_) | Contract(_) | Conv { .. } | Pool { .. } | Recurrent { .. } => true,
+            Reshape(_) | Permute(_) | Broadcast(_) | Slice { .. } | Concat(_) | Pad(_) => true,
+            Gather(_) | Scatter { .. } | ArgSort { .. } | SuppressOverlaps => true,
+            Softmax { .. } | LogSoftmax(_) | Norm { .. } | Attention { .. } | Rotary | ProjectedCrossEntropy => false,
+            SoftmaxBackward(_) | LogSoftmaxBackward(_) | NormBackward { .. } | AttentionBackward { .. } => false,
+            DynamicQuantize | Quantize | Dequantize | IntegerContract(_) => false,
+            CastLike { .. } | Require(_) | Barrier | Composite(_) | Custom(_) => false,
+            ReadSizes(_) | NonZero(_) | If { .. } | Loop { .. } => false,
+        }
+    }
+
     /// Whether each element of the result depends only on the operands' elements in the same place.
     pub fn is_elementwise(&self) -> bool {
         matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select | Self::Cast(_))
@@ -341,19 +358,27 @@ impl Op {
     /// The same operation with every size in its settings passed through `map`. Bodies stay as they are.
     #[must_use]
     pub fn map_dims(&self, map: &mut dyn FnMut(&Dim) -> Dim) -> Self {
+        use Op::*;
         let mut op = self.clone();
         let dims: Vec<&mut Dim> = match &mut op {
-            Self::Sizes(dims) => dims.iter_mut().collect(),
-            Self::Iota(axis) => vec![&mut axis.size],
-            Self::Reshape(axes) | Self::Broadcast(axes) => axes.iter_mut().map(|axis| &mut axis.size).collect(),
-            Self::Slice { start, length, .. } => vec![start, length],
-            Self::Pad(padding) => padding.iter_mut().flatten().collect(),
-            Self::Conv { windows, .. } | Self::Pool { windows, .. } => {
+            Sizes(dims) => dims.iter_mut().collect(),
+            Iota(axis) => vec![&mut axis.size],
+            Reshape(axes) | Broadcast(axes) => axes.iter_mut().map(|axis| &mut axis.size).collect(),
+            Slice { start, length, .. } => vec![start, length],
+            Pad(padding) => padding.iter_mut().flatten().collect(),
+            Conv { windows, .. } | Pool { windows, .. } => {
                 windows.iter_mut().flat_map(|window| window.padding.iter_mut().chain([&mut window.size])).collect()
             }
-            Self::Custom(custom) => sizes_in(&mut Arc::make_mut(custom).results),
-            Self::If { results, .. } | Self::Loop { results, .. } => sizes_in(results),
-            _ => Vec::new(),
+            Custom(custom) => sizes_in(&mut Arc::make_mut(custom).results),
+            If { results, .. } | Loop { results, .. } => sizes_in(results),
+            // Listed, because a size that a new operation left out here would never get its value.
+            Constant(_) | Unary(_) | Binary(_) | Select | Cast(_) | BitCast(_) | CastLike { .. } => vec![],
+            Reduce { .. } | CumulativeSum(_) | Contract(_) | Recurrent { .. } | Permute(_) | Concat(_) => vec![],
+            Gather(_) | Scatter { .. } | ArgSort { .. } | SuppressOverlaps | ProjectedCrossEntropy => vec![],
+            Softmax { .. } | LogSoftmax(_) | Norm { .. } | Attention { .. } | Rotary => vec![],
+            SoftmaxBackward(_) | LogSoftmaxBackward(_) | NormBackward { .. } | AttentionBackward { .. } => vec![],
+            DynamicQuantize | Quantize | Dequantize | IntegerContract(_) => vec![],
+            Require(_) | Barrier | Composite(_) | ReadSizes(_) | NonZero(_) => vec![],
         };
         for dim in dims {
             *dim = map(dim);
