@@ -1,6 +1,6 @@
 """Write small ONNX cases for what the standard's tests leave out, with onnxruntime's results.
 
-Usage: python make_import_cases.py crates/axlane-onnx/tests/cases
+Usage: python make_import_cases.py crates/axlane-onnx/tests/cases [CASE ...]
 """
 
 import sys
@@ -26,6 +26,7 @@ class Case:
         self.random = np.random.default_rng(0)
         self.graph = onnx.GraphProto(name="case")
         self.inputs: list[Array] = []
+        self.opset = 20
 
     def floats(self, *shape: int) -> Array:
         return self.random.standard_normal(shape).astype(np.float32)
@@ -56,7 +57,7 @@ class Case:
         return names[0]
 
     def save(self, folder: Path) -> None:
-        opsets = [helper.make_opsetid("", 20), helper.make_opsetid(MS, 1)]
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid(MS, 1)]
         model = helper.make_model(self.graph, opset_imports=opsets, ir_version=10).SerializeToString()
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -230,9 +231,35 @@ def optimised_integers(c: Case) -> None:
     c.node("QEmbedLayerNormalization", ids, ids, *tables, "", *scales[:5], *c.codes(5), outputs=(0, 1), domain=MS)
 
 
+def integer_convolutions(c: Case) -> None:
+    def full_range(*shape: int) -> Array:
+        return c.random.integers(0, 256, shape).astype(np.uint8)
+
+    # Wide enough for Winograd's algorithm, which must not be used.
+    image, zero = c.input(full_range(1, 16, 12, 12), N=0), c.input(np.array(3, np.uint8))
+    c.node("ConvInteger", image, full_range(16, 16, 3, 3), zero, np.uint8(7), pads=[1, 1, 1, 1])
+    c.node("ConvInteger", image, full_range(4, 8, 2, 3), zero, group=2, strides=[4, 3], dilations=[2, 1])
+    c.node("ConvInteger", image, full_range(16, 1, 3, 3), zero, np.uint8(200), group=16, strides=[5, 5])
+    c.node("ConvInteger", image, c.input(full_range(2, 16, 5, 5)), strides=[4, 4])
+    for groups in (1, 2):
+        filters = [c.codes(4, 16 // groups, 3, 3), (c.floats(4) ** 2 + 1) / 997, c.codes(4)]
+        result = [np.float32(0.937), np.uint8(100), c.codes(4).astype(np.int32) * 77]
+        c.node("QLinearConv", image, np.float32(0.0213), np.uint8(120), *filters, *result, group=groups, strides=[4, 4])
+
+
+def long_transforms(c: Case) -> None:
+    real, pairs = c.input(c.floats(2, 150, 1) / 300, N=0), c.input(c.floats(1, 132, 2, 2) / 300)
+    c.node("DFT", real, onesided=1)
+    c.node("DFT", real, np.int64(160))
+    c.node("DFT", pairs, "", np.int64(1), inverse=1)
+    c.node("STFT", real, np.int64(7), c.floats(135))
+
+
 CASES: list[Callable[[Case], None]] = [
     contractions_and_selections,
     conv_transpose_phases,
+    integer_convolutions,
+    long_transforms,
     optimised_decoder,
     optimised_encoder,
     optimised_integers,
@@ -243,7 +270,8 @@ CASES: list[Callable[[Case], None]] = [
 ]
 
 if __name__ == "__main__":
-    for build in CASES:
+    builders = {build.__name__: build for build in CASES}
+    for name in sys.argv[2:] or builders:
         case = Case()
-        build(case)
-        case.save(Path(sys.argv[1]) / build.__name__)
+        builders[name](case)
+        case.save(Path(sys.argv[1]) / name)

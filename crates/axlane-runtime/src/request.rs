@@ -12,7 +12,6 @@ use crate::{
     context::Context,
     describe::Attribution,
     names::{Few, Names, listed, with_state},
-    plan::Plan,
     registry::Kernels,
     run::Run,
     stages::Executable,
@@ -159,12 +158,10 @@ impl Request {
         state: &mut [Donated<'_>],
         run: &mut Run<'_>,
     ) -> Result<Vec<Tensor>, Error> {
-        let arranged = self.arrange(&with_state(inputs, state))?;
-        let plan = self.executable.whole_plan(context, &arranged)?;
+        let plan = self.executable.whole_plan(context, &self.arrange(&with_state(inputs, state))?)?;
         let outputs = match &plan {
-            None => self.executable.run(context, &{ arranged }, run),
+            None => self.executable.run(context, &self.arrange(&with_state(inputs, state))?, run),
             Some(plan) => {
-                drop(arranged);
                 let (mut given, mut overwritten) = (Few::from_slice(inputs), Few::new());
                 for (donated, output) in state.iter_mut().zip(self.first_replacement..) {
                     if plan.overwrites(output) {
@@ -179,7 +176,7 @@ impl Request {
             }
         };
         let mut outputs = self.checked(outputs.map_err(|error| run.classify(error))?)?;
-        let is_replaced = |output| !plan.as_deref().is_some_and(|plan| Plan::overwrites(plan, output));
+        let is_replaced = |output| plan.as_ref().is_none_or(|plan| !plan.overwrites(output));
         let replaced = state.iter_mut().zip(self.first_replacement..).filter(|&(_, output)| is_replaced(output));
         replaced.zip(outputs.drain(self.first_replacement..)).for_each(|((donated, _), new)| *donated.tensor = new);
         Ok(outputs)

@@ -106,7 +106,8 @@ impl Session {
         let mut inputs = inputs;
         if let Some(draws) = &self.draws {
             (words, with_draws) = (draws.next(), inputs.to_vec());
-            let is_given = |bank: &str| with_state(inputs, state).iter().any(|(name, _)| *name == bank);
+            let given = with_state(inputs, state);
+            let is_given = |bank: &str| given.iter().any(|(name, _)| *name == bank);
             for (bank, words) in draws.banks.iter().zip(&words).filter(|(bank, _)| !is_given(bank)) {
                 with_draws.push((bank, TensorView::from_slice(&[2], words).explain()?));
             }

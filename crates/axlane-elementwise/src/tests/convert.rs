@@ -4,7 +4,7 @@ use half::{bf16, f16};
 use proptest::prelude::*;
 
 use super::{Noise, THREADS, close, run_on_pools};
-use crate::HalfConversion;
+use crate::{HalfConversion, IntegerConversion};
 
 fn widened(dtype: DType, bits: u16) -> f32 {
     if dtype == DType::F16 { f16::from_bits(bits).to_f32() } else { bf16::from_bits(bits).to_f32() }
@@ -38,7 +38,39 @@ fn every_tie_and_its_neighbours_round_to_nearest_even() {
     }
 }
 
+/// Both ways at every level, against Rust's own casts.
+fn check_integers<T: bytemuck::Pod + PartialEq>(
+    dtype: DType,
+    floats: &[f32],
+    narrow: fn(f32) -> T,
+    widen: fn(T) -> f32,
+) {
+    let expected: Vec<T> = floats.iter().copied().map(narrow).collect();
+    for isa in Isa::all() {
+        let (plan, mut found) =
+            (IntegerConversion::new(dtype, floats.len(), isa).unwrap(), vec![narrow(77.0); floats.len()]);
+        plan.to_integers(floats, bytemuck::cast_slice_mut(&mut found), &THREADS);
+        assert_eq!((0..floats.len()).find(|&at| found[at] != expected[at]).map(|at| floats[at]), None, "{dtype} {isa}");
+        let back =
+            run_on_pools(floats.len(), |output, pool| plan.to_floats(bytemuck::cast_slice(&found), output, pool));
+        assert!(back.into_iter().eq(found.into_iter().map(widen)), "{dtype} {isa}");
+    }
+}
+
 proptest! {
+    #[test]
+    fn integers_truncate_saturate_and_come_back(len in super::size(), seed: u64) {
+        let mut noise = Noise(seed);
+        let mut floats = noise.floats(len, 300.0);
+        for value in floats.iter_mut().step_by(3) {
+            let any = f32::from_bits(noise.bits());
+            *value = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, -0.5, 255.5, -128.5, any, any][noise.below(8)];
+        }
+        check_integers(DType::U8, &floats, |x| x as u8, f32::from);
+        check_integers(DType::I8, &floats, |x| x as i8, f32::from);
+        check_integers(DType::I32, &floats, |x| x as i32, |x| x as f32);
+        check_integers(DType::I64, &floats, |x| x as i64, |x| x as f32);
+    }
     #[test]
     fn any_bits_narrow(len in 0..300usize, seed: u64) {
         let mut noise = Noise(seed);

@@ -6,6 +6,7 @@ mod attention;
 mod conv;
 mod einsum;
 mod elementwise;
+mod fourier;
 mod indexing;
 mod losses;
 mod microsoft;

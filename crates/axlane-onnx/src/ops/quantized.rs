@@ -87,43 +87,37 @@ pub(super) fn matmul_integer(node: Node) -> Result<Val> {
     integer_product([lhs, rhs], [zero_point(node, 2, lhs.dtype())?, zero_point(node, 3, rhs.dtype())?])
 }
 
-/// Sums in steps of `step`, quantised anew.
-fn requantized<'a>(sums: Val<'a>, step: Val<'a>, [scale, zero]: [Val<'a>; 2]) -> Result<Val<'a>> {
-    let real = (sums.cast(DType::F32) * step)?;
-    sums.graph.apply(Op::Quantize, &[real, scale.widened()?.to_scalar()?, zero.to_scalar()?])
+fn quantized<'a>(real: Val<'a>, [scale, zero]: [Val<'a>; 2]) -> Result<Val<'a>> {
+    real.graph.apply(Op::Quantize, &[real, scale.widened()?.to_scalar()?, zero.to_scalar()?])
 }
 
 pub(super) fn qlinear_matmul(node: Node) -> Result<Val> {
     let [lhs, lhs_scale, lhs_zero, rhs, rhs_scale, rhs_zero, scale, zero] = node.inputs()?;
     let sums = integer_product([lhs, rhs], [lhs_zero, rhs_zero])?;
     let step = (per_axis(lhs_scale.widened()?, -2, sums.rank()) * per_axis(rhs_scale.widened()?, -1, sums.rank())?)?;
-    requantized(sums, step, [scale, zero])
+    quantized((sums.cast(DType::F32) * step)?, [scale, zero])
 }
 
-/// The `i32` convolution; the filters' zero point may be one for each of them.
-fn integer_conv<'a>(
-    node: Node<'a>,
-    [x, filters]: [Val<'a>; 2],
-    [x_zero, filter_zero]: [Val<'a>; 2],
-) -> Result<Val<'a>> {
-    // Each product is at most 255 * 255, so short sums are exact in `f32`, which has the faster kernels.
-    let terms = filters.dims().iter().skip(1).product::<axlane_ir::Dim>().as_size();
-    let dtype = if terms.is_some_and(|terms| terms <= (1 << 24) / (255 * 255)) { DType::F32 } else { DType::I32 };
-    let centred = |x: Val<'a>, zero: Val<'a>| {
+/// The convolution of dequantised bytes, each given with its scale and zero point. The filters' may be one for each.
+fn dequantized_conv<'a>(node: Node<'a>, x: [Val<'a>; 3], filters: [Val<'a>; 3]) -> Result<Val<'a>> {
+    let dequantized = |[x, scale, zero]: [Val<'a>; 3]| {
         ensure!(x.dtype() == zero.dtype() && matches!(x.dtype(), DType::I8 | DType::U8), "expected 8-bit integers");
-        x.cast(dtype) - zero.cast(dtype)?
+        node.graph.apply(Op::Dequantize, &[x, per_axis(scale, 0, x.rank())?, per_axis(zero, 0, x.rank())?])
     };
-    let filters = centred(filters, per_axis(filter_zero, 0, filters.rank())?)?;
-    super::conv::convolve(node, centred(x, x_zero.to_scalar()?)?, filters)?.cast(DType::I32)
+    super::conv::convolve(node, dequantized([x[0], x[1].to_scalar()?, x[2].to_scalar()?])?, dequantized(filters)?)
 }
 
 pub(super) fn conv_integer(node: Node) -> Result<Val> {
-    let [x, filters] = node.inputs()?;
-    integer_conv(node, [x, filters], [zero_point(node, 2, x.dtype())?, zero_point(node, 3, filters.dtype())?])
+    // The sums are exact in `f64`, and the optimiser gives them to the integer kernels.
+    let ([x, filters], one) = (node.inputs()?, node.graph.scalar(DType::F64, 1.0)?);
+    let [x_zero, filter_zero] = [zero_point(node, 2, x.dtype())?, zero_point(node, 3, filters.dtype())?];
+    dequantized_conv(node, [x, one, x_zero], [filters, one, filter_zero])?.cast(DType::I32)
 }
 
 pub(super) fn qlinear_conv(node: Node) -> Result<Val> {
     let [x, x_scale, x_zero, filters, filter_scale, filter_zero, scale, zero] = node.inputs()?;
-    let sums = super::conv::with_bias(integer_conv(node, [x, filters], [x_zero, filter_zero])?, node.optional(8))?;
-    requantized(sums, (x_scale.to_scalar() * per_axis(filter_scale, 1, sums.rank())?)?, [scale, zero])
+    let (x_scale, filter_scale) = (x_scale.widened()?.to_scalar()?, filter_scale.widened()?);
+    let product = dequantized_conv(node, [x, x_scale, x_zero], [filters, filter_scale, filter_zero])?;
+    let bias = node.optional(8).map(|steps| steps.cast(DType::F32) * (x_scale * filter_scale)?).transpose()?;
+    quantized(super::conv::with_bias(product, bias)?, [scale, zero])
 }

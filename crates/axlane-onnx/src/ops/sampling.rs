@@ -32,7 +32,7 @@ fn sample<'a>(image: Val<'a>, batch: Val<'a>, taps: &[Vec<Tap<'a>>], combine: Bi
     for (taps, size) in taps.iter().zip(&image.dims()[1..]) {
         let mut finer = Vec::new();
         for tap in taps {
-            let index = tap.position.cast(DType::I64)?.clamp(0.0, &(size - 1))?;
+            let index = tap.position.clamp(0.0, &(size - 1))?.cast(DType::I64)?;
             for (indices, weight) in &corners {
                 finer.push(([indices, &[index][..]].concat(), (*weight * tap.weight)?));
             }

@@ -74,6 +74,14 @@ pub(super) fn unique<'a>(node: Node<'a>) -> Result<Vec<Val<'a>>> {
     Ok(vec![x.gather(axis, &[firsts])?, firsts, groups, counts])
 }
 
+/// How many places of each sorted list of scores reach its last one above `least`. Detectors leave only a few.
+fn most_candidates<'a>(scores: Val<'a>, least: Val<'a>) -> Result<Dim> {
+    // NaN sorts first, so it counts. Counting in `f32` is fast, and exact below 2^24.
+    let counts = scores.less_equal(least)?.inverted()?.cast(DType::F32)?.reduce(Reduction::Sum, &[2], false)?;
+    let most = counts.reduce(Reduction::Max, &[0, 1], false)?.max(0.0)?;
+    Ok(most.cast(DType::I64)?.where_else(most.less(f64::from(1 << 24))?, &scores.size(2)?)?.to_sizes()?.remove(0))
+}
+
 pub(super) fn non_max_suppression(node: Node) -> Result<Val> {
     let ([boxes, scores], graph) = (node.inputs()?, node.graph);
     let setting = |index, dtype| node.optional(index).map_or_else(|| graph.scalar(dtype, 0.0), Val::to_scalar);
@@ -82,10 +90,11 @@ pub(super) fn non_max_suppression(node: Node) -> Result<Val> {
         true => [(first - second / 2.0)?, (first + second / 2.0)?],
         false => [first.min(second)?, first.max(second)?],
     };
-    let [batch, classes, count] = scores.shape()?;
-    let order = scores.apply(Op::ArgSort { axis: 2, descending: true })?;
-    let eligible = match node.optional(4) {
-        Some(least) => take_along(scores, 2, order)?.greater(least.to_scalar())?,
+    let ([batch, classes, count], least) = (scores.shape()?, node.optional(4).map(Val::to_scalar).transpose()?);
+    let count = least.map_or(Ok(count), |least| most_candidates(scores, least))?;
+    let order = scores.apply(Op::ArgSort { axis: 2, descending: true })?.slice(2, 0, &count)?;
+    let eligible = match least {
+        Some(least) => take_along(scores, 2, order)?.greater(least)?,
         None => graph.scalar(DType::Bool, 1.0)?.broadcast(&order.dims())?,
     };
     let sorted = graph.concat(&corners, 2)?.gather(0, &[order.positions(0)?, order])?;

@@ -1,15 +1,10 @@
-//! Window functions, and Fourier transforms as products with a table.
+//! Window functions and mel filters.
 
 use std::f64::consts::TAU;
 
-use axlane_ir::{BinaryFn, DType, Dim, UnaryFn};
+use axlane_ir::{DType, UnaryFn};
 
-use super::arrange::{around_axis, spread};
-use crate::{
-    error::Result,
-    graph::Val,
-    import::{self, Node},
-};
+use crate::{error::Result, graph::Val, import::Node};
 
 /// The window `c[0] - c[1] cos(t) + c[2] cos(2 t) ...`.
 pub(super) fn cosine_window<'a>(node: Node<'a>, coefficients: &[f64]) -> Result<Val<'a>> {
@@ -46,76 +41,4 @@ pub(super) fn hamming_window(node: Node) -> Result<Val> {
         ..29 => cosine_window(node, &[25.0 / 46.0, 21.0 / 46.0]),
         _ => cosine_window(node, &[node.float("alpha", 0.54)?, node.float("beta", 0.46)?]),
     }
-}
-
-/// The transform of `length` along axis 1 of `x[_, _, _, parts]`, whose last axis holds real and imaginary parts.
-fn transform<'a>(x: Val<'a>, length: &Dim, inverse: bool, one_sided: bool) -> Result<Val<'a>> {
-    let ([_, given, _, parts], graph) = (x.shape()?, x.graph);
-    ensure!(parts.is(1) || parts.is(2), "the last axis has size {parts}, expected 1 (real) or 2 (complex)");
-    let half = length.floor_div(2) + 1;
-    let (read, written) = match (one_sided, inverse) {
-        (false, _) => (length, length),
-        (true, false) => (length, &half),
-        (true, true) => (&half, length),
-    };
-    // Missing samples are zeros, which add nothing.
-    let read = given.at_most(read);
-    let from = graph.iota(&read)?.along(0, 4)?;
-    let turns = (from * graph.iota(written)?.along(2, 4))?.binary(BinaryFn::Mod, length)?.cast(DType::F64)?;
-    let angles = ((turns * if inverse { TAU } else { -TAU })? / length)?;
-    let (cos, sin) = (angles.unary(UnaryFn::Cos)?, angles.unary(UnaryFn::Sin)?);
-    let rotation = graph.concat(&[graph.concat(&[cos, sin], 3)?, graph.concat(&[sin.negated()?, cos], 3)?], 1)?;
-    let mut table = rotation.slice(1, 0, parts)?;
-    if inverse {
-        table = (table / length)?;
-    }
-    if inverse && one_sided {
-        // Each frequency stands for its mirror image too, unless it is its own.
-        let (real, is_alone) = (table.slice(3, 0, 1)?, from.equal(0.0)?.or((from * 2.0)?.equal(length))?);
-        table = real.where_else(is_alone, real * 2.0)?;
-    }
-    let samples = x.slice(1, 0, read)?.widened()?;
-    samples.contract(table.cast(samples.dtype())?, ["anbc", "nckd", "akbd"])?.cast(x.dtype())
-}
-
-pub(super) fn dft(node: Node) -> Result<Val> {
-    let (x, graph) = (node.input(0)?, node.graph);
-    let (inverse, one_sided) = (node.flag("inverse", false)?, node.flag("onesided", false)?);
-    let axis = match node.optional(2) {
-        Some(axis) => axis.to_scalar()?,
-        None => graph.size(DType::I64, &if node.opset < 20 { node.int("axis", 1)? } else { -2 }.into())?,
-    };
-    let (last, mut dims) = (import::axis(-1, x.rank())?, x.dims());
-    let [before, given, after] = around_axis(x, axis)?;
-    let length = match node.optional(1) {
-        Some(length) => length.to_dim()?,
-        None if inverse && one_sided => (&given - 1) * 2,
-        None => given.clone(),
-    };
-    let spectrum = transform(
-        x.reshape([&before, &given, &after.floor_div(&dims[last]), &dims[last]])?,
-        &length,
-        inverse,
-        one_sided,
-    )?;
-    dims[last] = spectrum.size(3)?;
-    spectrum.reshape(spread(axis.flattened()?, graph.size(DType::I64, &spectrum.size(1)?)?, &dims)?.to_sizes()?)
-}
-
-pub(super) fn stft(node: Node) -> Result<Val> {
-    let ([signal, step], graph) = (node.inputs()?, node.graph);
-    let signal = if signal.rank() == 2 { signal.unsqueeze(2)? } else { signal };
-    let ([batch, samples, _], step, window) = (signal.shape()?, step.to_dim()?, node.optional(2));
-    let length = match (window, node.optional(3)) {
-        (Some(window), _) => window.size(0)?,
-        (None, Some(length)) => length.to_dim()?,
-        (None, None) => samples.clone(),
-    };
-    let count = (samples - &length).floor_div(&step) + 1;
-    let mut frames = signal.gather(1, &[((graph.iota(&count)? * &step)?.unsqueeze(1) + graph.iota(&length)?)?])?;
-    if let Some(window) = window {
-        frames = (frames * window.along(2, 4))?;
-    }
-    let spectra = transform(frames.merge(0..2)?.unsqueeze(2)?, &length, false, node.flag("onesided", true)?)?;
-    spectra.squeeze(2)?.regroup(0..1, &[batch, count])
 }

@@ -6,8 +6,8 @@ use super::{
     Import::{If, Lists, Loop, Many, One, Scan, SequenceMap},
     Operator, activations, arrange, attention, conv, einsum,
     elementwise::{self, binary, swapped, unary, variadic},
-    indexing, losses, microsoft, narrow, norms, optimizers, packing, pool, products, quantized, random, recurrent,
-    reduce, resize, sampling, selection, sequences, signal, slicing, sources,
+    fourier, indexing, losses, microsoft, narrow, norms, optimizers, packing, pool, products, quantized, random,
+    recurrent, reduce, resize, sampling, selection, sequences, signal, slicing, sources,
 };
 
 const ANY: usize = usize::MAX;
@@ -68,7 +68,7 @@ table! {
     "Cosh", 9, 1, One(|node| unary(node, UnaryFn::Cosh));
     "CumProd", 26, 2, One(reduce::cumulative_product);
     "CumSum", 11, 2, One(reduce::cumulative_sum);
-    "DFT", 17, 3, One(signal::dft), "A matrix product: time and memory grow with the square of the length.";
+    "DFT", 17, 3, One(fourier::dft), "Time and memory grow with the square of a length that is prime, or known only in a run.";
     "DeformConv", 19, 5, One(sampling::deform_conv), "Up to three spatial axes.";
     "DepthToSpace", 1, 1, One(arrange::depth_to_space);
     "DequantizeLinear", 10, 3, One(quantized::dequantize);
@@ -179,7 +179,7 @@ table! {
     "RoiAlign", 10, 3, One(sampling::roi_align);
     "RotaryEmbedding", 23, 4, One(attention::rotary_embedding);
     "Round", 11, 1, One(|node| unary(node, UnaryFn::Round));
-    "STFT", 17, 4, One(signal::stft), "As DFT, for each frame.";
+    "STFT", 17, 4, One(fourier::stft), "As DFT, for each frame.";
     "Scan", 8, ANY, Scan;
     "Scatter", 9, 3, One(indexing::scatter_elements);
     "ScatterElements", 11, 3, One(indexing::scatter_elements);

@@ -10,6 +10,7 @@ mod products;
 mod quantized_conv;
 mod rotary;
 mod views;
+mod volumes;
 
 use crate::rewriter::Rule;
 
@@ -24,10 +25,13 @@ pub(crate) const ALL: &[Rule] = &[
     elementwise::simplify,
     precision::compute_16_bit_in_f32,
     precision::gather_before_widening,
+    precision::cast_without_f64,
     products::absorb_permutes,
     products::weights_on_the_right,
     products::restore_row_axes,
-    quantized_conv::unfold_into_integer_product,
+    quantized_conv::convolve_as_integers,
+    volumes::convolve_planes,
+    volumes::pool_planes,
     precision::multiply_quantized_as_integers,
     activation::recognize,
     norm::recognize,

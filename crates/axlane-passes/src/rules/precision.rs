@@ -30,6 +30,13 @@ pub(super) fn compute_16_bit_in_f32(rw: &mut Rewriter<'_>, op: &Op, operands: &[
     rw.emit(Op::Cast(dtype), &[result])
 }
 
+/// `f64` holds every `f32` and `i32`, so a cast between those two need not pass through it.
+pub(super) fn cast_without_f64(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]) -> Option<Value> {
+    let Op::Cast(DType::F32 | DType::I32) = op else { return None };
+    let [x] = rw.operands_of(&Op::Cast(DType::F64), operands[0])?;
+    matches!(rw.type_of(x).dtype, DType::F32 | DType::I32).then(|| rw.emit(op.clone(), &[x]))?
+}
+
 /// Looks rows up in a narrow table and widens only those.
 pub(super) fn gather_before_widening(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]) -> Option<Value> {
     let (Op::Gather(_), [table, indices @ ..]) = (op, operands) else { return None };

@@ -106,6 +106,10 @@ impl<'a> Graph<'a> {
         self.fused(vec![index], self.instruction(index).operands.clone(), kernel)
     }
 
+    fn plain(&self, index: usize, role: Role) -> Node {
+        self.node(vec![index], self.instruction(index).operands.clone(), role)
+    }
+
     fn node(&self, instructions: Vec<usize>, inputs: Vec<Value>, role: Role) -> Node {
         let first = self.instruction(instructions[0]);
         let is_chain = instructions.len() > 1 && first.op.is_elementwise();
@@ -144,14 +148,8 @@ pub(crate) fn nodes(program: &Program, registry: &Kernels, donors: &Donors) -> V
     let mut nodes = Vec::new();
 
     graph.assign(&mut nodes, all.clone(), |graph, index| {
-        let Instruction { op, operands, .. } = graph.instruction(index);
-        let plain = |role| graph.node(vec![index], operands.clone(), role);
-        if op.is_dynamic() {
-            return Some(plain(Role::Dynamic));
-        }
-        // Strides are never negative, so a backward slice is a copy.
-        let is_view = (op.is_view() && !matches!(op, Op::Slice { step: ..0, .. })) || *op == Op::Barrier;
-        kernels::user(graph, index, registry).or_else(|| is_view.then(|| plain(Role::View)))
+        let op = &graph.instruction(index).op;
+        if op.is_dynamic() { Some(graph.plain(index, Role::Dynamic)) } else { kernels::user(graph, index, registry) }
     });
     if registry.tuned {
         graph.assign(&mut nodes, all.clone(), |graph, index| {
@@ -160,7 +158,12 @@ pub(crate) fn nodes(program: &Program, registry: &Kernels, donors: &Donors) -> V
         // From the back, so that each chain starts at its last step.
         graph.assign(&mut nodes, all.clone().rev(), kernels::fused_map);
     }
-    graph.assign(&mut nodes, all, |graph, index| Some(kernels::portable(graph, index)));
+    graph.assign(&mut nodes, all, |graph, index| {
+        let op = &graph.instruction(index).op;
+        // Strides are never negative, so a backward slice is a copy.
+        let is_view = (op.is_view() && !matches!(op, Op::Slice { step: ..0, .. })) || *op == Op::Barrier;
+        Some(if is_view { graph.plain(index, Role::View) } else { kernels::portable(graph, index) })
+    });
 
     nodes.sort_by_key(|node| node.instructions.last().copied());
     let mut nodes = drop_unread(program, nodes);

@@ -1,8 +1,8 @@
-//! Gathers along one axis.
+//! Looking rows up in a stored table.
 
 use axlane_ir::{DType, Op};
 
-use super::scatter::position;
+use super::picks::position;
 use crate::{
     compile::{Graph, Node},
     plan::{Call, elements},
@@ -33,42 +33,4 @@ pub(super) fn rows(graph: &Graph<'_>, index: usize) -> Option<Node> {
         call.moved_bytes = Some(2 * planning.output().span_bytes());
         Ok(call)
     }))
-}
-
-/// A gather along one axis of a computed tensor.
-pub(super) fn along_axis(graph: &Graph<'_>, index: usize) -> Option<Node> {
-    let instruction = graph.instruction(index);
-    let (&Op::Gather(axis), &[_, indices]) = (&instruction.op, &instruction.operands[..]) else { return None };
-    if graph.type_of(indices).dtype != DType::I64 {
-        return None;
-    }
-    Some(graph.single(index, move |planning| {
-        planning.require_all_row_major()?;
-        let x = planning.input(0);
-        let (size, row_bytes) = (x.shape[axis], x.shape[axis + 1..].iter().product::<usize>() * x.dtype.size());
-        let mut call = Call::new(&format!("gather_{}_{}", x.dtype, planning.isa()), move |io| {
-            let (source, indices) = (io.inputs[0], elements::<i64>(io.inputs[1]));
-            indices.iter().try_for_each(|&index| position(index, axis, size).map(drop))?;
-            // With its length known, a copy of one element is one move.
-            match row_bytes {
-                4 => pick_rows(source, indices, size, 4, io.outputs[0]),
-                8 => pick_rows(source, indices, size, 8, io.outputs[0]),
-                _ => pick_rows(source, indices, size, row_bytes, io.outputs[0]),
-            }
-            Ok(())
-        });
-        call.moved_bytes = Some(2 * planning.output().span_bytes());
-        Ok(call)
-    }))
-}
-
-#[inline(always)]
-fn pick_rows(source: &[u8], indices: &[i64], size: usize, row_bytes: usize, target: &mut [u8]) {
-    for (rows, picked) in source.chunks_exact(size * row_bytes).zip(target.chunks_exact_mut(indices.len() * row_bytes))
-    {
-        for (&index, picked) in indices.iter().zip(picked.chunks_exact_mut(row_bytes)) {
-            let row = if index < 0 { index + size as i64 } else { index } as usize;
-            picked.copy_from_slice(&rows[row * row_bytes..][..row_bytes]);
-        }
-    }
 }

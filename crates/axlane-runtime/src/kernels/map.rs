@@ -176,6 +176,24 @@ pub(super) fn abs_without_map(graph: &Graph<'_>, index: usize) -> Option<Node> {
     (is_abs && !graph.takes_f32(index)).then(|| graph.single(index, abs))
 }
 
+pub(super) fn integer_conversion(graph: &Graph<'_>, index: usize) -> Option<Node> {
+    let instruction = graph.instruction(index);
+    let Op::Cast(target) = instruction.op else { return None };
+    let ((integer, DType::F32) | (DType::F32, integer)) = (graph.type_of(instruction.operands[0]).dtype, target) else {
+        return None;
+    };
+    kernel::IntegerConversion::TYPES.contains(&integer).then(|| {
+        graph.single(index, move |planning| {
+            let conversion =
+                kernel::IntegerConversion::new(integer, same_order(planning)?, planning.isa()).explain()?;
+            Ok(Call::infallible(&conversion.kernel_name(), move |io| match target {
+                DType::F32 => conversion.to_floats(io.inputs[0], elements_mut(io.outputs[0]), io.pool),
+                _ => conversion.to_integers(io.floats(0), io.outputs[0], io.pool),
+            }))
+        })
+    })
+}
+
 pub(super) fn half_conversion(graph: &Graph<'_>, index: usize) -> Option<Node> {
     let instruction = graph.instruction(index);
     let Op::Cast(target) = instruction.op else { return None };

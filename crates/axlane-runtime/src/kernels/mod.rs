@@ -13,9 +13,10 @@ mod movement;
 mod packing;
 mod picks;
 mod quantized;
+mod quantized_batches;
+mod ranking;
 mod recurrent;
 mod rows;
-mod scatter;
 
 pub(crate) use dense::{portable, user};
 pub(crate) use map::fused_map;
@@ -26,12 +27,13 @@ use crate::compile::{Graph, Node};
 
 type Chooser = fn(&Graph<'_>, usize) -> Option<Node>;
 
-/// The first that accepts an instruction gets it. Elementwise chains and portable kernels take what is left.
+/// The first that accepts an instruction gets it. Views, elementwise chains and portable kernels take what is left.
 pub(crate) const TUNED: &[Chooser] = &[
     contract::packed,
     contract::strided,
     attention::fused,
     quantized::packed,
+    quantized_batches::product,
     quantized::dynamic_quantize,
     conv::chain,
     conv::convolution,
@@ -40,19 +42,20 @@ pub(crate) const TUNED: &[Chooser] = &[
     rows::norm,
     rows::rotary,
     rows::reduce,
+    ranking::sort,
+    ranking::arg_max,
     backward::softmax,
     backward::norm,
     backward::attention,
     loss::projected_cross_entropy,
     map::half_conversion,
+    map::integer_conversion,
     map::abs_without_map,
     counts::generate,
-    counts::to_floats,
     recurrent::packed,
     lookup::rows,
-    lookup::along_axis,
-    scatter::replace_rows,
     picks::gather,
+    picks::scatter_replace,
     picks::scatter_add,
     movement::concat,
     movement::pad,

@@ -74,7 +74,7 @@ pub(super) fn pad(graph: &Graph<'_>, index: usize) -> Option<Node> {
 }
 
 pub(super) fn backward_slice(graph: &Graph<'_>, index: usize) -> Option<Node> {
-    let Op::Slice { axis, step, .. } = graph.instruction(index).op else { return None };
+    let Op::Slice { axis, step: step @ ..0, .. } = graph.instruction(index).op else { return None };
     Some(graph.single(index, move |planning| {
         let (Op::Slice { start, .. }, x, out) = (planning.op, planning.input(0), planning.output()) else {
             unreachable!()

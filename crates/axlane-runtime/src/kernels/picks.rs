@@ -1,17 +1,29 @@
-//! Gathers along several axes at once, and the scatters that add, which are the derivatives of all gathers.
+//! Gathers and scatters, along any number of axes at once.
 
-use axlane_ir::{Combine, DType, Op};
+use axlane_ir::{Combine, DType, Error, Op};
 use axlane_simd::{Simd, SimdOp, Vector};
 
-use super::{movement, scatter::position};
+use super::movement;
 use crate::{
     compile::{Graph, Node},
     error::Result,
-    plan::{Call, Dims, Layout, Planning, elements, elements_mut},
+    plan::{Call, Dims, Io, Layout, Planning, elements, elements_mut},
 };
 
 /// Picks whose places are worked out together.
 const BLOCK: usize = 64;
+
+/// The position that an index names, counting a negative one from the end.
+#[inline(always)]
+pub(super) fn position(index: i64, axis: usize, size: usize) -> Result<usize> {
+    let position = usize::try_from(if index < 0 { index + size as i64 } else { index }).ok();
+    position.filter(|&position| position < size).ok_or_else(|| out_of_range(index, axis, size))
+}
+
+#[cold]
+fn out_of_range(index: i64, axis: usize, size: usize) -> Error {
+    Error::new(format_args!("index {index} is out of range for axis {axis} of size {size}"))
+}
 
 /// How index tensors pick rows from dense data.
 struct Picks {
@@ -63,6 +75,32 @@ impl Picks {
         }
         Ok(())
     }
+
+    /// Copies a row of `bytes` for each pick. `route` turns the numbers of `for_each` into those of source and target.
+    fn copy_rows(
+        &self,
+        indices: &[&[u8]],
+        bytes: usize,
+        source: &[u8],
+        target: &mut [u8],
+        route: impl Fn(usize, usize) -> [usize; 2],
+    ) -> Result<()> {
+        macro_rules! copy {
+            ($bytes:expr) => {
+                self.for_each(indices, |stored, picked| {
+                    let [from, to] = route(stored, picked);
+                    target[to * $bytes..][..$bytes].copy_from_slice(&source[from * $bytes..][..$bytes]);
+                })
+            };
+        }
+        // With its length known, a copy of one element is one move.
+        match bytes {
+            1 => copy!(1),
+            4 => copy!(4),
+            8 => copy!(8),
+            _ => copy!(bytes),
+        }
+    }
 }
 
 fn has_i64_indices(graph: &Graph<'_>, index: usize, first_index: usize) -> bool {
@@ -77,9 +115,7 @@ pub(super) fn gather(graph: &Graph<'_>, index: usize) -> Option<Node> {
             let (out, picks) = (planning.output(), Picks::new(planning, axis, 1, planning.output()));
             let row = picks.row_len * out.dtype.size();
             let mut call = Call::new(&format!("gather_{}_{}", out.dtype, planning.isa()), move |io| {
-                picks.for_each(&io.inputs[1..], |from, to| {
-                    io.outputs[0][to * row..][..row].copy_from_slice(&io.inputs[0][from * row..][..row]);
-                })
+                picks.copy_rows(&io.inputs[1..], row, io.inputs[0], io.outputs[0], |stored, picked| [stored, picked])
             });
             call.moved_bytes = Some(2 * out.span_bytes());
             Ok(call)
@@ -87,30 +123,54 @@ pub(super) fn gather(graph: &Graph<'_>, index: usize) -> Option<Node> {
     })
 }
 
+/// A scatter whose output starts as its data, and is then given to `update`.
+fn scatter(
+    planning: &mut Planning<'_, '_>,
+    axis: usize,
+    name: &str,
+    update: impl Fn(&Picks, Io<'_, '_>) -> Result<()> + Send + Sync + 'static,
+) -> Result<Call> {
+    planning.require_row_major(1)?;
+    let (isa, picks) = (planning.isa(), Picks::new(planning, axis, 2, planning.input(1)));
+    // The data is often a repeated zero, which is not worth laying out twice.
+    let in_place = planning.overwrite(0);
+    let start = (!in_place).then(|| movement::place(planning.input(0), planning.output(), 0, isa)).transpose()?;
+    let mut call = Call::new(&format!("{name}_{}_{isa}", planning.output().dtype), move |io| {
+        match &start {
+            Some(copy) => copy.run(io.inputs[0], io.outputs[0], io.pool),
+            // A bad index must leave a donated tensor as it was.
+            None => picks.for_each(&io.inputs[2..], |_, _| {})?,
+        }
+        update(&picks, io)
+    });
+    call.moved_bytes = in_place.then(|| 2 * planning.input(1).span_bytes());
+    Ok(call)
+}
+
+/// What a key-value cache does.
+pub(super) fn scatter_replace(graph: &Graph<'_>, index: usize) -> Option<Node> {
+    let Op::Scatter { axis, combine: Combine::Replace } = graph.instruction(index).op else { return None };
+    has_i64_indices(graph, index, 2).then(|| {
+        graph.single(index, move |planning| {
+            let element = planning.output().dtype.size();
+            scatter(planning, axis, "scatter", move |picks, io| {
+                let (indices, row) = (&io.inputs[2..], picks.row_len * element);
+                picks.copy_rows(indices, row, io.inputs[1], io.outputs[0], |stored, picked| [picked, stored])
+            })
+        })
+    })
+}
+
+/// The derivative of every gather.
 pub(super) fn scatter_add(graph: &Graph<'_>, index: usize) -> Option<Node> {
     let Op::Scatter { axis, combine: Combine::Add } = graph.instruction(index).op else { return None };
     (graph.takes_f32(index) && has_i64_indices(graph, index, 2)).then(|| {
         graph.single(index, move |planning| {
-            planning.require_row_major(1)?;
-            let (isa, picks) = (planning.isa(), Picks::new(planning, axis, 2, planning.input(1)));
-            // The data is usually a repeated zero, which is not worth laying out twice.
-            let in_place = planning.overwrite(0);
-            let start =
-                (!in_place).then(|| movement::place(planning.input(0), planning.output(), 0, isa)).transpose()?;
-            let call = Call::new(&format!("scatter_add_f32_{isa}"), move |io| {
-                let indices = &io.inputs[2..];
-                match &start {
-                    Some(copy) => copy.run(io.inputs[0], io.outputs[0], io.pool),
-                    // A bad index must leave a donated tensor as it was.
-                    None => picks.for_each(indices, |_, _| {})?,
-                }
-                isa.dispatch(AddRows {
-                    picks: &picks,
-                    indices,
-                    updates: io.floats(1),
-                    sums: elements_mut(io.outputs[0]),
-                })
-            });
+            let isa = planning.isa();
+            let call = scatter(planning, axis, "scatter_add", move |picks, io| {
+                let (indices, updates) = (&io.inputs[2..], io.floats(1));
+                isa.dispatch(AddRows { picks, indices, updates, sums: elements_mut(io.outputs[0]) })
+            })?;
             Ok(call.flops(planning.input(1).count() as u64))
         })
     })

@@ -4,18 +4,22 @@ mod backward;
 mod donation;
 mod dynamic;
 mod fusion;
+mod integers;
 mod limits;
 mod loops;
 mod memory;
 mod random;
+mod ranking;
 mod recurrent;
 mod registry;
 mod requests;
+mod volumes;
 
 use axlane_eval::testing::compare;
 use axlane_ir::{Assembler, Contraction, DType, Dim, Error, Op, Program, Type, UnaryFn, Value};
 use axlane_runtime::{Options, Session};
-use axlane_tensor::Tensor;
+use axlane_simd::Isa;
+use axlane_tensor::{Tensor, TensorView};
 
 type Built = Result<Value, Error>;
 
@@ -61,6 +65,19 @@ fn layers(count: usize) -> Program {
 
 fn session(program: Program) -> Session {
     Session::new(program, Options::default().threads(2)).unwrap()
+}
+
+/// Compares with the evaluator at every level, and asserts that no kernel is portable. Integers must be equal.
+#[track_caller]
+fn assert_tuned_and_right(program: &Program, inputs: &[(&str, TensorView<'_>)]) {
+    let expected = axlane_eval::evaluate(program, inputs).unwrap();
+    for isa in Isa::all() {
+        let session = Session::new(program.clone(), Options::default().threads(1).simd(isa.level())).unwrap();
+        session.record_kernels(true);
+        compare(&expected, &session.run(inputs).unwrap(), 1e-4).unwrap();
+        let names = session.used_kernel_names();
+        assert!(names.iter().all(|name| !name.ends_with("_portable")), "{names:?}");
+    }
 }
 
 #[track_caller]

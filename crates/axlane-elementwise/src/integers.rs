@@ -1,0 +1,109 @@
+//! Conversion between `f32` and integers.
+
+use axlane_simd::{Isa, Simd, SimdOp};
+use axlane_tensor::DType;
+use axlane_threads::Pool;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use crate::Error;
+use crate::stream::LINE;
+use crate::tasks::{BYTE_NANOS, for_each_piece, task_len};
+use crate::walk::element_count;
+
+/// Converts dense `u8`, `i8`, `i32` or `i64` values, given as their bytes, to `f32` and back.
+#[derive(Clone, Debug)]
+pub struct IntegerConversion {
+    dtype: DType,
+    len: usize,
+    task_len: usize,
+    isa: Isa,
+}
+
+impl IntegerConversion {
+    /// The integer types that it converts.
+    pub const TYPES: &[DType] = &[DType::U8, DType::I8, DType::I32, DType::I64];
+
+    /// Plans for `len` elements.
+    ///
+    /// # Errors
+    /// If `dtype` is not one of [`TYPES`](Self::TYPES).
+    pub fn new(dtype: DType, len: usize, isa: Isa) -> Result<Self, Error> {
+        if !Self::TYPES.contains(&dtype) {
+            return Err(Error::ElementType { kernel: "an integer conversion", expected: "u8, i8, i32 and i64", dtype });
+        }
+        Ok(Self { dtype, len: element_count(&[len])?, task_len: task_len(len, 8.0 * BYTE_NANOS, LINE), isa })
+    }
+
+    /// The operation, type and level, such as `convert_u8_avx2`.
+    pub fn kernel_name(&self) -> String {
+        format!("convert_{}_{}", self.dtype, self.isa)
+    }
+
+    /// Converts to the nearest `f32`.
+    ///
+    /// # Panics
+    /// If either slice is not of the planned length, or `input` is not aligned for its type.
+    pub fn to_floats(&self, input: &[u8], output: &mut [f32], pool: &Pool) {
+        match self.dtype {
+            _ if self.is_empty(input, output) => {}
+            DType::U8 => self.run(input, output, pool, f32::from),
+            DType::I8 => self.run(cast_slice(input), output, pool, |x: i8| f32::from(x)),
+            DType::I32 => self.run(cast_slice(input), output, pool, |x: i32| x as f32),
+            _ => self.run(cast_slice(input), output, pool, |x: i64| x as f32),
+        }
+    }
+
+    /// Converts from `f32` by truncating and saturating. NaN becomes 0.
+    ///
+    /// # Panics
+    /// If either slice is not of the planned length, or `output` is not aligned for its type.
+    pub fn to_integers(&self, input: &[f32], output: &mut [u8], pool: &Pool) {
+        match self.dtype {
+            _ if self.is_empty(output, input) => {}
+            DType::U8 => self.run(input, output, pool, to_byte::<0, 255>),
+            DType::I8 => self.run(input, output, pool, to_byte::<-128, 127>),
+            DType::I32 => self.run(input, cast_slice_mut(output), pool, |x: f32| x as i32),
+            _ => self.run(input, cast_slice_mut(output), pool, |x: f32| x as i64),
+        }
+    }
+
+    /// Checks the lengths. An empty slice of bytes may be misaligned, so it cannot be cast.
+    fn is_empty(&self, integers: &[u8], floats: &[f32]) -> bool {
+        let is_planned = floats.len() == self.len && integers.len() == self.len * self.dtype.size();
+        assert!(is_planned, "the conversion was planned for {} elements", self.len);
+        self.len == 0
+    }
+
+    fn run<A: Pod + Sync, B: Send>(&self, input: &[A], output: &mut [B], pool: &Pool, convert: impl Fn(A) -> B + Sync) {
+        for_each_piece(pool, output, self.task_len, |start, output| {
+            self.isa.dispatch(Each { input: &input[start..], output, convert: &convert });
+        });
+    }
+}
+
+/// The compiler turns this into vector code, which it cannot do with a saturating cast.
+#[inline(always)]
+fn to_byte<const LOW: i16, const HIGH: i16>(x: f32) -> u8 {
+    let x = if x.is_nan() { 0.0 } else { x };
+    let x = if x > f32::from(LOW) { x } else { f32::from(LOW) };
+    let x = if x < f32::from(HIGH) { x } else { f32::from(HIGH) };
+    // SAFETY: `x` is a number between two 16-bit integers.
+    (unsafe { x.to_int_unchecked::<i32>() }) as u8
+}
+
+struct Each<'a, A, B, F> {
+    input: &'a [A],
+    output: &'a mut [B],
+    convert: &'a F,
+}
+
+impl<A: Copy, B, F: Fn(A) -> B> SimdOp for Each<'_, A, B, F> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        for (output, &input) in self.output.iter_mut().zip(self.input) {
+            *output = (self.convert)(input);
+        }
+    }
+}

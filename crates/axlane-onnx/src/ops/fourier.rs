@@ -1,0 +1,137 @@
+//! Fourier transforms: short ones as products with a table, and long ones split as Cooley and Tukey do.
+
+use std::f64::consts::TAU;
+
+use axlane_ir::{BinaryFn, DType, Dim, UnaryFn};
+
+use super::arrange::{around_axis, spread};
+use crate::{
+    error::Result,
+    graph::Val,
+    import::{self, Node},
+};
+
+/// Up to this length, one product is faster than two shorter ones and the pass between them.
+const SHORT: usize = 128;
+
+/// Bounds the search for a factor, whatever length a file claims.
+const MAX_FACTOR: usize = 1 << 16;
+
+#[derive(Clone, Copy)]
+struct Complex<'a> {
+    real: Val<'a>,
+    /// `None` for zeros.
+    imaginary: Option<Val<'a>>,
+}
+
+impl<'a> Complex<'a> {
+    fn map(self, change: impl Fn(Val<'a>) -> Result<Val<'a>>) -> Result<Self> {
+        Ok(Self { real: change(self.real)?, imaginary: self.imaginary.map(change).transpose()? })
+    }
+
+    /// Times `cos + i sin`, where `product` multiplies real parts.
+    fn rotated(self, [cos, sin]: [Val<'a>; 2], product: fn(Val<'a>, Val<'a>) -> Result<Val<'a>>) -> Result<Self> {
+        let (mut real, mut imaginary) = (product(self.real, cos)?, product(self.real, sin)?);
+        if let Some(given) = self.imaginary {
+            (real, imaginary) = ((real + product(given, sin.negated()?))?, (imaginary + product(given, cos))?);
+        }
+        Ok(Self { real, imaginary: Some(imaginary) })
+    }
+}
+
+/// The cosines and sines of `turn * row * column / length`, in the type of `like`.
+fn rotations<'a>(like: Val<'a>, [rows, columns]: [&Dim; 2], length: &Dim, turn: f64) -> Result<[Val<'a>; 2]> {
+    let steps = (like.graph.iota(rows)?.unsqueeze(1) * like.graph.iota(columns)?)?.binary(BinaryFn::Mod, length)?;
+    let angles = ((steps.cast(DType::F64)? * turn)? / length)?;
+    Ok([angles.unary(UnaryFn::Cos)?.cast(like.dtype())?, angles.unary(UnaryFn::Sin)?.cast(like.dtype())?])
+}
+
+/// Two factors of a long known length, as near to each other as can be.
+fn factors(length: &Dim) -> Option<[Dim; 2]> {
+    let length = length.as_size().filter(|&length| length > SHORT)?;
+    let smaller = (2..=length.isqrt().min(MAX_FACTOR)).rfind(|&factor| length.is_multiple_of(factor))?;
+    Some([(length / smaller).into(), smaller.into()])
+}
+
+/// The first `written` sums of the transform along axis 1 of `x[_, _, _]`. Missing samples are zeros.
+fn sums<'a>(x: Complex<'a>, length: &Dim, written: &Dim, turn: f64) -> Result<Complex<'a>> {
+    let [before, read, after] = x.real.shape()?;
+    let Some([coarse, fine]) = factors(length) else {
+        let table = rotations(x.real, [&read, written], length, turn)?;
+        return x.rotated(table, |x, table| x.contract(table, ["anb", "nk", "akb"]));
+    };
+    // Sample `fine * m + n` reaches frequency `j + coarse * k` by a transform from `m` to `j`, then one from `n` to `k`.
+    let x =
+        x.map(|x| x.pad_axis(1, [0.into(), length - &read], 0.0)?.reshape([&before, &coarse, &(&fine * &after)]))?;
+    let x = sums(x, &coarse, &coarse, turn)?.map(|x| x.reshape([&before, &coarse, &fine, &after]))?;
+    let [cos, sin] = rotations(x.real, [&coarse, &fine], length, turn)?;
+    let x = x.rotated([cos.unsqueeze(2)?, sin.unsqueeze(2)?], |x, factor| x * factor)?;
+    let rows = written.ceil_div(&coarse);
+    let x = sums(x.map(|x| x.merge(0..2))?, &fine, &rows, turn)?;
+    x.map(|x| x.reshape([&before, &coarse, &rows, &after])?.permute(&[0, 2, 1, 3])?.merge(1..3)?.slice(1, 0, written))
+}
+
+/// The transform of `length` along axis 1 of `x[_, _, _, parts]`, whose last axis holds real and imaginary parts.
+fn transform<'a>(x: Val<'a>, length: &Dim, inverse: bool, one_sided: bool) -> Result<Val<'a>> {
+    let ([_, given, _, parts], graph) = (x.shape()?, x.graph);
+    ensure!(parts.is(1) || parts.is(2), "the last axis has size {parts}, expected 1 (real) or 2 (complex)");
+    let half = length.floor_div(2) + 1;
+    let (read, written) = match (one_sided, inverse) {
+        (false, _) => (length, length),
+        (true, false) => (length, &half),
+        (true, true) => (&half, length),
+    };
+    let mut samples = x.slice(1, 0, given.at_most(read))?.widened()?;
+    if inverse && one_sided {
+        // Each frequency stands for its mirror image too, unless it is its own.
+        let frequency = samples.positions(1)?;
+        samples = samples.where_else(frequency.equal(0.0)?.or((frequency * 2.0)?.equal(length))?, samples * 2.0)?;
+    }
+    let samples = Complex { real: samples.at(3, 0)?, imaginary: parts.is(2).then(|| samples.at(3, 1)).transpose()? };
+    let Complex { real, imaginary } = sums(samples, length, written, if inverse { TAU } else { -TAU })?;
+    let parts: Vec<_> = [real].into_iter().chain(imaginary.filter(|_| !(inverse && one_sided))).collect();
+    let spectrum = graph.stack(&parts, 3)?;
+    if inverse { (spectrum / length)? } else { spectrum }.cast(x.dtype())
+}
+
+pub(super) fn dft(node: Node) -> Result<Val> {
+    let (x, graph) = (node.input(0)?, node.graph);
+    let (inverse, one_sided) = (node.flag("inverse", false)?, node.flag("onesided", false)?);
+    let axis = match node.optional(2) {
+        Some(axis) => axis.to_scalar()?,
+        None => graph.size(DType::I64, &if node.opset < 20 { node.int("axis", 1)? } else { -2 }.into())?,
+    };
+    let (last, mut dims) = (import::axis(-1, x.rank())?, x.dims());
+    let [before, given, after] = around_axis(x, axis)?;
+    let length = match node.optional(1) {
+        Some(length) => length.to_dim()?,
+        None if inverse && one_sided => (&given - 1) * 2,
+        None => given.clone(),
+    };
+    let spectrum = transform(
+        x.reshape([&before, &given, &after.floor_div(&dims[last]), &dims[last]])?,
+        &length,
+        inverse,
+        one_sided,
+    )?;
+    dims[last] = spectrum.size(3)?;
+    spectrum.reshape(spread(axis.flattened()?, graph.size(DType::I64, &spectrum.size(1)?)?, &dims)?.to_sizes()?)
+}
+
+pub(super) fn stft(node: Node) -> Result<Val> {
+    let ([signal, step], graph) = (node.inputs()?, node.graph);
+    let signal = if signal.rank() == 2 { signal.unsqueeze(2)? } else { signal };
+    let ([batch, samples, _], step, window) = (signal.shape()?, step.to_dim()?, node.optional(2));
+    let length = match (window, node.optional(3)) {
+        (Some(window), _) => window.size(0)?,
+        (None, Some(length)) => length.to_dim()?,
+        (None, None) => samples.clone(),
+    };
+    let count = (samples - &length).floor_div(&step) + 1;
+    let mut frames = signal.gather(1, &[((graph.iota(&count)? * &step)?.unsqueeze(1) + graph.iota(&length)?)?])?;
+    if let Some(window) = window {
+        frames = (frames * window.along(2, 4))?;
+    }
+    let spectra = transform(frames.merge(0..2)?.unsqueeze(2)?, &length, false, node.flag("onesided", true)?)?;
+    spectra.squeeze(2)?.regroup(0..1, &[batch, count])
+}

@@ -1,0 +1,1 @@
+J$dcdbcdccc`[a\_bY_`iififgjjgf_]`b_]ec

@@ -1,0 +1,105 @@
+//! Products of 8-bit integers whose right operand is computed or has batch axes, and so is packed in each run.
+
+use axlane_contract::{
+    ByteType, GemmShape, IntActivations, IntGemm, IntOutput, IntWeightSource, PackedIntWeights, Strides,
+};
+use axlane_ir::{Contraction, DType, Op};
+use axlane_profile::flops;
+
+use crate::{
+    compile::{Graph, Node},
+    error::Explain,
+    plan::{Call, Dims, Layout, elements, elements_mut, pick},
+};
+
+/// The axes of one tensor: those of the batch, then those of a matrix's rows, then those of its columns.
+struct Matrices([Dims; 3]);
+
+impl Matrices {
+    /// `None` unless the parts have each of `labels` once.
+    fn new(labels: &[u8], parts: [&[u8]; 3]) -> Option<Self> {
+        let axes = |part: &[u8]| part.iter().map(|label| labels.iter().position(|other| other == label)).collect();
+        let [batch, rows, columns]: [Option<Dims>; 3] = parts.map(axes);
+        (parts.concat().len() == labels.len()).then_some(Self([batch?, rows?, columns?]))
+    }
+
+    fn order(&self) -> Dims {
+        self.0.iter().flatten().copied().collect()
+    }
+
+    /// How far apart the matrices of `x` lie along each batch axis.
+    fn batch_strides(&self, x: &Layout) -> Dims {
+        pick(&x.broadcast_strides(self.order().len()), &self.0[0])
+    }
+}
+
+fn offset(mut number: usize, shape: &[usize], strides: &[usize]) -> usize {
+    shape.iter().zip(strides).rev().fold(0, |offset, (size, stride)| {
+        let position = number % size;
+        number /= size;
+        offset + position * stride
+    })
+}
+
+pub(super) fn product(graph: &Graph<'_>, index: usize) -> Option<Node> {
+    let instruction = graph.instruction(index);
+    let (Op::IntegerContract(labels), &[_, weights, lhs_zero, rhs_zero]) = (&instruction.op, &instruction.operands[..])
+    else {
+        return None;
+    };
+    let Contraction { lhs, rhs, out } = labels;
+    let kept = |in_lhs, in_rhs| -> Vec<u8> {
+        out.iter().copied().filter(|label| (lhs.contains(label), rhs.contains(label)) == (in_lhs, in_rhs)).collect()
+    };
+    let (batch, rows, columns) = (kept(true, true), kept(true, false), kept(false, true));
+    let depth: Vec<_> = labels.summed().collect();
+    let left = Matrices::new(lhs, [&batch, &rows, &depth])?;
+    let right = Matrices::new(rhs, [&batch, &depth, &columns])?;
+    let result = Matrices::new(out, [&batch, &rows, &columns])?;
+    let is_single = |value| graph.type_of(value).element_count().is(1);
+    let all_columns: Dims = right.0[0].iter().chain(&right.0[2]).copied().collect();
+    let is_per_column = [&all_columns, &right.0[2]].iter().any(|axes| graph.varies_along(rhs_zero, weights, axes));
+    if !is_single(lhs_zero) || !(is_single(rhs_zero) || is_per_column) {
+        return None;
+    }
+    Some(graph.single(index, move |planning| {
+        planning.require(0, &left.order())?;
+        planning.require(1, &right.order())?;
+        if planning.input(3).count() > 1 {
+            planning.require(3, &right.order())?;
+        }
+        planning.write_in(&result.order());
+        let (lhs, rhs, zeros, out) = (planning.input(0), planning.input(1), planning.input(3), planning.output());
+        let (rows, columns, depth) = (out.count_on(&result.0[1]), out.count_on(&result.0[2]), lhs.count_on(&left.0[2]));
+        let (batch, isa) = (pick(&out.shape, &result.0[0]), planning.isa());
+        let strides = [left.batch_strides(lhs), right.batch_strides(rhs), right.batch_strides(zeros)];
+        let zero_count = if zeros.count() > 1 { columns } else { 1 };
+        let element = if rhs.dtype == DType::I8 { ByteType::I8 } else { ByteType::U8 };
+        let is_signed = lhs.dtype == DType::I8;
+        let call = Call::new(&format!("batched_gemm_u8i8_{isa}"), move |io| {
+            let (products, mut scratch) = (elements_mut::<i32>(io.outputs[0]), Vec::new());
+            if depth == 0 {
+                products.fill(0);
+                return Ok(());
+            }
+            for (number, sums) in products.chunks_exact_mut(rows * columns).enumerate() {
+                let [lhs, rhs, zeros] = strides.each_ref().map(|strides| offset(number, &batch, strides));
+                let (lhs, rhs, zeros) =
+                    (&io.inputs[0][lhs..], &io.inputs[1][rhs..], &io.inputs[3][zeros..][..zero_count]);
+                let source = IntWeightSource::new(rhs, element, columns, Strides::row_major(columns), zeros);
+                let packed = PackedIntWeights::pack(isa, depth, &[source], io.pool).explain()?;
+                // The way of multiplying, and so the scratch, depends on the weights' values.
+                let gemm =
+                    IntGemm::new(GemmShape::dense(rows, columns, depth), &packed, io.pool.threads()).explain()?;
+                scratch.resize(gemm.scratch_len(), 0.0);
+                let activations = match is_signed {
+                    true => IntActivations::i8(elements(lhs), io.inputs[2][0] as i8),
+                    false => IntActivations::u8(lhs, io.inputs[2][0]),
+                };
+                gemm.run(io.pool, activations, &packed, IntOutput::I32(sums), &mut scratch);
+            }
+            Ok(())
+        });
+        Ok(call.flops(flops::linear(out.count(), depth, 1)))
+    }))
+}
