@@ -10,8 +10,8 @@ use crate::{
     plan::{Call, Dims, Io, Layout, Planning, elements, elements_mut},
 };
 
-/// Picks whose places are worked out together.
-const BLOCK: usize = 64;
+/// Picks whose places are worked out together. Each block is a pass over the axes before the indexed ones.
+const BLOCK: usize = 512;
 
 /// The position that an index names, counting a negative one from the end.
 #[inline(always)]
@@ -53,25 +53,38 @@ impl Picks {
     #[inline(always)]
     fn for_each(&self, indices: &[&[u8]], mut visit: impl FnMut(usize, usize)) -> Result<()> {
         let choices: usize = self.indexed.iter().map(|(size, _)| size).product();
-        let (shape, run) = self.shape.split_last().map_or((&[][..], 1), |(&run, shape)| (shape, run));
-        let runs: usize = shape.iter().product();
-        for (number, first) in (0..runs).flat_map(|number| (0..run).step_by(BLOCK).map(move |first| (number, first))) {
-            let places = &mut [0; BLOCK][..BLOCK.min(run - first)];
-            for (axis, ((size, strides), &index)) in (self.axis..).zip(self.indexed.iter().zip(indices)) {
-                let (index, step) = (elements::<i64>(index), strides.last().copied().unwrap_or(0));
-                let (mut at, mut rest) = (first * step, number);
-                for (size, stride) in shape.iter().zip(strides).rev() {
-                    (at, rest) = (at + rest % size * stride, rest / size);
-                }
-                for place in places.iter_mut() {
-                    (*place, at) = (*place * size + position(index[at], axis, *size)?, at + step);
-                }
-            }
+        let count: usize = self.shape.iter().product();
+        let mut block = [0; BLOCK];
+        for first in (0..count).step_by(BLOCK) {
+            let places = &mut block[..BLOCK.min(count - first)];
+            self.locate(indices, first, places)?;
             for outer in 0..self.outer {
-                for (pick, place) in ((outer * runs + number) * run + first..).zip(&*places) {
+                for (pick, place) in (outer * count + first..).zip(&*places) {
                     visit(outer * choices + place, pick);
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Where the picks from `first` on lie among the indexed axes.
+    fn locate(&self, indices: &[&[u8]], mut first: usize, mut places: &mut [usize]) -> Result<()> {
+        let (shape, run) = self.shape.split_last().map_or((&[][..], 1), |(&run, shape)| (shape, run));
+        places.fill(0);
+        while !places.is_empty() {
+            let (number, start) = (first / run, first % run);
+            let (in_run, later) = places.split_at_mut(places.len().min(run - start));
+            for (axis, ((size, strides), &index)) in (self.axis..).zip(self.indexed.iter().zip(indices)) {
+                let (index, step) = (elements::<i64>(index), strides.last().copied().unwrap_or(0));
+                let (mut at, mut rest) = (start * step, number);
+                for (size, stride) in shape.iter().zip(strides).rev() {
+                    (at, rest) = (at + rest % size * stride, rest / size);
+                }
+                for place in in_run.iter_mut() {
+                    (*place, at) = (*place * size + position(index[at], axis, *size)?, at + step);
+                }
+            }
+            (first, places) = (first + in_run.len(), later);
         }
         Ok(())
     }
@@ -85,21 +98,31 @@ impl Picks {
         target: &mut [u8],
         route: impl Fn(usize, usize) -> [usize; 2],
     ) -> Result<()> {
-        macro_rules! copy {
-            ($bytes:expr) => {
-                self.for_each(indices, |stored, picked| {
-                    let [from, to] = route(stored, picked);
-                    target[to * $bytes..][..$bytes].copy_from_slice(&source[from * $bytes..][..$bytes]);
-                })
-            };
-        }
-        // With its length known, a copy of one element is one move.
+        // With its length known, a short row is copied without a call. Twelve bytes are a colour pixel.
         match bytes {
-            1 => copy!(1),
-            4 => copy!(4),
-            8 => copy!(8),
-            _ => copy!(bytes),
+            1 => self.copy_short::<1>(indices, source, target, route),
+            4 => self.copy_short::<4>(indices, source, target, route),
+            8 => self.copy_short::<8>(indices, source, target, route),
+            12 => self.copy_short::<12>(indices, source, target, route),
+            _ => self.for_each(indices, |stored, picked| {
+                let [from, to] = route(stored, picked);
+                target[to * bytes..][..bytes].copy_from_slice(&source[from * bytes..][..bytes]);
+            }),
         }
+    }
+
+    fn copy_short<const BYTES: usize>(
+        &self,
+        indices: &[&[u8]],
+        source: &[u8],
+        target: &mut [u8],
+        route: impl Fn(usize, usize) -> [usize; 2],
+    ) -> Result<()> {
+        let (source, target) = (source.as_chunks::<BYTES>().0, target.as_chunks_mut::<BYTES>().0);
+        self.for_each(indices, move |stored, picked| {
+            let [from, to] = route(stored, picked);
+            target[to] = source[from];
+        })
     }
 }
 

@@ -8,6 +8,7 @@ mod integers;
 mod limits;
 mod loops;
 mod memory;
+mod picks;
 mod random;
 mod ranking;
 mod recurrent;
