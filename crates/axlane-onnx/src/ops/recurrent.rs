@@ -24,20 +24,34 @@ fn activations(node: Node, cell: Cell, directions: usize) -> Result<Vec<Vec<Unar
 }
 
 pub(super) fn gru(node: Node) -> Result<Vec<Val>> {
-    layer(node, if node.int("linear_before_reset", 0)? == 0 { Cell::Gru } else { Cell::GruResetAfter })
+    let cell = if node.int("linear_before_reset", 0)? == 0 { Cell::Gru } else { Cell::GruResetAfter };
+    layer(node, cell, node.inputs()?)
+}
+
+fn lstm_cell(node: Node) -> Result<Cell> {
+    Ok(if node.flag("input_forget", false)? { Cell::CoupledLstm } else { Cell::Lstm })
 }
 
 pub(super) fn lstm(node: Node) -> Result<Vec<Val>> {
-    layer(node, if node.flag("input_forget", false)? { Cell::CoupledLstm } else { Cell::Lstm })
+    layer(node, lstm_cell(node)?, node.inputs()?)
+}
+
+/// Its matrices are transposed bytes, with a scale and a zero point for each direction, or for each of their gates.
+pub(super) fn quantized_lstm<'a>(node: Node<'a>) -> Result<Vec<Val<'a>>> {
+    let matrices = |index: usize| {
+        let parameter = |x: Val<'a>| if x.rank() == 1 { x.along(0, 3) } else { x.unsqueeze(1) };
+        let (scale, zero) = (parameter(node.input(6 + 2 * index)?)?, parameter(node.input(7 + 2 * index)?)?);
+        node.graph.apply(Op::Dequantize, &[node.input(index)?, scale, zero])?.permute(&[0, 2, 1])
+    };
+    layer(node, lstm_cell(node)?, [node.input(0)?, matrices(1)?, matrices(2)?])
 }
 
 pub(super) fn rnn(node: Node) -> Result<Vec<Val>> {
-    layer(node, Cell::Plain)
+    layer(node, Cell::Plain, node.inputs()?)
 }
 
-fn layer<'a>(node: Node<'a>, cell: Cell) -> Result<Vec<Val<'a>>> {
-    let ([input, weights, recurrence], graph) = (node.inputs()?, node.graph);
-    let batch_first = node.flag("layout", false)?;
+fn layer<'a>(node: Node<'a>, cell: Cell, [input, weights, recurrence]: [Val<'a>; 3]) -> Result<Vec<Val<'a>>> {
+    let (batch_first, graph) = (node.flag("layout", false)?, node.graph);
     let swapped = |x: Val<'a>| if batch_first { x.move_axis(0, 1) } else { Ok(x) };
     let x = swapped(input.widened()?)?;
     let ([steps, batch, _], [_, gates, hidden]) = (x.shape()?, recurrence.shape()?);

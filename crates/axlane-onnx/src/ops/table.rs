@@ -234,6 +234,7 @@ table! {
     "com.microsoft.Attention", 1, 7, Many(microsoft::projected_attention), "No rotary embedding, shared cache buffer or start positions.";
     "com.microsoft.BiasGelu", 1, 2, One(|node| microsoft::biased(node, UnaryFn::Gelu));
     "com.microsoft.DequantizeLinear", 1, 3, One(quantized::dequantize);
+    "com.microsoft.DynamicQuantizeLSTM", 1, 12, Many(recurrent::quantized_lstm), "Computed in `f32`: onnxruntime also rounds the activations to 8 bits.";
     "com.microsoft.DynamicQuantizeMatMul", 1, 5, One(microsoft::dynamic_quantize_matmul);
     "com.microsoft.EmbedLayerNormalization", 1, 9, Many(microsoft::embed_norm);
     "com.microsoft.FastGelu", 1, 2, One(|node| microsoft::biased(node, UnaryFn::GeluTanh));
