@@ -38,7 +38,7 @@ macro_rules! dtypes {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[non_exhaustive]
         pub enum DType {
-            $(#[doc = concat!("[`", stringify!($rust), "`]")] $variant,)*
+            $(#[doc = concat!("`", stringify!($rust), "`")] $variant,)*
             $(#[doc = concat!("[`", stringify!($small), "`]")] $narrow,)*
         }
 
