@@ -61,7 +61,7 @@ fn the_cost_model_weighs_multiplications_against_cold_weights() {
     assert_eq!(choose(square(56, [64, 64], SAME), Winograd::Off), Algorithm::Direct);
     // With four lanes the multiplications still outweigh reading the larger filter.
     if isa.level() == axlane_simd::Level::Avx2 {
-        assert_ne!(choose(square(7, [512, 512], SAME), Winograd::On), Algorithm::Winograd43);
+        assert_eq!(choose(square(7, [512, 512], SAME), Winograd::On), Algorithm::Winograd23);
     }
     assert_ne!(choose(square(4, [512, 512], SAME), Winograd::On), Algorithm::Winograd43);
     assert_eq!(choose(Geometry { batch: 32, ..square(7, [512, 512], SAME) }, Winograd::On), Algorithm::Winograd43);
