@@ -158,10 +158,13 @@ impl Request {
         state: &mut [Donated<'_>],
         run: &mut Run<'_>,
     ) -> Result<Vec<Tensor>, Error> {
-        let plan = self.executable.whole_plan(context, &self.arrange(&with_state(inputs, state))?)?;
+        let arranged = self.arrange(&with_state(inputs, state))?;
+        let plan = self.executable.whole_plan(context, &arranged)?;
+        // Both arms consume `arranged`, which borrows the state that is written below.
         let outputs = match &plan {
-            None => self.executable.run(context, &self.arrange(&with_state(inputs, state))?, run),
+            None => self.executable.run(context, &{ arranged }, run),
             Some(plan) => {
+                drop(arranged);
                 let (mut given, mut overwritten) = (Few::from_slice(inputs), Few::new());
                 for (donated, output) in state.iter_mut().zip(self.first_replacement..) {
                     if plan.overwrites(output) {

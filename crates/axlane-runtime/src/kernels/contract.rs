@@ -14,6 +14,11 @@ use crate::{
     plan::{Call, Dims, Io, Planning, elements_mut},
 };
 
+/// The axis that has each of `labels`, in a tensor whose own are `within`.
+pub(super) fn positions(labels: &[u8], within: &[u8]) -> Option<Dims> {
+    labels.iter().map(|label| within.iter().position(|other| other == label)).collect()
+}
+
 /// A contraction seen as `[rows, depth] x [depth, columns]`. Each field lists axes by position.
 pub(super) struct MatrixForm {
     lhs_rows: Dims,
@@ -28,9 +33,6 @@ pub(super) struct MatrixForm {
 impl MatrixForm {
     /// `None` if there are batch axes, or the right operand mixes depth and columns.
     pub(super) fn new(Contraction { lhs, rhs, out }: &Contraction) -> Option<Self> {
-        let positions = |labels: &[u8], within: &[u8]| -> Option<Dims> {
-            labels.iter().map(|label| within.iter().position(|other| other == label)).collect()
-        };
         let (columns, depth): (Vec<u8>, Vec<u8>) = rhs.iter().partition(|label| out.contains(label));
         let rows: Vec<u8> = out.iter().copied().filter(|label| !rhs.contains(label)).collect();
         let depth_first = rhs.starts_with(&depth);

@@ -7,7 +7,7 @@ use super::movement;
 use crate::{
     compile::{Graph, Node},
     error::Result,
-    plan::{Call, Dims, Io, Layout, Planning, elements, elements_mut},
+    plan::{Call, Dims, Io, Layout, Planning, elements, elements_mut, offset},
 };
 
 /// Picks whose places are worked out together. Each block is a pass over the axes before the indexed ones.
@@ -76,10 +76,7 @@ impl Picks {
             let (in_run, later) = places.split_at_mut(places.len().min(run - start));
             for (axis, ((size, strides), &index)) in (self.axis..).zip(self.indexed.iter().zip(indices)) {
                 let (index, step) = (elements::<i64>(index), strides.last().copied().unwrap_or(0));
-                let (mut at, mut rest) = (start * step, number);
-                for (size, stride) in shape.iter().zip(strides).rev() {
-                    (at, rest) = (at + rest % size * stride, rest / size);
-                }
+                let mut at = offset(number, shape, strides) + start * step;
                 for place in in_run.iter_mut() {
                     (*place, at) = (*place * size + position(index[at], axis, *size)?, at + step);
                 }

@@ -16,6 +16,17 @@ use crate::{
     plan::{Call, elements, elements_mut},
 };
 
+pub(super) fn byte_type(dtype: DType) -> ByteType {
+    if dtype == DType::I8 { ByteType::I8 } else { ByteType::U8 }
+}
+
+pub(super) fn activations(element: ByteType, bytes: &[u8], zero_point: u8) -> IntActivations<'_> {
+    match element {
+        ByteType::I8 => IntActivations::i8(elements(bytes), zero_point as i8),
+        ByteType::U8 => IntActivations::u8(bytes, zero_point),
+    }
+}
+
 pub(super) fn dynamic_quantize(graph: &Graph<'_>, index: usize) -> Option<Node> {
     (graph.instruction(index).op == Op::DynamicQuantize).then(|| {
         graph.single(index, |planning| {
@@ -61,7 +72,7 @@ pub(super) fn packed(graph: &Graph<'_>, index: usize) -> Option<Node> {
     };
     let mut inputs = vec![lhs, lhs_zero];
     let (finish, weights) = (Finish::new(&chain, &mut inputs), Weights::new(vec![matrix.clone()]));
-    let element = if matrix.dtype() == DType::I8 { ByteType::I8 } else { ByteType::U8 };
+    let element = byte_type(matrix.dtype());
     let zero_points = zero_points.resident().ok()?;
     Some(graph.fused(chain.instructions, inputs, move |planning| {
         finish.arrange(planning, &form.out_order)?;
@@ -78,12 +89,9 @@ pub(super) fn packed(graph: &Graph<'_>, index: usize) -> Option<Node> {
         let gemm =
             IntGemm::new(GemmShape::dense(rows, columns, depth), &packed.weights, planning.threads()).explain()?;
         let (scratch_len, packed_bytes) = (gemm.scratch_len(), packed.weights.size_in_bytes());
-        let is_signed = planning.input(0).dtype == DType::I8;
+        let lhs_element = byte_type(planning.input(0).dtype);
         let call = Call::infallible(&gemm.kernel_name(), move |io| {
-            let activations = match is_signed {
-                true => IntActivations::i8(elements(io.inputs[0]), io.inputs[1][0] as i8),
-                false => IntActivations::u8(io.inputs[0], io.inputs[1][0]),
-            };
+            let activations = activations(lhs_element, io.inputs[0], io.inputs[1][0]);
             let (scales, epilogue) =
                 (finish.scale.map_or(&[1.0][..], |scale| io.floats(scale)), finish.unscaled(&io, columns));
             let output = match to_float {

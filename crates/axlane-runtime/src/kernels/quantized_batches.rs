@@ -1,15 +1,17 @@
 //! Products of 8-bit integers whose right operand is computed or has batch axes, and so is packed in each run.
 
-use axlane_contract::{
-    ByteType, GemmShape, IntActivations, IntGemm, IntOutput, IntWeightSource, PackedIntWeights, Strides,
-};
-use axlane_ir::{Contraction, DType, Op};
+use axlane_contract::{GemmShape, IntGemm, IntOutput, IntWeightSource, PackedIntWeights, Strides};
+use axlane_ir::{Contraction, Op};
 use axlane_profile::flops;
 
+use super::{
+    contract::positions,
+    quantized::{activations, byte_type},
+};
 use crate::{
     compile::{Graph, Node},
     error::Explain,
-    plan::{Call, Dims, Layout, elements, elements_mut, pick},
+    plan::{Call, Dims, Layout, elements_mut, offset, pick},
 };
 
 /// The axes of one tensor: those of the batch, then those of a matrix's rows, then those of its columns.
@@ -18,8 +20,7 @@ struct Matrices([Dims; 3]);
 impl Matrices {
     /// `None` unless the parts have each of `labels` once.
     fn new(labels: &[u8], parts: [&[u8]; 3]) -> Option<Self> {
-        let axes = |part: &[u8]| part.iter().map(|label| labels.iter().position(|other| other == label)).collect();
-        let [batch, rows, columns]: [Option<Dims>; 3] = parts.map(axes);
+        let [batch, rows, columns] = parts.map(|part| positions(part, labels));
         (parts.concat().len() == labels.len()).then_some(Self([batch?, rows?, columns?]))
     }
 
@@ -31,14 +32,6 @@ impl Matrices {
     fn batch_strides(&self, x: &Layout) -> Dims {
         pick(&x.broadcast_strides(self.order().len()), &self.0[0])
     }
-}
-
-fn offset(mut number: usize, shape: &[usize], strides: &[usize]) -> usize {
-    shape.iter().zip(strides).rev().fold(0, |offset, (size, stride)| {
-        let position = number % size;
-        number /= size;
-        offset + position * stride
-    })
 }
 
 pub(super) fn product(graph: &Graph<'_>, index: usize) -> Option<Node> {
@@ -74,8 +67,7 @@ pub(super) fn product(graph: &Graph<'_>, index: usize) -> Option<Node> {
         let (batch, isa) = (pick(&out.shape, &result.0[0]), planning.isa());
         let strides = [left.batch_strides(lhs), right.batch_strides(rhs), right.batch_strides(zeros)];
         let zero_count = if zeros.count() > 1 { columns } else { 1 };
-        let element = if rhs.dtype == DType::I8 { ByteType::I8 } else { ByteType::U8 };
-        let is_signed = lhs.dtype == DType::I8;
+        let (lhs_element, element) = (byte_type(lhs.dtype), byte_type(rhs.dtype));
         let call = Call::new(&format!("batched_gemm_u8i8_{isa}"), move |io| {
             let (products, mut scratch) = (elements_mut::<i32>(io.outputs[0]), Vec::new());
             if depth == 0 {
@@ -92,10 +84,7 @@ pub(super) fn product(graph: &Graph<'_>, index: usize) -> Option<Node> {
                 let gemm =
                     IntGemm::new(GemmShape::dense(rows, columns, depth), &packed, io.pool.threads()).explain()?;
                 scratch.resize(gemm.scratch_len(), 0.0);
-                let activations = match is_signed {
-                    true => IntActivations::i8(elements(lhs), io.inputs[2][0] as i8),
-                    false => IntActivations::u8(lhs, io.inputs[2][0]),
-                };
+                let activations = activations(lhs_element, lhs, io.inputs[2][0]);
                 gemm.run(io.pool, activations, &packed, IntOutput::I32(sums), &mut scratch);
             }
             Ok(())

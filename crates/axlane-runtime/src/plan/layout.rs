@@ -23,6 +23,14 @@ pub(crate) fn pick(values: &[usize], axes: &[usize]) -> Dims {
     axes.iter().map(|&axis| values[axis]).collect()
 }
 
+/// Where the element with this row-major number lies.
+#[inline]
+pub(crate) fn offset(number: usize, shape: &[usize], strides: &[usize]) -> usize {
+    let step =
+        |(offset, rest): (usize, usize), (size, stride): (usize, usize)| (offset + rest % size * stride, rest / size);
+    shape.iter().copied().zip(strides.iter().copied()).rev().fold((0, number), step).0
+}
+
 impl Layout {
     pub(crate) fn dense(dtype: DType, shape: &[usize], order: &[usize]) -> Self {
         let (mut strides, mut stride) = (Dims::from_elem(0, shape.len()), 1);

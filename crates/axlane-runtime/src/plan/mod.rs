@@ -12,7 +12,7 @@ use axlane_ir::{Constant, DType};
 use axlane_simd::Level;
 use axlane_tensor::{Lifetime, TensorView};
 pub(crate) use call::{Call, Io, elements, elements_mut};
-pub(crate) use layout::{Dims, Layout, pick, row_major};
+pub(crate) use layout::{Dims, Layout, offset, pick, row_major};
 pub(crate) use planner::plan;
 pub(crate) use planning::Planning;
 
