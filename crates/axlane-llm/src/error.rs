@@ -49,6 +49,9 @@ pub enum Error {
     /// A session could not be made or run.
     #[error(transparent)]
     Runtime(#[from] axlane_runtime::Error),
+    /// An adapter could not be read, or does not fit the model.
+    #[error(transparent)]
+    Adapter(#[from] axlane_train::Error),
     /// A tensor could not be made or read.
     #[error(transparent)]
     Tensor(#[from] axlane_tensor::Error),
@@ -57,6 +60,12 @@ pub enum Error {
 impl Error {
     pub(crate) fn file(path: impl Into<PathBuf>, problem: impl ToString) -> Self {
         Self::File { path: path.into(), problem: problem.to_string() }
+    }
+}
+
+impl From<axlane_tokenizer::Error> for Error {
+    fn from(error: axlane_tokenizer::Error) -> Self {
+        Self::File { path: error.path, problem: error.problem }
     }
 }
 

@@ -39,6 +39,7 @@ impl Files<'_> {
 
 /// Reads UTF-8 text, less any byte-order mark.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let _protection = axlane_tensor::files::protect(path);
     let text = fs::read_to_string(path).map_err(|cause| Error::file(path, cause))?;
     if text.starts_with("version https://git-lfs") {
         return Err(Error::file(path, "this is a Git LFS pointer; run `git lfs pull`"));
@@ -47,6 +48,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
 }
 
 /// A JSON object, whose mistakes are reported by file and key. A `null` counts as absent.
+#[derive(Debug)]
 pub(crate) struct Fields {
     path: PathBuf,
     /// The keys that lead to this object, each followed by a dot.

@@ -1,6 +1,6 @@
 //! The loop that continues a prompt.
 
-use std::{ops::ControlFlow, time::Duration};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use axlane_ir::Program;
 use axlane_profile::{Profiler, Statistics};
@@ -11,6 +11,8 @@ use crate::{
     Config, Model, Settings, Tokenizer,
     cache::Cache,
     error::{Error, Result},
+    files::Fields,
+    recipe::Recipe,
     sample::Sampler,
     stream::TextStream,
 };
@@ -24,6 +26,7 @@ pub struct Generator {
     session: Session,
     config: Config,
     tokenizer: Tokenizer,
+    defaults: Arc<Fields>,
 }
 
 /// Why generation ended.
@@ -62,10 +65,10 @@ impl Generator {
         Self::with_program(model, model.step_program()?, options)
     }
 
-    /// A generator that runs an edited [step program](Model::step_program), such as one with an adapter attached.
+    /// A generator that runs an edited [step program](Model::step_program).
     pub fn with_program(model: &Model, step: Program, options: Options) -> Result<Self> {
         let (config, tokenizer) = (model.config().clone(), model.tokenizer().clone());
-        Ok(Self { session: Session::new(step, options)?, config, tokenizer })
+        Ok(Self { session: Session::new(step, options)?, config, tokenizer, defaults: model.generation.clone() })
     }
 
     /// The session, to profile it.
@@ -81,7 +84,10 @@ impl Generator {
         on_text: &mut dyn FnMut(&str) -> ControlFlow<()>,
     ) -> Result<Generation> {
         self.check(prompt)?;
-        let (mut sampler, mut stream) = (Sampler::new(settings)?, TextStream::after(&self.tokenizer, prompt));
+        let Recipe { sampling, penalties } =
+            Recipe::new(&self.defaults, settings, self.config.vocab_size, self.tokenizer.end_tokens(), prompt.len())?;
+        let mut sampler = Sampler::new(sampling, settings.seed);
+        let mut stream = TextStream::after(&self.tokenizer, prompt)?;
         let (mut cache, mut cached, mut tokens) = (Cache::new(&self.config, prompt.len())?, 0, prompt.to_vec());
         let (profiler, mut traces, mut text) = (Profiler::new(), Vec::new(), String::new());
         let mut show = |piece: String| {
@@ -95,7 +101,8 @@ impl Generator {
                 break Stop::ContextFull;
             }
             let token = profiler.record("token", || {
-                let logits = self.read(&mut cache, &tokens, cached)?;
+                let mut logits = self.read(&mut cache, &tokens, cached)?;
+                penalties.apply(&tokens, logits.as_mut_slice()?);
                 sampler.choose(logits.as_slice()?).ok_or(Error::NonFinite(tokens.len()))
             })?;
             profiler.add_tokens(1);

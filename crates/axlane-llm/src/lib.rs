@@ -37,6 +37,7 @@ mod generate;
 mod layers;
 mod llama;
 mod model;
+mod recipe;
 mod rope;
 mod sample;
 mod stream;

@@ -1,8 +1,13 @@
 //! A loaded checkpoint, and its three programs.
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use axlane_ir::{Builder, Program};
+use axlane_train::Adapter;
 
 use crate::{
     Config, Finder, Tokenizer,
@@ -18,11 +23,17 @@ use crate::{
 /// element types; arithmetic is `f32`. Each projection is one contraction, in a node named after its module, such as
 /// `model.layers.0.self_attn.q_proj`. The residual stream is the value `model.embed_tokens` before the first layer,
 /// and `model.layers.N` after each.
+///
+/// A LoRA adapter that lies among the model's files is a part of it, as in transformers, and so of its programs.
 #[derive(Clone)]
 pub struct Model {
     config: Config,
     weights: Arc<Weights>,
     tokenizer: Tokenizer,
+    /// `generation_config.json`, or else `config.json`, where older models have those keys.
+    pub(crate) generation: Arc<Fields>,
+    adapter: Option<Adapter>,
+    adapter_folder: Option<PathBuf>,
 }
 
 impl Model {
@@ -39,10 +50,36 @@ impl Model {
     /// Errors call the model `name`.
     pub fn fetch(name: &str, finder: &Finder<'_>) -> Result<Self> {
         let files = Files { model: name, finder };
-        let fields = Fields::read(&files.require("config.json")?)?;
+        let fields = Arc::new(Fields::read(&files.require("config.json")?)?);
         let config = Config::parse(&fields)?;
-        let tokenizer = Tokenizer::load(&files, &fields, config.vocab_size)?;
-        Ok(Self { weights: weights::load(&files, &config)?.into(), config, tokenizer })
+        let generation = match files.find("generation_config.json")? {
+            Some(path) => Fields::read(&path)?.into(),
+            None => fields.clone(),
+        };
+        let tokenizer = Tokenizer::load(&files, &fields, &generation, config.vocab_size)?;
+        let mut adapter_folder = None;
+        if files.find(Adapter::CONFIG_FILE)?.is_some() {
+            adapter_folder = files.require(Adapter::WEIGHTS_FILE)?.parent().map(Path::to_owned);
+        }
+        let adapter = adapter_folder.as_ref().map(Adapter::load).transpose()?;
+        let weights = weights::load(&files, &config)?.into();
+        Ok(Self { config, weights, tokenizer, generation, adapter, adapter_folder })
+    }
+
+    /// The model with this adapter in place of any that came with it.
+    #[must_use]
+    pub fn with_adapter(self, adapter: impl Into<Option<Adapter>>) -> Self {
+        Self { adapter: adapter.into(), adapter_folder: None, ..self }
+    }
+
+    /// The adapter that its programs apply.
+    pub fn adapter(&self) -> Option<&Adapter> {
+        self.adapter.as_ref()
+    }
+
+    /// Where that adapter lies, if it came with the model.
+    pub fn adapter_folder(&self) -> Option<&Path> {
+        self.adapter_folder.as_deref()
     }
 
     /// The model's sizes.
@@ -85,7 +122,11 @@ impl Model {
     fn program(&self, write: fn(&Modules<'_>) -> layers::Result<()>) -> Result<Program> {
         let b = Builder::new();
         write(&Modules { b: &b, config: &self.config, weights: &self.weights })?;
-        Ok(b.finish())
+        let program = b.finish();
+        Ok(match &self.adapter {
+            Some(adapter) => adapter.attach(&program)?,
+            None => program,
+        })
     }
 }
 

@@ -3,22 +3,40 @@
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    recipe::Sampling,
+};
 
 /// How to generate. The default is greedy, and stops after at most 256 tokens.
+///
+/// The model's `generation_config.json` gives the penalties and bans, and the sampling settings that are not set here.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub(crate) max_tokens: usize,
     pub(crate) ignore_end: bool,
-    temperature: f64,
-    top_k: Option<usize>,
-    top_p: f64,
-    seed: u64,
+    pub(crate) uses_model_defaults: bool,
+    pub(crate) repetition_penalty: Option<f64>,
+    pub(crate) samples: bool,
+    pub(crate) temperature: Option<f64>,
+    pub(crate) top_k: Option<usize>,
+    pub(crate) top_p: Option<f64>,
+    pub(crate) seed: u64,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { max_tokens: 256, ignore_end: false, temperature: 0.0, top_k: None, top_p: 1.0, seed: 0 }
+        Self {
+            max_tokens: 256,
+            ignore_end: false,
+            uses_model_defaults: true,
+            repetition_penalty: None,
+            samples: false,
+            temperature: None,
+            top_k: None,
+            top_p: None,
+            seed: 0,
+        }
     }
 }
 
@@ -35,10 +53,28 @@ impl Settings {
         Self { ignore_end, ..self }
     }
 
-    /// Divides the logits before sampling. At 0, the default, the likeliest token is taken, and the first of equals.
+    /// Whether to follow the model's `generation_config.json`, as by default. Its end tokens count either way.
     #[must_use]
-    pub fn temperature(self, temperature: f64) -> Self {
-        Self { temperature, ..self }
+    pub fn model_defaults(self, uses_model_defaults: bool) -> Self {
+        Self { uses_model_defaults, ..self }
+    }
+
+    /// Lowers the logit of each token of the prompt and the text by this factor. At 1 there is no penalty.
+    #[must_use]
+    pub fn repetition_penalty(self, penalty: impl Into<Option<f64>>) -> Self {
+        Self { repetition_penalty: penalty.into(), ..self }
+    }
+
+    /// Whether to sample even if no temperature is set: at the model's, or else at 1.
+    #[must_use]
+    pub fn sample(self, samples: bool) -> Self {
+        Self { samples, ..self }
+    }
+
+    /// Divides the logits before sampling. At 0 the likeliest token is taken, and the first of equals.
+    #[must_use]
+    pub fn temperature(self, temperature: impl Into<Option<f64>>) -> Self {
+        Self { temperature: temperature.into(), ..self }
     }
 
     /// Samples only from this many of the likeliest tokens.
@@ -49,8 +85,8 @@ impl Settings {
 
     /// Of those, samples only from the fewest likeliest whose probabilities add up to this share.
     #[must_use]
-    pub fn top_p(self, top_p: f64) -> Self {
-        Self { top_p, ..self }
+    pub fn top_p(self, top_p: impl Into<Option<f64>>) -> Self {
+        Self { top_p: top_p.into(), ..self }
     }
 
     /// The same seed, settings and prompt give the same text at one SIMD level.
@@ -61,12 +97,16 @@ impl Settings {
 
     /// Fails if a setting is out of range. Generating checks this too.
     pub fn check(&self) -> Result<()> {
-        let problem = if !(0.0..f64::INFINITY).contains(&self.temperature) {
-            format!("the temperature is {}; expected a finite number, 0 or more", self.temperature)
+        let [temperature, top_p, penalty] =
+            [self.temperature, self.top_p, self.repetition_penalty].map(|setting| setting.unwrap_or(1.0));
+        let problem = if !(0.0..f64::INFINITY).contains(&temperature) {
+            format!("the temperature is {temperature}; expected a finite number, 0 or more")
         } else if self.top_k == Some(0) {
             "top-k is 0; expected at least 1".to_owned()
-        } else if !(self.top_p > 0.0 && self.top_p <= 1.0) {
-            format!("top-p is {}; expected a share above 0 and at most 1", self.top_p)
+        } else if !(top_p > 0.0 && top_p <= 1.0) {
+            format!("top-p is {top_p}; expected a share above 0 and at most 1")
+        } else if !(penalty > 0.0 && penalty.is_finite()) {
+            format!("the repetition penalty is {penalty}; expected a finite number above 0")
         } else {
             return Ok(());
         };
@@ -74,26 +114,22 @@ impl Settings {
     }
 }
 
-pub(crate) struct Sampler<'a> {
-    settings: &'a Settings,
+pub(crate) struct Sampler {
+    sampling: Option<Sampling>,
     random: ChaCha8Rng,
     /// Tokens with their unnormalised probabilities.
     candidates: Vec<(u32, f64)>,
 }
 
-impl<'a> Sampler<'a> {
-    pub(crate) fn new(settings: &'a Settings) -> Result<Self> {
-        settings.check()?;
-        Ok(Self { settings, random: ChaCha8Rng::seed_from_u64(settings.seed), candidates: Vec::new() })
+impl Sampler {
+    pub(crate) fn new(sampling: Option<Sampling>, seed: u64) -> Self {
+        Self { sampling, random: ChaCha8Rng::seed_from_u64(seed), candidates: Vec::new() }
     }
 
     /// `None` if the logits are no distribution. Negative infinity, which bans a token, is fine.
     pub(crate) fn choose(&mut self, logits: &[f32]) -> Option<u32> {
         let (best, peak) = likeliest(logits)?;
-        let Settings { temperature, top_k, top_p, .. } = *self.settings;
-        if temperature == 0.0 {
-            return Some(best);
-        }
+        let Some(Sampling { temperature, top_k, top_p, min_p }) = self.sampling else { return Some(best) };
         let candidates = &mut self.candidates;
         candidates.clear();
         candidates.extend((0..).zip(logits.iter().map(|&logit| f64::from(logit))));
@@ -112,6 +148,11 @@ impl<'a> Sampler<'a> {
             candidates.retain(|&(token, weight)| weight >= negligible || token == best);
             candidates.sort_unstable_by(likeliest_first);
             candidates.truncate(first_beyond(candidates, (top_p * total).next_down().max(0.0)) + 1);
+            total = sum(candidates);
+        }
+        if min_p > 0.0 {
+            // The likeliest token's weight is 1.
+            candidates.retain(|&(_, weight)| weight >= min_p);
             total = sum(candidates);
         }
         Some(candidates[first_beyond(candidates, self.random.random::<f64>() * total)].0)

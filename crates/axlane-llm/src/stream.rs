@@ -1,41 +1,46 @@
 //! Text from tokens as they come.
 
-use crate::{Tokenizer, error::Result};
+use axlane_tokenizer::tokenizers::{DecodeStreamError, step_decode_stream};
 
-/// A token's text can depend on its neighbours: it may be part of a character, or lose its space at the start of a text.
-/// So new tokens are decoded together with the last ones shown.
+use crate::{
+    Tokenizer,
+    error::{Error, Result},
+};
+
+/// The tokenizers crate's stream. Its own type can neither start after a prompt nor give what is left at the end, so
+/// this one holds the state.
 pub(crate) struct TextStream<'a> {
     tokenizer: &'a Tokenizer,
     /// The last tokens that were shown, then those that wait.
     tokens: Vec<u32>,
     shown: usize,
+    shown_text: String,
 }
 
 impl<'a> TextStream<'a> {
-    pub(crate) fn after(tokenizer: &'a Tokenizer, prompt: &[u32]) -> Self {
-        let tokens = prompt[prompt.len().saturating_sub(char::MAX_LEN_UTF8)..].to_vec();
-        Self { tokenizer, shown: tokens.len(), tokens }
+    pub(crate) fn after(tokenizer: &'a Tokenizer, prompt: &[u32]) -> Result<Self> {
+        Ok(Self { tokenizer, tokens: prompt.to_vec(), shown: prompt.len(), shown_text: tokenizer.decode(prompt)? })
     }
 
     /// The text that `token` completes, which may be none.
     pub(crate) fn push(&mut self, token: u32) -> Result<String> {
-        self.tokens.push(token);
-        let text = self.waiting()?;
-        if text.is_empty() || text.ends_with(char::REPLACEMENT_CHARACTER) {
-            return Ok(String::new());
+        let Self { tokenizer, tokens, shown, shown_text } = self;
+        match step_decode_stream(tokenizer.inner(), vec![token], true, tokens, shown_text, shown) {
+            Ok(text) => Ok(text.unwrap_or_default()),
+            // One wrong byte has spoilt a run of bytes whose start was already shown.
+            Err(cause) if cause.is::<DecodeStreamError>() => {
+                *self = Self::after(self.tokenizer, &self.tokens[self.shown..])?;
+                Ok(self.shown_text.clone())
+            }
+            Err(cause) => Err(Error::Text(format!("cannot decode tokens: {cause}"))),
         }
-        self.tokens.drain(..self.shown);
-        self.shown = self.tokens.len();
-        Ok(text)
     }
 
     /// The text that has not been shown. An unfinished character is U+FFFD.
     pub(crate) fn waiting(&self) -> Result<String> {
-        let (earlier, later) = self.tokens.split_at(self.shown);
-        match self.tokenizer.decode(&self.tokens)?.strip_prefix(&self.tokenizer.decode(earlier)?) {
+        match self.tokenizer.decode(&self.tokens)?.strip_prefix(&self.shown_text) {
             Some(text) => Ok(text.to_owned()),
-            // Some decoders replace a whole run of bytes if one of them is wrong.
-            None => self.tokenizer.decode(later),
+            None => self.tokenizer.decode(&self.tokens[self.shown..]),
         }
     }
 }

@@ -1,14 +1,18 @@
 //! From texts and conversations to tokens, and back.
 
-use std::{fmt, path::Path, sync::Arc, time::SystemTime};
+use std::{fmt, sync::Arc, time::SystemTime};
 
+use axlane_tokenizer::{
+    Loaded,
+    tokenizers::{self, Encoding},
+};
 use serde::{Deserialize, Serialize};
-use tokenizers::Encoding;
+use serde_json::{Map, Value};
 
 use crate::{
     error::{Error, Result},
-    files::{Fields, Files, read_text},
-    template::{self, Template},
+    files::{Fields, Files},
+    template::Template,
 };
 
 /// One turn of a conversation.
@@ -19,12 +23,28 @@ pub struct Message {
     pub role: String,
     /// What they say.
     pub content: String,
+    /// The turn's other keys, such as `name`. The chat template gets them too.
+    #[serde(flatten)]
+    pub(crate) other: Map<String, Value>,
 }
 
 impl Message {
     /// A turn.
     pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into() }
+        Self { role: role.into(), content: content.into(), other: Map::new() }
+    }
+
+    /// With one more key for the chat template. A `weight` of 0 also keeps an answer from being
+    /// [marked](Tokenizer::encode_conversation).
+    #[must_use]
+    pub fn with(mut self, key: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.other.insert(key.into(), value.into());
+        self
+    }
+
+    /// Whether the turn is one of the assistant's that a model should learn.
+    pub fn is_answer(&self) -> bool {
+        self.role == "assistant" && self.other.get("weight").and_then(Value::as_f64) != Some(0.0)
     }
 }
 
@@ -38,7 +58,7 @@ pub struct Example {
     pub is_answer: Vec<bool>,
 }
 
-/// A model's `tokenizer.json` and chat template. It is cheap to clone.
+/// A model's tokenizer and chat template. It is cheap to clone.
 #[derive(Clone)]
 pub struct Tokenizer(Arc<Parts>);
 
@@ -51,12 +71,14 @@ struct Parts {
 }
 
 impl Tokenizer {
-    pub(crate) fn load(files: &Files<'_>, config: &Fields, vocab_size: usize) -> Result<Self> {
-        let inner = parse(&files.require("tokenizer.json")?)?;
-        let settings = files.settings("tokenizer_config.json")?;
-        let special = template::special_tokens(&settings, &files.settings("special_tokens_map.json")?);
-        let named_eos = special.get("eos_token").and_then(|token| inner.token_to_id(token));
-        let mut end_tokens = files.settings("generation_config.json")?.tokens("eos_token_id")?;
+    pub(crate) fn load(files: &Files<'_>, config: &Fields, generation: &Fields, vocab_size: usize) -> Result<Self> {
+        let path = files.require("tokenizer.json")?;
+        let loaded = Loaded::read(&path, &|name| files.find(name))?;
+        let named_eos = loaded.named_id("eos_token");
+        let Loaded { tokenizer: mut inner, named, .. } = loaded;
+        // A file may have been saved with the lengths of someone's last batch.
+        inner.with_padding(None).with_truncation(None).map_err(|cause| Error::file(path, cause))?;
+        let mut end_tokens = generation.tokens("eos_token_id")?;
         if end_tokens.is_empty() {
             end_tokens = config.tokens("eos_token_id")?;
         }
@@ -64,7 +86,7 @@ impl Tokenizer {
             end_tokens.extend(named_eos);
         }
         let eos_token = named_eos.or(end_tokens.first().copied());
-        let template = Template::load(files, &settings, special)?;
+        let template = Template::load(files, &files.settings("tokenizer_config.json")?, named)?;
         Ok(Self(Arc::new(Parts { inner, template, vocab_size, eos_token, end_tokens })))
     }
 
@@ -108,7 +130,7 @@ impl Tokenizer {
         self.encode_bare(&self.render_chat(messages, true)?)
     }
 
-    /// The tokens of a finished conversation, with the assistant's answers marked.
+    /// The tokens of a finished conversation, with its [answers](Message::is_answer) marked.
     ///
     /// So that the tokens are the same on any day, a template that asks for the date gets 26 July 2024.
     pub fn encode_conversation(&self, messages: &[Message]) -> Result<Example> {
@@ -130,6 +152,10 @@ impl Tokenizer {
             is_answer[first..stop].fill(true);
         }
         Ok(Example { tokens, is_answer })
+    }
+
+    pub(crate) fn inner(&self) -> &tokenizers::Tokenizer {
+        &self.0.inner
     }
 
     fn template(&self) -> Result<&Template> {
@@ -156,17 +182,4 @@ impl fmt::Debug for Tokenizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tokenizer").field("end_tokens", &self.0.end_tokens).finish_non_exhaustive()
     }
-}
-
-fn parse(path: &Path) -> Result<tokenizers::Tokenizer> {
-    let text = read_text(path)?;
-    let read = || -> tokenizers::Result<_> {
-        let mut tokenizer: tokenizers::Tokenizer = text.parse()?;
-        // A file may have been saved with the lengths of someone's last batch.
-        tokenizer.with_padding(None).with_truncation(None)?;
-        Ok(tokenizer)
-    };
-    // The library panics on some damaged parts.
-    let parsed = std::panic::catch_unwind(read).unwrap_or_else(|_| Err("one of its parts is damaged".into()));
-    parsed.map_err(|cause| Error::file(path, format!("not a valid tokenizer: {cause}")))
 }

@@ -2,7 +2,7 @@ use std::{
     ffi::OsString,
     io::{self, IsTerminal, Write},
     ops::ControlFlow,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use axlane::{
@@ -12,7 +12,7 @@ use axlane::{
 use serde_json::json;
 
 use crate::{
-    Result,
+    Result, lines,
     model::{self, ComputeFlags},
     terminal,
 };
@@ -21,9 +21,9 @@ use crate::{
 pub(crate) struct Generate {
     #[arg(help = model::LANGUAGE_MODEL_HELP)]
     model: OsString,
-    /// The user's message, or with --raw the text to continue
+    /// The user's message, or with --raw the text to continue; - reads it from standard input
     prompt: String,
-    /// A LoRA adapter to apply: a folder that `axlane finetune` or PEFT wrote
+    /// A LoRA adapter to apply, in place of any in the model's folder: a folder that `axlane finetune` or PEFT wrote
     #[arg(long, value_name = "DIR")]
     adapter: Option<PathBuf>,
     /// The most tokens to generate
@@ -35,6 +35,12 @@ pub(crate) struct Generate {
     /// A system message to put before the prompt
     #[arg(long, value_name = "TEXT", conflicts_with = "raw")]
     system: Option<String>,
+    /// Lower the logits of tokens that have come by this factor; 1 is no penalty [default: the model's, or 1]
+    #[arg(long, value_name = "X")]
+    repetition_penalty: Option<f64>,
+    /// Take nothing but the end tokens from the model's generation_config.json
+    #[arg(long)]
+    no_model_defaults: bool,
     /// Print JSON at the end, in place of the text as it comes
     #[arg(long)]
     json: bool,
@@ -47,13 +53,13 @@ pub(crate) struct Generate {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sampling (greedy without any of these)")]
 struct Sampling {
-    /// What the logits are divided by; 0 is greedy [default: 1 with another of these flags]
+    /// What the logits are divided by; 0 is greedy [default: with another of these flags, the model's or 1]
     #[arg(long, value_name = "T")]
     temperature: Option<f64>,
-    /// Sample from only the K likeliest tokens
+    /// Sample from only the K likeliest tokens [default: the model's, or all]
     #[arg(long, value_name = "K")]
     top_k: Option<usize>,
-    /// Sample from only the likeliest tokens whose probabilities add up to P
+    /// Sample from only the likeliest tokens whose probabilities add up to P [default: the model's, or 1]
     #[arg(long, value_name = "P")]
     top_p: Option<f64>,
     /// The same seed gives the same text [default: 0]
@@ -64,22 +70,26 @@ struct Sampling {
 impl Sampling {
     fn settings(&self) -> Settings {
         let samples = self.top_k.is_some() || self.top_p.is_some() || self.seed.is_some();
-        let settings = Settings::default().temperature(self.temperature.unwrap_or(if samples { 1.0 } else { 0.0 }));
-        settings.top_k(self.top_k).top_p(self.top_p.unwrap_or(1.0)).seed(self.seed.unwrap_or(0))
+        let settings = Settings::default().sample(samples).temperature(self.temperature);
+        settings.top_k(self.top_k).top_p(self.top_p).seed(self.seed.unwrap_or(0))
     }
 }
 
 impl Generate {
-    pub(crate) fn execute(self) -> Result {
+    pub(crate) fn execute(mut self) -> Result {
         let (options, settings) = (self.compute.options()?, self.sampling.settings().max_tokens(self.max_tokens));
+        let settings = settings.repetition_penalty(self.repetition_penalty).model_defaults(!self.no_model_defaults);
         settings.check()?;
+        if self.prompt == "-" {
+            self.prompt = lines::read(Path::new("-"))?.join("\n");
+        }
         let adapter = self.adapter.as_ref().map(Adapter::load).transpose()?;
-        let model = model::language_model(&self.model)?;
+        let mut model = model::language_model(&self.model)?;
+        if adapter.is_some() {
+            model = model.with_adapter(adapter);
+        }
         let prompt = self.prompt_tokens(&model)?;
-        let generator = match adapter {
-            Some(adapter) => Generator::with_program(&model, adapter.attach(&model.step_program()?)?, options)?,
-            None => Generator::new(&model, options)?,
-        };
+        let generator = Generator::new(&model, options)?;
 
         let generation = if self.json {
             let generation = generator.generate(&prompt, &settings, &mut |_| ControlFlow::Continue(()))?;

@@ -1,4 +1,4 @@
-use std::process::Stdio;
+use std::{fs, process::Stdio};
 
 use axlane::{
     DType, Tensor,
@@ -61,6 +61,32 @@ fn an_adapter_gives_the_text_of_the_merged_weights() {
     assert_eq!(tokens("tiny --adapter adapter"), tokens("merged"));
     assert_ne!(tokens("tiny"), tokens("merged"));
     folder.fails("generate tiny Hi --adapter merged", 1, &["adapter_config.json"]);
+
+    // One that lies in the model's folder applies unasked, and only once if it is also named.
+    tiny.write(&folder.path("adapter")).unwrap();
+    assert_eq!([tokens("adapter"), tokens("adapter --adapter adapter")], [tokens("merged"), tokens("merged")]);
+    folder.write("data.jsonl", r#"{"text": "Hello"}"#);
+    let loss = |model: &str, out: &str| {
+        folder.json(&format!("finetune {model} --data data.jsonl --out {out} --steps 1 --resume"))["losses"][0].clone()
+    };
+    assert!((loss("adapter", "a").as_f64().unwrap() - loss("merged", "b").as_f64().unwrap()).abs() < 1e-4);
+    // A run that writes into the model's folder does not take its own adapter for the model's.
+    assert_eq!(loss("tiny", "tiny"), loss("tiny", "tiny"));
+    fs::remove_file(folder.path("adapter/adapter_model.safetensors")).unwrap();
+    folder.fails("generate adapter Hi", 1, &["has no adapter_model.safetensors"]);
+}
+
+#[test]
+fn a_dash_reads_the_prompt_from_standard_input() {
+    let folder = with_tiny(json!({}));
+    let piped = |text: &str, code| {
+        folder.write("prompt.txt", text);
+        let mut command = folder.command("generate tiny - --raw --json --max-tokens 1");
+        streams(command.stdin(fs::File::open(folder.path("prompt.txt")).unwrap()).output().unwrap(), code)
+    };
+    let report: serde_json::Value = piped("a\n\nb\n", 0)[0].parse().unwrap();
+    assert_eq!(report["prompt_tokens"], json!([256, 97, 10, 10, 98]));
+    assert_says(&piped("", 1)[1], &["standard input is empty"]);
 }
 
 #[test]

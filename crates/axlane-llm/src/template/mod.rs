@@ -41,14 +41,6 @@ pub(crate) struct Template {
     special_tokens: BTreeMap<String, String>,
 }
 
-/// `bos_token` and its like, each written as a string or as an object with a `content`.
-pub(crate) fn special_tokens(settings: &Fields, older: &Fields) -> BTreeMap<String, String> {
-    let entries = older.map.iter().chain(&settings.map).filter(|(key, _)| key.ends_with("_token"));
-    entries
-        .filter_map(|(key, token)| Some((key.clone(), token.get("content").unwrap_or(token).as_str()?.into())))
-        .collect()
-}
-
 impl Template {
     pub(crate) fn load(
         files: &Files<'_>,
@@ -94,7 +86,7 @@ impl Template {
     pub(crate) fn render_with_answers(&self, messages: &[Message]) -> Result<(String, Vec<Range<usize>>)> {
         let render = |messages: &[Message]| self.render(messages, false, SystemTime::UNIX_EPOCH + TRAINING_DATE);
         let (text, mut marked, mut answers) = (render(messages)?, messages.to_vec(), Vec::new());
-        for (index, message) in messages.iter().enumerate().filter(|(_, message)| message.role == "assistant") {
+        for (index, message) in messages.iter().enumerate().filter(|(_, message)| message.is_answer()) {
             marked[index].content = MARKER.to_owned();
             let answer = render(&marked)?.split_once(MARKER).and_then(|(before, after)| {
                 Some(before.len()..before.len() + text.strip_prefix(before)?.strip_suffix(after)?.len())

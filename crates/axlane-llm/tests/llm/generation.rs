@@ -1,10 +1,10 @@
 //! The cache, the sampler, the stream of text and the reasons to stop.
 
-use std::ops::ControlFlow;
+use std::{collections::BTreeSet, ops::ControlFlow};
 
 use axlane_llm::{Generator, Model, Settings, Stop, testing::TinyModel};
 use axlane_tensor::Tensor;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use crate::{assert_fails, generate, load, load_after, options, reference::Reference, set};
 
@@ -106,4 +106,92 @@ fn sampling_follows_the_probabilities_and_the_seed() {
     }
     assert_eq!(draw(&warm.clone().seed(5), 20), draw(&warm.clone().seed(5), 20));
     assert_ne!(draw(&warm.clone().seed(5), 20), draw(&warm.seed(6), 20));
+}
+
+/// As Llama 2's: a character that has no token of its own is written as its bytes, here the tokens 0 to 255.
+fn with_byte_fallback() -> Model {
+    let bytes = (0..256).map(|byte| (format!("<0x{byte:02X}>"), json!(byte)));
+    let words = [("▁a", 256), ("▁", 257)].map(|(word, id)| (word.to_owned(), json!(id)));
+    let keys = json!({
+        "model": {"type": "BPE", "byte_fallback": true, "merges": [], "vocab": Map::from_iter(bytes.chain(words))},
+        "added_tokens": [], "pre_tokenizer": null, "post_processor": null,
+    });
+    let model = load_after(&TinyModel::new(), |folder| {
+        set(folder, "tokenizer.json", keys);
+        set(folder, "tokenizer_config.json", json!({"tokenizer_class": "LlamaTokenizer", "bos_token": null}));
+    });
+    model.unwrap()
+}
+
+#[test]
+fn bytes_after_a_prompt_of_bytes_are_whole_characters() {
+    let model = with_byte_fallback();
+    let bytes = |text: &str| Vec::from_iter(text.bytes().map(usize::from));
+    for (prompt, answer, expected) in [
+        ("你好", [bytes("世界🦀"), vec![256, 257, 256]].concat(), "世界🦀 a  a"),
+        ("é\u{fffd}", [bytes("中"), vec![256]].concat(), "中 a"),
+        // A wrong byte spoils neither what was shown before it nor the words after it.
+        ("你好", [bytes("世"), vec![0xe4, 256], bytes("界"), vec![0xe4]].concat(), "世\u{fffd} a界\u{fffd}"),
+    ] {
+        let prompt = Vec::from_iter(prompt.bytes().map(u32::from));
+        let script = vec![0; prompt.len() - 1].into_iter().chain(answer).chain([258]);
+        assert_eq!(generate(&saying(&model, script), &prompt, &Settings::default()).unwrap().text, expected);
+    }
+}
+
+/// A model that likes the tokens 1, 2, 3 and the end, in that order, whatever has come.
+fn with_defaults(file: &str, keys: Value) -> Generator {
+    let model = load_after(&TinyModel::new().config(json!({"num_hidden_layers": 1})), |folder| set(folder, file, keys));
+    scripted(&model.unwrap(), &vec![logits(&[(1, 0.4), (2, 0.3), (3, 0.2), (258, 0.1)]); 64])
+}
+
+#[test]
+fn the_models_penalties_and_bans_apply() {
+    let four = Settings::default().max_tokens(4);
+    for (keys, expected) in [
+        (json!({"do_sample": true, "temperature": 9, "num_beams": 1, "typical_p": 0.5}), &[1, 1, 1, 1][..]),
+        (json!({"repetition_penalty": 1.5}), &[2, 1, 1, 1]),
+        (json!({"no_repeat_ngram_size": 2}), &[1, 2, 1, 3]),
+        (json!({"bad_words_ids": [[1, 1], [2]]}), &[3, 1, 3, 1]),
+        (json!({"suppress_tokens": [1], "begin_suppress_tokens": [2]}), &[3, 2, 2, 2]),
+        (json!({"sequence_bias": [[[258], 9.0]], "min_new_tokens": 2}), &[1, 1, 258]),
+        (json!({"sequence_bias": [[[258], 9.0]], "min_length": 2}), &[1, 258]),
+    ] {
+        let generator = with_defaults("generation_config.json", keys.clone());
+        assert_eq!(generate(&generator, &[1], &four).unwrap().tokens, expected, "{keys}");
+    }
+    let older = with_defaults("config.json", json!({"repetition_penalty": 1.5}));
+    let first = |settings: Settings| generate(&older, &[1], &settings).unwrap().tokens[0];
+    assert_eq!([four.clone(), four.clone().repetition_penalty(1.0), four.model_defaults(false)].map(first), [2, 1, 1]);
+}
+
+#[test]
+fn sampling_starts_from_the_models_settings() {
+    let sample = Settings::default().max_tokens(60).ignore_end(true).sample(true);
+    for (keys, settings, expected) in [
+        (json!({"top_k": 2}), sample.clone(), &[1, 2][..]),
+        (json!({"top_k": 2}), sample.clone().top_k(3), &[1, 2, 3]),
+        (json!({"top_k": 0, "top_p": 0.8}), sample.clone(), &[1, 2, 3]),
+        (json!({"min_p": 0.6}), sample.clone(), &[1, 2]),
+        (json!({"temperature": 0.001}), sample.clone(), &[1]),
+    ] {
+        let tokens = generate(&with_defaults("generation_config.json", keys.clone()), &[1], &settings).unwrap().tokens;
+        assert_eq!(Vec::from_iter(BTreeSet::from_iter(tokens)), expected, "{keys}");
+    }
+}
+
+#[test]
+fn other_ways_to_choose_tokens_are_refused_by_name() {
+    let settings = Settings::default().max_tokens(1).sample(true);
+    for (keys, named) in [
+        (json!({"num_beams": 4}), "`num_beams` is 4"),
+        (json!({"stop_strings": ["."]}), "`stop_strings`"),
+        (json!({"typical_p": 0.5}), "`typical_p` is 0.5"),
+        (json!({"repetition_penalty": 0}), "`repetition_penalty` is 0"),
+        (json!({"bad_words_ids": [[259]]}), "token 259"),
+    ] {
+        let generator = with_defaults("generation_config.json", keys);
+        assert_fails(generate(&generator, &[1], &settings), &["generation_config.json", named]);
+        assert!(generate(&generator, &[1], &settings.clone().model_defaults(false)).is_ok());
+    }
 }

@@ -86,3 +86,22 @@ fn the_settings_may_hold_several_templates_or_none() {
     assert_eq!(several.tokenizer().encode_prompt(&[]).unwrap(), [257]);
     assert_fails(with(json!({"chat_template": null})).tokenizer().encode_prompt(&[]), &["no chat template"]);
 }
+
+#[test]
+fn a_turns_other_keys_reach_the_template() {
+    let named = with_template("{% for m in messages %}{{ m.name }}: {{ m.content }}{% endfor %}");
+    assert_eq!(named.render_chat(&[Message::new("user", "Hi").with("name", "Ada")], false).unwrap(), "Ada: Hi");
+}
+
+#[test]
+fn wrong_tokenizer_settings_are_named() {
+    for (keys, named) in [
+        (json!({"pad_token": 7}), "`pad_token` holds 7"),
+        (json!({"added_tokens_decoder": {"first": {"content": "a"}}}), "`added_tokens_decoder` holds \"first\""),
+        (json!({"additional_special_tokens": [{}]}), "`additional_special_tokens` holds {}"),
+        (json!({"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": "yes"}), "`add_prefix_space` holds \"yes\""),
+    ] {
+        let model = load_after(&TinyModel::new(), |folder| set(folder, "tokenizer_config.json", keys));
+        assert_fails(model, &["tokenizer_config.json", named]);
+    }
+}

@@ -71,8 +71,9 @@ impl<'a> Run<'a> {
         settings.check()?;
         let order = Order::new(data.examples.len(), settings)?;
         let steps = settings.steps.unwrap_or(order.training.len().div_ceil(settings.batch) as u64);
-        let program = model.loss_program()?;
-        let adapter = settings.adapter(&program)?;
+        let program = model.clone().with_adapter(None).loss_program()?;
+        let first = settings.continuing(model, out);
+        let adapter = first.adapter(&program)?;
         let longest = data.examples.iter().map(|example| example.tokens.len()).max().unwrap_or(data.length());
         let trainer = Trainer::new(
             &adapter.attach(&program)?,
@@ -81,7 +82,7 @@ impl<'a> Run<'a> {
             options,
         )?;
 
-        let identity = identity::describe(&program, data, &adapter, settings, steps)?;
+        let identity = identity::describe(&program, data, &adapter, &first, steps)?;
         let (folder, history, notes) =
             (Folder::open(out, settings.existing)?, History::default(), identity.to_string());
         let mut run = Self {

@@ -1,8 +1,9 @@
 //! What a run is told.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
 use axlane_ir::Program;
+use axlane_llm::Model;
 use axlane_train::{Adapter, Lora, Optimizer, Schedule, Training};
 
 use super::Result;
@@ -54,7 +55,7 @@ pub struct Settings {
     pub alpha: Option<f64>,
     /// The ends of the adapted modules' names. By default, `q_proj` and `v_proj`.
     pub targets: Option<Vec<String>>,
-    /// An adapter to start from. Any rank, alpha or targets must agree with it.
+    /// An adapter to start from; by default the model's own, if it has one. Any rank, alpha or targets must agree.
     pub initial_adapter: Option<Adapter>,
     /// The learning rate; 2e-4.
     pub rate: f64,
@@ -139,6 +140,14 @@ impl Settings {
             Some(bytes) => training.memory_budget(bytes, &[("batch", self.rows()), ("time", longest - 1)]),
             None => training,
         }
+    }
+
+    /// With the model's own adapter to start from, unless that is the one which a run in `out` wrote.
+    pub(super) fn continuing(&self, model: &Model, out: &Path) -> Self {
+        let is_out =
+            |folder: &Path| folder.canonicalize().is_ok_and(|real| out.canonicalize().is_ok_and(|out| out == real));
+        let own = model.adapter().filter(|_| !model.adapter_folder().is_some_and(is_out));
+        Self { initial_adapter: self.initial_adapter.as_ref().or(own).cloned(), ..self.clone() }
     }
 
     /// The adapter before the first step.
