@@ -33,6 +33,7 @@ mod folder;
 mod history;
 mod identity;
 mod order;
+mod record;
 mod run;
 mod settings;
 

@@ -80,6 +80,31 @@ fn the_loss_is_the_mean_over_the_answers_tokens() {
     assert_close(&losses(&model, &lines, 7, |_| {}).0[1..], &[expected(&logits, "^two [th]").0 / 2.0]);
 }
 
+#[test]
+fn system_messages_and_weights_are_honoured() {
+    let chat = |beside: &str, on_first_answer: &str| {
+        format!(
+            r#"{{{beside}"messages": [{{"role": "user", "content": "a"}}, {{"role": "assistant", "content": "b"{on_first_answer}}},
+            {{"role": "user", "content": "c", "weight": 0}}, {{"role": "assistant", "content": "d", "weight": 1}}]}}"#
+        )
+        .replace('\n', "")
+    };
+    let last_only = "^@user\na$\n@assistant\nb$\n@user\nc$\n@assistant\n[d$]";
+    let cases = [
+        (chat("", r#", "weight": 0"#), last_only),
+        (chat(r#""system": "", "tools": [], "label": true, "weight": 1.0, "#, r#", "train": false"#), last_only),
+        (
+            chat(r#""system": "S", "prompt": "a", "#, r#", "weight": null"#),
+            "^@system\nS$\n@user\na$\n@assistant\n[b$]\n@user\nc$\n@assistant\n[d$]",
+        ),
+        (r#"{"system": "S", "text": "S: one"}"#.to_owned(), "^[S: one$]"),
+    ];
+    let ((_folder, model), lines) = (tiny(), cases.each_ref().map(|case| &case.0[..]).join("\n"));
+    let logits = Session::new(model.logits_program().unwrap(), Options::default().threads(1)).unwrap();
+    let means = cases.each_ref().map(|case| expected(&logits, case.1)).map(|(sum, count)| sum / count);
+    assert_close(&losses(&model, &lines, 99, |_| {}).0, &means);
+}
+
 /// The expected order is what the Python in docs/finetuning.md gives.
 #[test]
 fn the_order_is_the_documented_one() {
@@ -107,6 +132,20 @@ fn bad_lines_are_named() {
         (r#"{"messages": [{"role": "gpt", "content": "a"}]}"#, "turn 1 of \"messages\": the role is \"gpt\""),
         (r#"{"messages": [{"role": "assistant"}]}"#, "no \"content\""),
         (r#"{"messages": [{"role": "assistant", "content": "", "tool_calls": [1]}]}"#, "tool_calls"),
+        (r#"{"messages": [{"role": "assistant", "content": "a", "weight": 0}]}"#, "no turn of the assistant"),
+        (r#"{"messages": [{"role": "assistant", "content": "a", "weight": 0.5}]}"#, "\"weight\" is 0.5"),
+        (r#"{"messages": [{"role": "user", "content": "a", "train": true}]}"#, "only the assistant's turns"),
+        (r#"{"messages": [{"role": "assistant", "content": "a", "reasoning_content": "b"}]}"#, "reasoning_content"),
+        (r#"{"messages": [{"role": "assistant", "content": "a"}], "tools": [{}]}"#, "\"tools\""),
+        (r#"{"messages": [{"role": "assistant", "content": "a"}], "completion": "b"}"#, "would be dropped"),
+        (
+            r#"{"system": "s", "messages": [{"role": "system", "content": "t"}, {"role": "assistant", "content": "a"}]}"#,
+            "differs from the system turn",
+        ),
+        (r#"{"prompt": "a", "completion": "b", "System": "s"}"#, "\"System\" needs the chat template"),
+        (r#"{"prompt": "a", "completion": "b", "label": false}"#, "\"label\" is false"),
+        (r#"{"text": "a", "label": 1}"#, "\"label\" is 1"),
+        (r#"{"text": "a", "weight": 0}"#, "\"weight\" is 0"),
     ] {
         let message = message(&format!("{{\"text\": \"fine\"}}\n\n{line}"));
         assert!(message.starts_with("data, line 3: ") && message.contains(problem), "{message}");
