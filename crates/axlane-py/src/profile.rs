@@ -75,6 +75,14 @@ impl Profile {
         self.0.peak_bytes()
     }
 
+    fn weight_bytes(&self) -> u64 {
+        self.0.weight_bytes()
+    }
+
+    fn is_steady(&self) -> bool {
+        self.0.is_steady()
+    }
+
     fn limits(&self) -> (f64, f64) {
         (self.0.limits().gflops_per_second(), self.0.limits().gigabytes_per_second())
     }

@@ -28,6 +28,7 @@ mod compile;
 mod context;
 mod describe;
 mod error;
+mod footprint;
 mod kernels;
 mod memory;
 mod names;
@@ -41,6 +42,7 @@ mod run;
 mod session;
 mod stages;
 pub mod tuning;
+mod variant;
 
 pub use axlane_ir::{self as ir, TypeRule};
 pub use axlane_tensor as tensor;

@@ -50,8 +50,8 @@ impl Trace {
     }
 }
 
-/// The identities of a run's plans, and their steps.
-type Description = (Arc<[u64]>, Arc<[Step]>);
+/// The identities of a run's plans, their steps, and the bytes of their weights.
+type Description = (Arc<[u64]>, Arc<[Step]>, u64);
 
 #[derive(Default)]
 pub(crate) struct Observer {
@@ -92,11 +92,12 @@ impl Observer {
         }
         if self.records_times.load(Relaxed) {
             let ids = || trace.plans.iter().map(|plan| plan.id);
-            let (_, steps) =
-                self.descriptions.find(|(known, _)| ids().eq(known.iter().copied())).unwrap_or_else(|| {
-                    self.descriptions.insert((ids().collect(), trace.steps(request).collect()), KEPT_DESCRIPTIONS)
-                });
-            self.recorder.record(&steps, &trace.timings, run_time).explain()?;
+            let known = self.descriptions.find(|(known, ..)| ids().eq(known.iter().copied()));
+            let (_, steps, weight_bytes) = known.unwrap_or_else(|| {
+                let description = (ids().collect(), trace.steps(request).collect(), request.weight_bytes(&trace.plans));
+                self.descriptions.insert(description, KEPT_DESCRIPTIONS)
+            });
+            self.recorder.record_with_weights(&steps, &trace.timings, run_time, weight_bytes).explain()?;
         }
         Ok(())
     }

@@ -11,7 +11,9 @@ use crate::{
     Donated, Error, Options,
     context::Context,
     describe::Attribution,
+    footprint,
     names::{Few, Names, listed, with_state},
+    plan::Plan,
     registry::Kernels,
     run::Run,
     stages::Executable,
@@ -201,6 +203,10 @@ impl Request {
     }
 
     pub(crate) fn attribution(&self) -> &Attribution {
-        self.attribution.get_or_init(|| Attribution::new(&self.source, self.optimized()))
+        self.attribution.get_or_init(|| Attribution::new(&self.source, &self.executable))
+    }
+
+    pub(crate) fn weight_bytes(&self, plans: &[Arc<Plan>]) -> u64 {
+        footprint::weight_bytes(&self.source, &self.executable, plans)
     }
 }

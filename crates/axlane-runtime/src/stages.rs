@@ -120,6 +120,16 @@ impl Executable {
         &self.program
     }
 
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.stages.iter().flat_map(|stage| &stage.nodes)
+    }
+
+    /// The bodies of its branches and loops, each as it was written and as it was compiled.
+    pub(crate) fn bodies(&self) -> impl Iterator<Item = (&Arc<Program>, &Self)> {
+        let endings = self.stages.iter().filter_map(|stage| stage.ending.as_ref());
+        endings.flat_map(|(index, bodies)| self.program.instructions()[*index].op.bodies().iter().zip(bodies))
+    }
+
     pub(crate) fn constant(&self, value: Value) -> Option<&Constant> {
         self.constants.get(&value)
     }

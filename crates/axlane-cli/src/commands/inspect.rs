@@ -1,6 +1,6 @@
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     ffi::OsString,
     sync::Arc,
 };
@@ -160,15 +160,22 @@ fn overview_json(program: &Program) -> serde_json::Value {
 fn plan(steps: &[Step]) -> String {
     let shapes = |shapes: &[Vec<usize>]| Vec::from_iter(shapes.iter().map(|shape| format!("{shape:?}"))).join(" ");
     let heading = ["step", "operator", "kernel", "outputs", "nodes"].map(String::from).to_vec();
-    let rows = steps.iter().enumerate().map(|(index, step)| {
+    // A loop repeats its steps. Those without a node cannot be told from other, equal steps.
+    let mut repeats = HashMap::<&Step, usize>::new();
+    steps.iter().filter(|step| !step.nodes.is_empty()).for_each(|step| *repeats.entry(step).or_default() += 1);
+    let rows = steps.iter().enumerate().filter_map(|(index, step)| {
+        let times = match if step.nodes.is_empty() { 1 } else { repeats.remove(step)? } {
+            1 => String::new(),
+            count => format!(" ({count} times)"),
+        };
         let nodes = match &step.nodes[..] {
             [first, rest @ ..] if rest.len() > 2 => format!("{first} and {} more", rest.len()),
             nodes => nodes.join(", "),
         };
-        vec![index.to_string(), step.operator.clone(), step.kernel.clone(), shapes(&step.outputs), nodes]
+        Some(vec![index.to_string(), step.operator.clone(), step.kernel.clone(), shapes(&step.outputs), nodes + &times])
     });
     format!(
-        "{}{}, {} FLOPs, at most {} in use\n",
+        "{}{}, {} FLOPs, at most {} in use besides the weights\n",
         table("", "><<<<", [heading].into_iter().chain(rows)),
         plural(steps.len(), "step"),
         HumanCount(steps.iter().map(|step| step.flops).sum()),

@@ -1,7 +1,7 @@
 //! Where most time could be won, in plain words.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::text::printable;
@@ -20,7 +20,25 @@ const MOST_NAMES: usize = 3;
 impl Profile {
     /// Where most time could be won, the largest gain first, and which steps fell back to a portable kernel. Each item
     /// is a short paragraph that is safe to print.
+    ///
+    /// Unless the timings are [steady](Self::is_steady), a warning takes the place of the gains.
     pub fn advice(&self) -> Vec<String> {
+        let mut advice = self.unsteadiness().map_or_else(|| self.gains(), |warning| vec![warning]);
+        advice.extend(self.advise_on_fallbacks());
+        advice.iter().map(|text| printable(text)).collect()
+    }
+
+    fn unsteadiness(&self) -> Option<String> {
+        (!self.is_steady()).then(|| {
+            format!(
+                "The timings are unsteady: {} is noise, as when other programs use the CPU. Profile again on an idle \
+                 machine, or with fewer threads, to learn where time could be won.",
+                self.of_run(self.noise)
+            )
+        })
+    }
+
+    fn gains(&self) -> Vec<String> {
         let worthwhile = |gain| fraction(gain, self.run_time) >= WORTHWHILE;
         let mut operators = self.groups(GroupBy::Operator);
         operators.sort_by_key(|group| Reverse(group.usage.headroom));
@@ -42,8 +60,16 @@ impl Profile {
                 WORTHWHILE * 100.0
             ));
         }
-        advice.extend(self.advise_on_fallbacks());
-        advice.iter().map(|text| printable(text)).collect()
+        advice
+    }
+
+    /// The names of these steps, each once with the sum of its `cost`, the costliest first.
+    fn ranked(&self, steps: &[usize], cost: impl Fn(&usize) -> Duration) -> Vec<(String, Duration)> {
+        let (names, mut sums) = (self.step_names(), BTreeMap::<String, Duration>::new());
+        steps.iter().for_each(|at| *sums.entry(names[*at].clone()).or_default() += cost(at));
+        let mut sums = Vec::from_iter(sums);
+        sums.sort_by_key(|&(_, sum)| Reverse(sum));
+        sums
     }
 
     fn of_run(&self, part: Duration) -> String {
@@ -55,8 +81,9 @@ impl Profile {
         let headroom = |&at: &usize| self.usage([at]).headroom;
         let steps = Vec::from_iter(all.iter().copied().filter(|at| !headroom(at).is_zero()));
         let usage = self.usage(steps.iter().copied());
+        let ranked = self.ranked(&steps, headroom);
         let place = match (steps.len(), all.len()) {
-            (1, _) => format!("the {name} step {}", self.step_name(steps[0])),
+            (1, _) => format!("the {name} step {}", ranked[0].0),
             (slow, all) if slow == all => format!("the {all} {name} steps"),
             (slow, all) => format!("{slow} of the {all} {name} steps"),
         };
@@ -66,8 +93,10 @@ impl Profile {
         };
         let limit = if bound == Bound::Compute { "multiply-add rate" } else { "memory bandwidth" };
         let mut text = format!("Up to {gain} could be won in {place}, now at {} of the {limit}.", percent(share));
-        if let Some(worst) = steps.iter().copied().max_by_key(headroom).filter(|_| steps.len() > 1) {
-            text += &format!(" Start with {} ({}).", self.step_name(worst), time(headroom(&worst)));
+        if let [(worst, gain), ..] = &ranked[..]
+            && steps.len() > 1
+        {
+            text += &format!(" Start with {worst} ({}).", time(*gain));
         }
         let in_fallbacks: Duration = steps.iter().filter(|&&at| self.steps[at].fallback).map(headroom).sum();
         text + match bound {
@@ -84,15 +113,15 @@ impl Profile {
     }
 
     fn advise_on_fallbacks(&self) -> Option<String> {
-        let mut steps = Vec::from_iter((0..self.steps.len()).filter(|&at| self.steps[at].fallback));
+        let steps = Vec::from_iter((0..self.steps.len()).filter(|&at| self.steps[at].fallback));
         if steps.is_empty() {
             return None;
         }
-        steps.sort_by_key(|&at| Reverse(self.timings[at].duration));
+        let ranked = self.ranked(&steps, |&at| self.timings[at].duration);
         let operators = Vec::from_iter(BTreeSet::from_iter(steps.iter().map(|&at| self.steps[at].operator.as_str())));
-        let mut names = Vec::from_iter(steps.iter().take(MOST_NAMES).map(|&at| self.step_name(at))).join(", ");
-        if steps.len() > MOST_NAMES {
-            names += &format!(" and {} more", steps.len() - MOST_NAMES);
+        let mut names = Vec::from_iter(ranked.iter().take(MOST_NAMES).map(|(name, _)| name.as_str())).join(", ");
+        if ranked.len() > MOST_NAMES {
+            names += &format!(" and {} more", ranked.len() - MOST_NAMES);
         }
         let (count, cost) = (plural(steps.len(), "step"), self.of_run(self.usage(steps.iter().copied()).time));
         Some(format!("{count} of {} fell back to a portable kernel, taking {cost}: {names}.", operators.join(", ")))

@@ -56,6 +56,7 @@ impl Profile {
     /// The typical run as a Chrome trace, with its steps nested in it and a track for memory.
     pub fn to_chrome_trace(&self) -> String {
         let mut events = vec![slice("run", "run", 1, Duration::ZERO, self.run_time, json!(self.notes))];
+        let names = self.step_names();
         for (at, (step, timing)) in self.steps.iter().zip(&self.timings).enumerate() {
             let usage = self.usage([at]);
             let args = json!({
@@ -72,7 +73,7 @@ impl Profile {
                 "bound": usage.bound().map(|bound| bound.to_string()),
             });
             let category = if step.fallback { "fallback" } else { "step" };
-            events.push(slice(&self.step_name(at), category, 1, timing.start, timing.duration, args));
+            events.push(slice(&names[at], category, 1, timing.start, timing.duration, args));
             events.push(memory(timing.start, step.live_bytes));
         }
         document(&self.title, events)

@@ -45,6 +45,7 @@ impl Profile {
     /// One page that needs no other file or network: the advice, a timeline, memory over time, a roofline plot and a
     /// sortable table.
     pub fn to_html(&self) -> String {
+        let names = self.step_names();
         let step = |at: usize| {
             let step = &self.steps[at];
             let fields = json!({
@@ -56,7 +57,7 @@ impl Profile {
                 "start": nanos(self.timings[at].start),
                 "live": step.live_bytes,
             });
-            row(&self.step_name(at), self.usage([at]), fields)
+            row(&names[at], self.usage([at]), fields)
         };
         let group = |group: Group| row(&group.name, group.usage, json!({ "steps": group.steps }));
         let groups = GroupBy::ALL.map(|by| (by.to_string(), Value::from_iter(self.groups(by).into_iter().map(group))));
@@ -65,7 +66,8 @@ impl Profile {
             "limits": { "gflops": self.limits.gflops_per_second(), "gbytes": self.limits.gigabytes_per_second() },
             "run": nanos(self.run_time),
             "runs": { "count": self.runs.count, "min": nanos(self.runs.min), "max": nanos(self.runs.max) },
-            "peak": self.peak_bytes(),
+            "weights": self.weight_bytes,
+            "arena": self.arena_bytes(),
             "advice": self.advice(),
             "steps": Value::from_iter((0..self.steps.len()).map(step)),
             "groups": Map::from_iter(groups),

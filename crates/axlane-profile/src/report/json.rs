@@ -28,10 +28,18 @@ struct Saved<S> {
     limit_flops_per_second: u64,
     limit_bytes_per_second: u64,
     run_ns: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    noise_ns: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    weight_bytes: u64,
     runs: SavedRuns,
     #[serde(skip_deserializing)]
     advice: Vec<String>,
     steps: Vec<S>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,6 +88,8 @@ impl Serialize for Profile {
             limit_flops_per_second: self.limits.flops_per_second,
             limit_bytes_per_second: self.limits.bytes_per_second,
             run_ns: nanos(self.run_time),
+            noise_ns: nanos(self.noise),
+            weight_bytes: self.weight_bytes,
             runs: SavedRuns { count, mean_ns, p50_ns, p99_ns, min_ns, max_ns },
             advice: self.advice(),
             steps: (0..self.steps.len()).map(step).collect(),
@@ -113,6 +123,9 @@ fn restore(json: Value) -> Result<Profile, String> {
     if count == 0 || ![mean_ns, p50_ns, p99_ns, saved.run_ns].iter().all(|time| (min_ns..=max_ns).contains(time)) {
         return Err("runs must have a count above 0, and every run time must be between min_ns and max_ns".to_owned());
     }
+    if saved.noise_ns > saved.run_ns {
+        return Err("noise_ns must be at most run_ns".to_owned());
+    }
     let [run_time, mean, p50, p99, min, max] =
         [saved.run_ns, mean_ns, p50_ns, p99_ns, min_ns, max_ns].map(Duration::from_nanos);
     let runs = Statistics { count, mean, p50, p99, min, max, tokens_per_second: None };
@@ -127,7 +140,9 @@ fn restore(json: Value) -> Result<Profile, String> {
         });
     }
     check_timings(steps.len(), &timings, run_time).map_err(|error| error.to_string())?;
-    Ok(Profile { title: saved.title, notes: saved.notes, limits, runs, run_time, steps: steps.into(), timings })
+    let (title, notes, weight_bytes) = (saved.title, saved.notes, saved.weight_bytes);
+    let noise = Duration::from_nanos(saved.noise_ns);
+    Ok(Profile { title, notes, limits, runs, run_time, noise, weight_bytes, steps: steps.into(), timings })
 }
 
 fn explain(parsed: serde_json::Result<Value>) -> Result<Profile, String> {

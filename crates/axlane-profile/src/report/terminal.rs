@@ -1,6 +1,6 @@
 //! Profiles and comparisons for a terminal.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::table::Table;
@@ -10,6 +10,8 @@ use crate::{Change, Comparison, GroupBy, Limits, Profile, Step};
 
 /// Limits measured twice on one machine differ by less than this.
 const LIMIT_NOISE: f64 = 0.1;
+/// Kinds of step that are described under one node.
+const MOST_KINDS: usize = 4;
 
 impl Profile {
     /// The `rows` longest groups, then the [`advice`](Self::advice), in lines of at most `width` columns.
@@ -55,7 +57,7 @@ impl Profile {
         for group in shown {
             let steps = group.steps.iter().map(|&at| &self.steps[at]);
             let details = match by {
-                GroupBy::Node => steps.map(describe).collect(),
+                GroupBy::Node => describe_kinds(steps),
                 _ => match steps.filter(|step| step.fallback).count() {
                     0 => Vec::new(),
                     count => vec![format!("portable fallback in {}", plural(count, "step"))],
@@ -77,7 +79,10 @@ impl Profile {
 
     fn headline(&self) -> [String; 3] {
         let (runs, typical) = (plural(self.runs.count, "run"), time(self.run_time));
-        let (min, max, peak) = (time(self.runs.min), time(self.runs.max), units::bytes(self.peak_bytes()));
+        let (min, max, mut peak) = (time(self.runs.min), time(self.runs.max), units::bytes(self.peak_bytes()));
+        if self.weight_bytes > 0 {
+            peak += &format!(" with {} of weights", units::bytes(self.weight_bytes));
+        }
         [
             format!("{}: {typical} a run ({min} to {max} over {runs}), peak memory {peak}", self.title),
             self.notes_text(),
@@ -99,6 +104,23 @@ pub(super) fn kernel_text(step: &Step) -> String {
     let mut remarks = vec![step.simd.as_str(), if step.fallback { "portable fallback" } else { "" }];
     remarks.retain(|remark| !remark.is_empty());
     if remarks.is_empty() { step.kernel.clone() } else { format!("{} ({})", step.kernel, remarks.join(", ")) }
+}
+
+/// A line for each kind of step, however often a loop repeats it.
+fn describe_kinds<'a>(steps: impl Iterator<Item = &'a Step>) -> Vec<String> {
+    let mut kinds = HashMap::<String, (usize, usize)>::new();
+    for (at, step) in steps.enumerate() {
+        kinds.entry(describe(step)).or_insert((at, 0)).1 += 1;
+    }
+    let mut kinds = Vec::from_iter(kinds);
+    kinds.sort_by_key(|&(_, (first, _))| first);
+    let rest: usize = kinds.iter().skip(MOST_KINDS).map(|(_, (_, count))| count).sum();
+    let line = |(text, (_, count)): (String, (usize, usize))| match count {
+        1 => text,
+        _ => format!("{count} times {text}"),
+    };
+    let rest = (rest > 0).then(|| format!("and {}", plural(rest, "other step")));
+    kinds.into_iter().take(MOST_KINDS).map(line).chain(rest).collect()
 }
 
 fn describe(step: &Step) -> String {
@@ -150,6 +172,12 @@ impl Comparison<'_> {
             let [was, is] = [before, after].map(|profile| profile.notes.get(key).map_or("not given", String::as_str));
             if was != is {
                 caveats.push(format!("{key}: {was} before, {is} after."));
+            }
+        }
+        for (when, profile) in [("before", before), ("after", after)] {
+            if !profile.is_steady() {
+                let share = percent(fraction(profile.noise, profile.run_time));
+                caveats.push(format!("The timings {when} are unsteady: {share} of the run is noise."));
             }
         }
         if before.runs.min <= after.runs.max && after.runs.min <= before.runs.max {

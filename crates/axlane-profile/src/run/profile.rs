@@ -1,7 +1,7 @@
 //! A typical run, and its steps gathered into groups.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -10,6 +10,9 @@ use std::time::Duration;
 use super::{Limits, Step, Timing, Usage};
 use crate::layer::layer_of;
 use crate::{Error, Statistics};
+
+/// Runs on an idle machine lose less than this share of their time to noise.
+const STEADY_NOISE: f64 = 0.15;
 
 /// A typical run of a list of steps: the mean of the middle half of the runs that a [`Recorder`](super::Recorder) kept,
 /// ranked by their time.
@@ -22,6 +25,8 @@ pub struct Profile {
     pub(crate) limits: Limits,
     pub(crate) runs: Statistics,
     pub(crate) run_time: Duration,
+    pub(crate) noise: Duration,
+    pub(crate) weight_bytes: u64,
     pub(crate) steps: Arc<[Step]>,
     pub(crate) timings: Vec<Timing>,
 }
@@ -30,7 +35,7 @@ pub struct Profile {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum GroupBy {
-    /// The first source node. A step without one stands alone, named by its operator and position.
+    /// The first source node. Steps without one are named by their operator and the position of their first equal.
     #[default]
     Node,
     /// The operator.
@@ -100,9 +105,29 @@ impl Profile {
         &self.timings
     }
 
+    /// The part of the typical run that would go if each step took only what it took in the fastest quarter of its runs.
+    pub fn noise(&self) -> Duration {
+        self.noise
+    }
+
+    /// Whether the [noise](Self::noise) is at most 15% of the run. More means that something else had the CPU.
+    pub fn is_steady(&self) -> bool {
+        self.noise <= self.run_time.mul_f64(STEADY_NOISE)
+    }
+
+    /// The memory that the weights take, in every form in which they are held.
+    pub fn weight_bytes(&self) -> u64 {
+        self.weight_bytes
+    }
+
     /// The most arena bytes that any step had in use.
-    pub fn peak_bytes(&self) -> u64 {
+    pub fn arena_bytes(&self) -> u64 {
         self.steps.iter().map(|step| step.live_bytes).max().unwrap_or(0)
+    }
+
+    /// The weights and the arena together.
+    pub fn peak_bytes(&self) -> u64 {
+        self.weight_bytes.saturating_add(self.arena_bytes())
     }
 
     /// What the steps at the given positions did together.
@@ -123,9 +148,9 @@ impl Profile {
     /// Every step in one group, the longest group first.
     pub fn groups(&self, by: GroupBy) -> Vec<Group> {
         let mut members = BTreeMap::<String, Vec<usize>>::new();
-        for (at, step) in self.steps.iter().enumerate() {
+        for (at, (step, node)) in self.steps.iter().zip(self.step_names()).enumerate() {
             let name = match by {
-                GroupBy::Node => self.step_name(at),
+                GroupBy::Node => node,
                 GroupBy::Operator => step.operator.clone(),
                 GroupBy::Layer => layer_of(&step.layer).to_owned(),
             };
@@ -137,8 +162,16 @@ impl Profile {
         groups
     }
 
-    pub(crate) fn step_name(&self, at: usize) -> String {
-        let step = &self.steps[at];
-        step.nodes.iter().find(|node| !node.is_empty()).cloned().unwrap_or_else(|| format!("{} #{at}", step.operator))
+    /// A step has the same name in each iteration of a loop.
+    pub(crate) fn step_names(&self) -> Vec<String> {
+        let mut firsts = HashMap::new();
+        let mut names = Vec::new();
+        for (at, step) in self.steps.iter().enumerate() {
+            names.push(match step.nodes.iter().find(|node| !node.is_empty()) {
+                Some(node) => node.clone(),
+                None => format!("{} #{}", step.operator, firsts.entry(step).or_insert(at)),
+            });
+        }
+        names
     }
 }

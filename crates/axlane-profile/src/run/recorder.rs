@@ -44,6 +44,7 @@ pub struct Recorder {
 #[derive(Debug)]
 struct Plan {
     steps: Arc<[Step]>,
+    weight_bytes: u64,
     runs: VecDeque<Run>,
 }
 
@@ -65,6 +66,20 @@ impl Recorder {
     /// # Errors
     /// If the counts differ, or the steps do not follow one another within the run.
     pub fn record(&self, steps: &Arc<[Step]>, timings: &[Timing], run_time: Duration) -> Result<(), Error> {
+        self.record_with_weights(steps, timings, run_time, 0)
+    }
+
+    /// As [`record`](Self::record), for steps that hold `weight_bytes` of memory besides the arena.
+    ///
+    /// # Errors
+    /// As for `record`.
+    pub fn record_with_weights(
+        &self,
+        steps: &Arc<[Step]>,
+        timings: &[Timing],
+        run_time: Duration,
+        weight_bytes: u64,
+    ) -> Result<(), Error> {
         check_timings(steps.len(), timings, run_time)?;
         let mut plans = self.plans();
         let same = plans.iter().position(|plan| Arc::ptr_eq(&plan.steps, steps));
@@ -73,7 +88,7 @@ impl Recorder {
             None => VecDeque::new(),
         };
         plans.truncate(KEPT_PLANS - 1);
-        plans.insert(0, Plan { steps: Arc::clone(steps), runs });
+        plans.insert(0, Plan { steps: Arc::clone(steps), weight_bytes, runs });
 
         let runs = &mut plans[0].runs;
         let oldest = if runs.len() == KEPT_RUNS { runs.pop_front() } else { None };
@@ -111,14 +126,29 @@ impl Plan {
             start: mean(middle.iter().map(|run| run.timings[step].start)),
             duration: mean(middle.iter().map(|run| run.timings[step].duration)),
         };
+        let run_time = mean(middle.iter().map(|run| run.time));
         Some(Profile {
             title: title.to_owned(),
             notes: BTreeMap::new(),
             limits,
             runs,
-            run_time: mean(middle.iter().map(|run| run.time)),
+            run_time,
+            noise: run_time.saturating_sub(self.undisturbed_time()),
+            weight_bytes: self.weight_bytes,
             steps: Arc::clone(&self.steps),
             timings: (0..self.steps.len()).map(timing).collect(),
         })
+    }
+
+    /// The sum of the lower quartiles of each step's time, and of the time between steps.
+    ///
+    /// The times of whole runs would not do: on a busy machine, every long run is interrupted, each at other steps.
+    fn undisturbed_time(&self) -> Duration {
+        let quartile = |time: &dyn Fn(&Run) -> Duration| {
+            let mut times = Vec::from_iter(self.runs.iter().map(time));
+            *times.select_nth_unstable((self.runs.len() - 1) / 4).1
+        };
+        let between = quartile(&|run| run.time - run.timings.iter().map(|timing| timing.duration).sum::<Duration>());
+        between + (0..self.steps.len()).map(|step| quartile(&|run| run.timings[step].duration)).sum::<Duration>()
     }
 }

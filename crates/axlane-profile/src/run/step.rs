@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::Error;
 
 /// One kernel call of a run. Start from [`Step::new`] and set the fields that are known.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "reports", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Step {

@@ -112,6 +112,52 @@ fn advice_follows_the_cause() {
     assert!(idle.unwrap().advice()[0].starts_with("10.5 ms (52% of the run) is spent outside the steps"));
 }
 
+#[test]
+fn unsteady_timings_get_a_warning_and_no_advice() {
+    // Every run takes the same time, but is held up at another step.
+    let profile = |delay: u64| {
+        let (recorder, steps) = (Recorder::new(), plan("Add", 4));
+        for run in 0..8 {
+            record(&recorder, &steps, &[0, 1, 2, 3].map(|step| 10_000 + if step == run % 4 { delay } else { 0 }));
+        }
+        profiles(&recorder).remove(0)
+    };
+    let (idle, busy) = (profile(2000), profile(40_000));
+    assert_eq!((idle.noise(), idle.is_steady(), busy.noise(), busy.is_steady()), (US * 2, true, US * 40, false));
+    assert!(idle.advice()[0].contains("goes to the 4 Add steps"));
+    assert!(matches!(&busy.advice()[..], [only] if only.contains("unsteady: 40.0 µs (50% of the run) is noise")));
+    assert!(idle.compare(&busy, GroupBy::Node).table(1, 99).contains("timings after are unsteady"));
+    assert!(edited(|saved| saved["noise_ns"] = u64::MAX.into()).unwrap_err().to_string().contains("noise_ns"));
+}
+
+#[test]
+fn a_loop_takes_a_few_lines_however_long_it_runs() {
+    let iteration = |length: usize| {
+        let mut steps = ["MatMul", "Concat", "Copy"].map(|operator| Step::new(operator, "kernel"));
+        (steps[0].nodes, steps[0].fallback, steps[0].flops) = (vec!["same".to_owned()], true, 1);
+        (steps[1].nodes, steps[1].outputs) = (vec!["growing".to_owned()], vec![vec![length]]);
+        steps
+    };
+    let recorder = Recorder::new();
+    record(&recorder, &(0..500).flat_map(iteration).collect(), &[1000; 1500]);
+    let table = profiles(&recorder)[0].table(GroupBy::Node, 9, 200);
+    assert!(table.lines().count() < 25, "{table}");
+    for part in ["500 times MatMul", "and 496 other steps", "500 times Copy", "Start with same (500 µs)", ": same.\n"]
+    {
+        assert!(table.contains(part), "{table}\nlacks {part}");
+    }
+}
+
+#[test]
+fn the_peak_counts_the_weights() {
+    let (recorder, mut step) = (Recorder::new(), Step::new("Op", "kernel"));
+    step.live_bytes = 500_000;
+    recorder.record_with_weights(&Arc::from([step]), &[Timing::default()], US, 2_000_000).unwrap();
+    let profile = Profile::from_json(&profiles(&recorder)[0].to_json()).unwrap();
+    assert_eq!((profile.arena_bytes(), profile.peak_bytes()), (500_000, 2_500_000));
+    assert!(profile.table(GroupBy::Node, 1, 200).contains("peak memory 2.50 MB with 2.00 MB of weights"));
+}
+
 proptest! {
     #[test]
     fn steps_add_up_to_the_run_and_survive_saving(runs in prop::collection::vec([0..1000u64, 0..9, 0..1 << 40], 1..12)) {

@@ -101,8 +101,18 @@ class Profile:
 
     @property
     def peak_bytes(self) -> int:
-        """The most arena bytes that any step had in use."""
+        """The weights, and the most arena bytes that any step had in use."""
         return self._native.peak_bytes()
+
+    @property
+    def weight_bytes(self) -> int:
+        """The memory that the weights take, in every form in which they are held."""
+        return self._native.weight_bytes()
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether at most 15% of the run is noise. More means that something else had the CPU."""
+        return self._native.is_steady()
 
     @property
     def limits(self) -> tuple[float, float]:

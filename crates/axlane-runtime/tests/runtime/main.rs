@@ -9,6 +9,7 @@ mod limits;
 mod loops;
 mod memory;
 mod picks;
+mod profiles;
 mod random;
 mod ranking;
 mod recurrent;

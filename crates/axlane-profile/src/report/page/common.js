@@ -43,7 +43,7 @@ function drawHeader() {
     ["Typical run", time(profile.run), `${time(runs.min)} to ${time(runs.max)}, n = ${runs.count}`],
     ["GFLOP/s", number(profile.gflops), `${count(profile.flops)} FLOPs, ${bytes(profile.bytes)} moved`],
     ["Share of the limits", percent(profile.share), `${number(limits.gflops)} GFLOP/s, ${number(limits.gbytes)} GB/s`],
-    ["Peak memory", bytes(profile.peak), "in the arena"],
+    ["Peak memory", bytes(profile.weights + profile.arena), `${bytes(profile.weights)} of weights, ${bytes(profile.arena)} in the arena`],
     ["Steps", steps.length, `${steps.filter((step) => step.fallback).length} on a portable kernel`],
   ];
   for (const [label, value, remark] of figures) {

@@ -64,7 +64,7 @@ function drawTimeline() {
 }
 
 function drawMemory() {
-  const bottom = 110, range = [0, profile.peak * 1.1 || 1];
+  const bottom = 110, range = [0, profile.arena * 1.1 || 1];
   const [plot, width] = clearPlot("memory", bottom + AXIS);
   const x = timeAxis(plot, width, bottom), y = linear(range, [bottom, 8]);
   for (const [tick, text] of tickLabels(ticks(range, 4), ["B", "kB", "MB", "GB", "TB"])) {

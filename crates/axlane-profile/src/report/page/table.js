@@ -13,7 +13,7 @@ function nameCell(row) {
 
 function kernelCell(row) {
   const kernels = new Map(stepsOf(row).map((step) => [step.kernel, step.fallback]));
-  const shapes = view.by === "node" ? distinct(row, "shapes").map((text) => html("small", {}, text)) : [];
+  const shapes = view.by === "node" ? distinct(row, "shapes").slice(0, 3).map((text) => html("small", {}, text)) : [];
   return [...[...kernels].map(([name, fallback]) => html("div", fallback ? { class: "fallback" } : {}, name)), ...shapes];
 }
 
