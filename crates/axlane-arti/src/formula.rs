@@ -1,14 +1,14 @@
 //! The public face: a checked `program.json`, and the files that hold one.
 
 use std::{
-    fs, io,
+    io,
     path::{Path, PathBuf},
 };
 
 use axlane_ir::{Constant, Error, Program, json_reader::decode, printable};
 use axlane_tensor::{
     SharedBytes,
-    atomic::{self, Staged},
+    files::{self, Output},
     safetensors,
 };
 
@@ -34,8 +34,11 @@ impl Formula {
     /// Reads and checks a file, with the [banks file](Self::banks_path) beside it if there is one.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let mut formula = Self::from_json(&SharedBytes::from_file(path)?).map_err(|error| error.at(shown(path)))?;
-        if let Some(file) = open_banks(&Self::banks_path(path))? {
+        let (text, banks_path) = (SharedBytes::from_file(path)?, Self::banks_path(path));
+        text.hold(files::protect_model(path));
+        let mut formula = Self::from_json(&text).map_err(|error| error.at(shown(path)))?;
+        if let Some(file) = open_banks(&banks_path, safetensors::File::open)? {
+            file.hold(files::protect_part(&banks_path, path));
             let names = file.names();
             for bank in formula.document.bindings.iter().filter(|binding| binding.bank.is_some()) {
                 if names.binary_search(&bank.name).is_ok() {
@@ -80,7 +83,7 @@ impl Formula {
 
     /// Where the banks' tensors lie for a program at `path`: `NAME.banks.safetensors`, for `NAME.json`.
     pub fn banks_path(path: impl AsRef<Path>) -> PathBuf {
-        let path = atomic::target_of(path.as_ref()).unwrap_or_else(|_| path.as_ref().to_owned());
+        let path = files::target_of(path.as_ref()).unwrap_or_else(|_| path.as_ref().to_owned());
         let is_json = path.extension().is_some_and(|extension| extension == "json");
         if is_json { path.with_extension("banks.safetensors") } else { path.with_added_extension("banks.safetensors") }
     }
@@ -94,24 +97,44 @@ impl Formula {
     }
 
     fn write(&self, path: &Path) -> io::Result<()> {
-        let (path, banks_path) = (atomic::target_of(path)?, Self::banks_path(path));
-        let text = Staged::new(&path, &|file| file.write_all(self.to_json().as_bytes()))?;
-        let opened = open_banks(&banks_path);
-        if !self.banks.is_empty() {
-            if matches!(opened, Ok(None)) && banks_path.exists() {
-                return Err(io::Error::other(format!("{} is in the way of its banks", shown(&banks_path))));
-            }
-            let tensors: Vec<_> = self.banks.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
-            Staged::new(&banks_path, &|file| safetensors::write(file, &tensors, &[MARK]))?.commit(&banks_path)?;
-        } else if matches!(opened, Ok(Some(_))) {
-            fs::remove_file(banks_path)?;
+        let output = Output::model(path)?;
+        let stage_text = || output.stage(&|file| file.write_all(self.to_json().as_bytes()));
+        let banks_path = Self::banks_path(path);
+        let opened = open_banks(&banks_path, safetensors::File::open_ignoring_digest);
+        if self.banks.is_empty() && !matches!(opened, Ok(Some(_))) {
+            return stage_text()?.commit();
         }
-        text.commit(&path)
+        let banks = output.part(banks_path.file_name().unwrap_or_default())?;
+        if matches!(opened, Ok(None)) && banks_path.exists() {
+            return Err(io::Error::other(format!("{} is in the way of its banks", shown(&banks_path))));
+        } else if let Some(twin) = output.file().and_then(twin_of) {
+            let (twin, banks) = (shown(&twin), shown(&banks_path));
+            return Err(io::Error::other(format!("it would share {banks} with {twin}; choose another name")));
+        }
+        let text = stage_text()?;
+        if self.banks.is_empty() {
+            banks.remove()?;
+        } else {
+            let tensors: Vec<_> = self.banks.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+            banks.write(&|file| safetensors::write_sealed(file, &tensors, &[MARK]))?;
+        }
+        text.commit()
     }
 }
 
-fn open_banks(path: &Path) -> Result<Option<safetensors::File>> {
-    let file = path.exists().then(|| safetensors::File::open(path)).transpose()?;
+/// Another ARTI program with the same banks file: `p.json` for `p`, or the reverse.
+fn twin_of(path: &Path) -> Option<PathBuf> {
+    let twins = [path.with_extension(""), path.with_added_extension("json")];
+    twins.into_iter().filter(|twin| files::target_of(twin).is_ok_and(|target| target != path)).find(|twin| {
+        Formula::banks_path(twin) == Formula::banks_path(path)
+            && SharedBytes::from_file(twin).is_ok_and(|contents| is_json(&contents))
+    })
+}
+
+type Open = fn(&Path) -> std::result::Result<safetensors::File, axlane_tensor::Error>;
+
+fn open_banks(path: &Path, open: Open) -> Result<Option<safetensors::File>> {
+    let file = path.exists().then(|| open(path)).transpose()?;
     Ok(file.filter(|file| file.metadata(MARK.0) == Some(MARK.1)))
 }
 

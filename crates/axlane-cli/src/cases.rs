@@ -5,10 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use axlane::{
-    Program,
-    ir::{Datum, Port},
-};
+use axlane::{Program, ir::Datum};
 
 use crate::{Result, inputs::Inputs, terminal::plural};
 
@@ -34,29 +31,41 @@ pub(crate) fn data_sets(case: &Path) -> Result<Vec<PathBuf>> {
     Ok(sets)
 }
 
-/// The files' positions count among the inputs that have no stored tensor. The names in them are often empty.
+/// A tensor goes to the input or weight whose name it has. Names are often empty, and then the file's position counts
+/// among the inputs that have no stored tensor.
 pub(crate) fn inputs(data_set: &Path, program: &Program) -> Result<Inputs> {
     let (ports, mut inputs) = (program.input_ports(), Vec::new());
-    for (port, datum) in ports.iter().zip(data(data_set, "input", &ports)?) {
-        let parts = match datum {
-            Datum::Tensor(tensor) if port.parts.len() == 1 => vec![tensor],
-            datum => port.split(&datum.view())?,
-        };
-        inputs.extend(port.parts.iter().cloned().zip(parts));
+    let path = |index: usize| data_set.join(format!("input_{index}.pb"));
+    for index in (0..).take_while(|&index| index < ports.len() || path(index).exists()) {
+        let port = ports.get(index);
+        axlane::tensor::files::protect(&path(index));
+        if let Some(port) = port.filter(|port| port.parts.len() > 1) {
+            let datum = axlane::onnx::read_datum(&path(index), port.structure)?;
+            inputs.extend(port.parts.iter().cloned().zip(port.split(&datum.view())?));
+            continue;
+        }
+        match (axlane::onnx::read_tensor(&path(index))?, port) {
+            (named, _) if program.bindings().iter().any(|binding| binding.name == named.0) => inputs.push(named),
+            ((_, tensor), Some(port)) => inputs.push((port.name.clone(), tensor)),
+            (_, None) => {
+                bail!("the model has {}, but there is also {}", plural(ports.len(), "input"), path(index).display())
+            }
+        }
     }
     Ok(Inputs(inputs))
 }
 
 pub(crate) fn outputs(data_set: &Path, program: &Program) -> Result<Vec<Datum>> {
-    data(data_set, "output", &program.output_ports())
-}
-
-fn data(data_set: &Path, kind: &str, ports: &[Port]) -> Result<Vec<Datum>> {
-    let (count, path) = (ports.len(), |index: usize| data_set.join(format!("{kind}_{index}.pb")));
+    let ports = program.output_ports();
+    let (count, path) = (ports.len(), |index: usize| data_set.join(format!("output_{index}.pb")));
     if path(count).exists() {
-        bail!("the model has {}, but there is also {}", plural(count, kind), path(count).display());
+        bail!("the model has {}, but there is also {}", plural(count, "output"), path(count).display());
     }
-    (0..count).map(|index| Ok(axlane::onnx::read_datum(&path(index), ports[index].structure)?)).collect()
+    let read = |index| {
+        axlane::tensor::files::protect(&path(index));
+        Ok(axlane::onnx::read_datum(&path(index), ports[index].structure)?)
+    };
+    (0..count).map(read).collect()
 }
 
 /// The entries whose names start with `prefix`, sorted.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use axlane::{
     Program, Tensor, TensorView,
     hub::ModelSource,
-    tensor::{npy, safetensors},
+    tensor::{files::protect, npy, safetensors},
 };
 
 use crate::{Result, cases, generate, terminal};
@@ -48,6 +48,7 @@ impl GivenInputs {
     pub(crate) fn read(&self) -> Result<Inputs> {
         let mut tensors = Vec::new();
         for path in &self.inputs {
+            protect(path);
             let file = safetensors::File::open(path)?;
             for name in file.names().into_iter().filter(|name| self.input.iter().all(|single| single.0 != *name)) {
                 let tensor = file.tensor(&name)?.to_tensor()?;
@@ -55,6 +56,7 @@ impl GivenInputs {
             }
         }
         for (name, path) in &self.input {
+            protect(path);
             let tensor = if has_extension(path, "pb") { axlane::onnx::read_tensor(path)?.1 } else { npy::load(path)? };
             tensors.push((name.clone(), tensor));
         }

@@ -10,6 +10,7 @@ use crate::Result;
 
 /// Every line of a file, or of standard input for `-`, blank ones included.
 pub(crate) fn read(path: &Path) -> Result<Vec<String>> {
+    axlane::tensor::files::protect(if path == "-" { "/dev/stdin".as_ref() } else { path });
     let (name, bytes) = if path == Path::new("-") {
         let mut bytes = Vec::new();
         ("standard input".into(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))

@@ -31,6 +31,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
+    axlane::tensor::files::protect_until_exit();
     match Arguments::parse().command.execute() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -19,11 +19,12 @@ use indicatif::{DecimalBytes, ProgressBar};
 use crate::{Result, terminal, units};
 
 /// The help of every argument that names a model.
-pub(crate) const HELP: &str = "An ONNX file, a saved program, a folder with model.onnx, or hf:OWNER/NAME[/FILE]";
+pub(crate) const HELP: &str =
+    "An ONNX file, a saved program, a folder with model.onnx, or hf:OWNER/NAME[@REVISION][/FILE]";
 
 /// The same, for the commands that take a language model.
 pub(crate) const LANGUAGE_MODEL_HELP: &str =
-    "A folder of config.json, safetensors and tokenizer.json, or hf:OWNER/NAME";
+    "A folder of config.json, safetensors and tokenizer.json, or hf:OWNER/NAME[@REVISION]";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Computing")]
@@ -54,6 +55,7 @@ impl ComputeFlags {
         self.simd.map_or_else(Isa::from_env, Isa::new)?;
         let options = Options::default().threads(self.threads).simd(self.simd).winograd(!self.no_winograd);
         let options = options.memory_limit(self.memory_limit).timeout(self.timeout);
+        self.tuning.as_deref().map(axlane::tensor::files::protect);
         Ok(options.tuning(self.tuning.as_ref().map(Tuning::open)))
     }
 }
@@ -68,10 +70,15 @@ pub(crate) fn language_model(model: &OsStr) -> Result<llm::Model> {
 
 /// Its downloads show their progress.
 fn hub() -> Hub {
-    let current = Mutex::new(None);
+    let shown = Mutex::new((None, false));
     Hub::from_env().on_progress(move |progress| {
-        if let Ok(mut current) = current.lock() {
-            show_download(&mut current, progress);
+        if let Ok((bar, noted)) = shown.lock().as_deref_mut() {
+            match progress.waiting {
+                Some(reason) if !*noted => terminal::note(&format!("{}: {reason}", progress.file)),
+                Some(_) => {}
+                None => show_download(bar, progress),
+            }
+            *noted = progress.waiting.is_some();
         }
     })
 }

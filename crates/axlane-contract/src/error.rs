@@ -11,7 +11,7 @@ pub enum Error {
     #[error("{0} is too large to address")]
     TooLarge(&'static str),
     /// The system refused memory.
-    #[error("cannot allocate {0} bytes")]
+    #[error("out of memory: cannot allocate {0} bytes")]
     OutOfMemory(usize),
 }
 

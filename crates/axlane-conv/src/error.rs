@@ -17,9 +17,12 @@ pub enum Error {
     #[error("a window that spans {extent} values does not fit the padded {axis} of {padded}")]
     #[allow(missing_docs)]
     WindowTooLarge { axis: &'static str, extent: usize, padded: usize },
-    /// A size is beyond what can be addressed or allocated.
+    /// A size is beyond what can be addressed.
     #[error("the {0} is too large")]
     TooLarge(&'static str),
+    /// The system refused memory.
+    #[error("out of memory: cannot allocate {0} bytes")]
+    OutOfMemory(usize),
     /// A slice does not have the length that the geometry gives it.
     #[error("the {slice} has {found} values, expected {expected}")]
     #[allow(missing_docs)]

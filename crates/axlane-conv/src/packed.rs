@@ -58,7 +58,8 @@ impl PackedFilter {
             Algorithm::Winograd23 | Algorithm::Winograd43 => (winograd::packed_sizes(&key), winograd::pack),
         };
         let len = volume("packed filter", &sizes)?;
-        let mut storage = Storage::zeroed(len * size_of::<f32>()).map_err(|_| Error::TooLarge("packed filter"))?;
+        let bytes = len * size_of::<f32>();
+        let mut storage = Storage::zeroed(bytes).map_err(|_| Error::OutOfMemory(bytes))?;
         let pool = if len < PARALLEL_VALUES { Pool::serial() } else { pool };
         if pool.threads() > 1 {
             // Every task writes all over the filter, so threads would otherwise queue for the same huge pages.

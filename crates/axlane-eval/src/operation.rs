@@ -154,7 +154,6 @@ fn primitive(op: &Op, operands: &[TensorView], result: &mut TensorViewMut) -> Re
 fn generate(op: &Op, result: &mut TensorViewMut) -> Result<()> {
     match op {
         Op::Constant(constant) => {
-            constant.bytes().verify()?;
             result.bytes_mut().copy_from_slice(constant.bytes());
         }
         Op::Sizes(dims) => {

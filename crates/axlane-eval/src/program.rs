@@ -15,6 +15,9 @@ use crate::{
 /// `inputs` must have each of [`Program::inputs`], and may replace the stored tensor of a bank. Only what the outputs
 /// need is computed, and each value is freed after its last use. Nothing stops a loop that never ends.
 pub fn evaluate(program: &Program, inputs: &[(&str, TensorView)]) -> Result<Vec<Tensor>> {
+    if program.is_contradicted_by(inputs) {
+        return evaluate(&program.revised_for(inputs)?, inputs);
+    }
     let float_types = program.float_types(inputs);
     if !float_types.is_empty() {
         return evaluate(&program.with_float_types(&float_types)?, inputs);
@@ -73,7 +76,6 @@ enum Slot<'a> {
 
 impl<'a> Slot<'a> {
     fn of(constant: &'a Constant) -> Result<Self> {
-        constant.bytes().verify()?;
         Ok(match constant.view() {
             Ok(aligned) => Self::Borrowed(aligned),
             Err(_) => Self::Owned(constant.to_tensor()?),

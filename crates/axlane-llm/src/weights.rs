@@ -53,6 +53,7 @@ pub(crate) fn load(files: &Files<'_>, config: &Config) -> Result<Weights> {
     let mut stored = Weights::new();
     for shard in &shards {
         let file = safetensors::File::open(shard)?;
+        file.hold(axlane_tensor::files::protect(shard));
         // Older checkpoints stored the rotary frequencies, which follow from the configuration.
         for name in file.names().into_iter().filter(|name| !name.ends_with("rotary_emb.inv_freq")) {
             if stored.insert(name.clone(), file.tensor(&name)?).is_some() {

@@ -72,7 +72,8 @@ pub fn load(path: &Path, options: &Options) -> Result<Program, Error> {
 
 /// As [`load`], for a file that has been read already.
 pub fn from_file_bytes(bytes: SharedBytes, path: &Path, options: &Options) -> Result<Program, Error> {
-    import::model(bytes, path.parent(), options).map_err(|error| error.in_file(path))
+    bytes.hold(axlane_tensor::files::protect_model(path));
+    import::model(bytes, Some(path), options).map_err(|error| error.in_file(path))
 }
 
 /// Imports a model from its bytes. If it has external data, `options` must have a resolver.
@@ -85,7 +86,7 @@ pub fn read_tensor(path: &Path) -> Result<(String, Tensor), Error> {
     let bytes = SharedBytes::from_file(path).map_err(Error::new)?;
     let read = || -> error::Result<_> {
         let proto: file::proto::Tensor = file::decode(&bytes, "tensor")?;
-        let tensor = file::Tensors::new(bytes.clone(), path.parent(), None).constant(&proto)?.to_tensor()?;
+        let tensor = file::Tensors::new(bytes.clone(), Some(path), None).constant(&proto)?.to_tensor()?;
         Ok((proto.name, tensor))
     };
     read().map_err(|cause| Error::new(cause).in_file(path))
@@ -95,6 +96,6 @@ pub fn read_tensor(path: &Path) -> Result<(String, Tensor), Error> {
 /// `SequenceProto` or an `OptionalProto`.
 pub fn read_datum(path: &Path, structure: Structure) -> Result<Datum, Error> {
     let bytes = SharedBytes::from_file(path).map_err(Error::new)?;
-    let tensors = file::Tensors::new(bytes.clone(), path.parent(), None);
+    let tensors = file::Tensors::new(bytes.clone(), Some(path), None);
     file::datum(&bytes, &tensors, structure).map_err(|cause| Error::new(cause).in_file(path))
 }

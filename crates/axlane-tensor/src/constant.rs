@@ -65,18 +65,15 @@ impl Constant {
 
     /// An owned copy.
     pub fn to_tensor(&self) -> Result<Tensor, Error> {
-        // By pieces, so that a mapped table and its copy are never both resident in full.
-        const PIECE: usize = 16 << 20;
-        self.bytes.verify()?;
         let mut tensor = Tensor::zeros(self.dtype, &self.shape)?;
-        for (target, source) in tensor.bytes_mut().chunks_mut(PIECE).zip(self.bytes.chunks(PIECE)) {
-            target.copy_from_slice(source);
-            self.bytes.share(source).inspect(SharedBytes::release);
+        let mut rest = tensor.bytes_mut();
+        for piece in self.bytes.pieces() {
+            rest.split_off_mut(..piece.len()).expect("the lengths are equal").copy_from_slice(piece);
         }
         Ok(tensor)
     }
 
-    /// The same constant, aligned and independent of any file. Copies only if it has to.
+    /// The same constant, aligned and in memory. Copies only if it has to.
     pub fn resident(&self) -> Result<Self, Error> {
         if self.view().is_ok() && !self.bytes.is_mapped() { Ok(self.clone()) } else { self.to_tensor().map(Self::from) }
     }

@@ -11,7 +11,7 @@ use crate::DType;
 pub enum Error {
     #[error("shape {0:?} has too many elements to address")]
     TooLarge(Vec<usize>),
-    #[error("cannot allocate {0} bytes")]
+    #[error("out of memory: cannot allocate {0} bytes")]
     OutOfMemory(usize),
     #[error("a {dtype} tensor of shape {shape:?} takes {expected} bytes, but the data has {found}")]
     Length { dtype: DType, shape: Vec<usize>, expected: usize, found: usize },
@@ -23,8 +23,6 @@ pub enum Error {
     InvalidBool,
     #[error("cannot read {}: {cause}", path.display())]
     Read { path: PathBuf, cause: io::Error },
-    #[error("{} was changed in place after it was loaded; load it again", .0.display())]
-    FileChanged(PathBuf),
     #[error("cannot write {}: {cause}", path.display())]
     Write { path: PathBuf, cause: io::Error },
     #[error("{} {problem}", path.display())]

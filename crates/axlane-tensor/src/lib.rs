@@ -30,6 +30,7 @@ mod convert;
 mod dtype;
 mod error;
 mod lifetimes;
+mod mapping;
 pub mod narrow;
 #[cfg(feature = "npy")]
 pub mod npy;
@@ -42,6 +43,7 @@ mod tensor;
 mod view;
 
 pub use arena::{Arena, ArenaStats, Lease, Retention};
+pub use axlane_files as files;
 pub use constant::Constant;
 pub use dtype::{DType, Element};
 pub use error::Error;

@@ -1,5 +1,7 @@
 //! Named tensors in a safetensors file.
 //!
+//! A file that is [sealed](write_sealed) has a digest of its tensors and its other metadata, which opening it checks.
+//!
 //! ```
 //! use axlane_tensor::{Tensor, safetensors};
 //!
@@ -13,7 +15,8 @@
 
 use std::{
     cmp::Reverse,
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
+    hash::Hasher,
     io::{self, Write},
     path::{Path, PathBuf},
 };
@@ -22,8 +25,13 @@ use ::safetensors::{
     SafeTensors,
     tensor::{Dtype, Metadata, TensorInfo},
 };
+use axlane_files::Protection;
+use twox_hash::XxHash64;
 
 use crate::{ALIGNMENT, Constant, DType, Error, SharedBytes, atomic};
+
+/// The metadata entry of a sealed file.
+pub const DIGEST_KEY: &str = "axlane.digest";
 
 /// The bytes that give the header's length.
 const PREFIX: usize = 8;
@@ -47,12 +55,33 @@ pub struct File {
 }
 
 impl File {
-    /// Reads the header, and checks it against the file's length.
+    /// Reads the header, and checks it against the file's length. A sealed file is checked against its digest too.
     pub fn open(path: &Path) -> Result<Self, Error> {
+        let file = Self::open_ignoring_digest(path)?;
+        let Some(expected) = file.metadata(DIGEST_KEY) else { return Ok(file) };
+        let names = file.names();
+        let tensors = names.iter().map(|name| Ok((name.as_str(), file.stored(name)?))).collect::<Result<_, Error>>()?;
+        let metadata = file.table.metadata().iter().flatten().filter(|(key, _)| *key != DIGEST_KEY);
+        if hash(&tensors, &metadata.map(|(key, text)| (key.as_str(), text.as_str())).collect()) != expected {
+            return Err(Error::format(
+                path,
+                "is damaged: its contents do not match the digest that they were saved with",
+            ));
+        }
+        Ok(file)
+    }
+
+    /// As [`open`](Self::open), for a file that may have been edited since it was sealed.
+    pub fn open_ignoring_digest(path: &Path) -> Result<Self, Error> {
         let bytes = SharedBytes::from_file(path)?;
         let (header, table) = SafeTensors::read_metadata(&bytes)
             .map_err(|cause| Error::format(path, format_args!("is not a whole safetensors file: {cause}")))?;
         Ok(Self { path: path.to_owned(), table, bytes, data_start: PREFIX + header })
+    }
+
+    /// Keeps the file protected for as long as any of its tensors is in use.
+    pub fn hold(&self, protection: Protection) {
+        self.bytes.hold(protection);
     }
 
     /// The tensors' names, sorted.
@@ -69,19 +98,58 @@ impl File {
 
     /// The tensor with this name.
     pub fn tensor(&self, name: &str) -> Result<Constant, Error> {
+        let Stored { dtype, shape, bytes } = self.stored(name)?;
+        Constant::new(dtype, shape, bytes)
+    }
+
+    fn stored(&self, name: &str) -> Result<Stored<'_>, Error> {
         let invalid = |problem: String| Error::format(&self.path, problem);
         let info = self.table.info(name).ok_or_else(|| invalid(format!("has no tensor {name:?}")))?;
         let eight_bit = EIGHT_BIT_FLOATS.iter().find(|pair| pair.1 == info.dtype).map(|pair| pair.0);
         let dtype = (eight_bit.or_else(|| DType::from_name(&info.dtype.to_string().to_lowercase())))
             .ok_or_else(|| invalid(format!("holds {name:?} as {}, which is not supported", info.dtype)))?;
         let bytes = self.bytes.slice(self.data_start + info.data_offsets.0..self.data_start + info.data_offsets.1);
-        Constant::new(dtype, &info.shape, bytes.ok_or_else(|| invalid(format!("ends before {name:?} does")))?)
+        let bytes = bytes.ok_or_else(|| invalid(format!("ends before {name:?} does")))?;
+        Ok(Stored { dtype, shape: &info.shape, bytes })
     }
+}
+
+/// A tensor as a file has it, where a `bool` may be any byte.
+struct Stored<'a> {
+    dtype: DType,
+    shape: &'a [usize],
+    bytes: SharedBytes,
+}
+
+/// Saved files depend on exactly what is hashed here.
+fn hash(tensors: &BTreeMap<&str, Stored<'_>>, metadata: &BTreeMap<&str, &str>) -> String {
+    let mut hasher = XxHash64::with_seed(0);
+    for (name, Stored { dtype, shape, bytes }) in tensors {
+        hasher.write(format!("{}:{name}{dtype}{shape:?}", name.len()).as_bytes());
+        bytes.pieces().for_each(|piece| hasher.write(piece));
+    }
+    for (key, text) in metadata {
+        hasher.write(format!("{}:{key}{}:{text}", key.len(), text.len()).as_bytes());
+    }
+    format!("{:016x}", hasher.finish())
+}
+
+/// The digest that seals a file of these tensors and metadata.
+pub fn digest(tensors: &[(&str, &Constant)], metadata: &[(&str, &str)]) -> String {
+    let stored = tensors.iter().map(|&(name, tensor)| {
+        (name, Stored { dtype: tensor.dtype(), shape: tensor.shape(), bytes: tensor.bytes().clone() })
+    });
+    hash(&stored.collect(), &metadata.iter().copied().collect())
 }
 
 /// Replaces `path` atomically with a file of these tensors and metadata.
 pub fn save(path: &Path, tensors: &[(&str, &Constant)], metadata: &[(&str, &str)]) -> Result<(), Error> {
     atomic::write(path, &|file| write(file, tensors, metadata))
+}
+
+/// As [`write()`], with their [`digest`] among the metadata.
+pub fn write_sealed(file: &mut dyn Write, tensors: &[(&str, &Constant)], metadata: &[(&str, &str)]) -> io::Result<()> {
+    write(file, tensors, &[metadata, &[(DIGEST_KEY, &digest(tensors, metadata))]].concat())
 }
 
 /// Streams a file's contents, without gathering them in memory.
@@ -105,15 +173,14 @@ pub fn write(file: &mut dyn Write, tensors: &[(&str, &Constant)], metadata: &[(&
         table.push((name.to_owned(), TensorInfo { dtype, shape: tensor.shape().to_vec(), data_offsets }));
         end = data_offsets.1;
     }
-    let notes = (!metadata.is_empty()).then(|| metadata.iter().map(|&(key, text)| (key.into(), text.into())).collect());
-    let mut header = serde_json::to_vec(&Metadata::new(notes, table).map_err(io::Error::other)?)?;
+    let mut header = serde_json::to_value(Metadata::new(None, table).map_err(io::Error::other)?)?;
+    if !metadata.is_empty() {
+        // The crate would write them in another order each time.
+        header["__metadata__"] = metadata.iter().copied().collect();
+    }
+    let mut header = serde_json::to_vec(&header)?;
     header.resize((PREFIX + header.len()).next_multiple_of(ALIGNMENT) - PREFIX, b' ');
     file.write_all(&(header.len() as u64).to_le_bytes())?;
     file.write_all(&header)?;
-    for (_, tensor) in tensors {
-        tensor.bytes().verify().map_err(io::Error::other)?;
-        file.write_all(tensor.bytes())?;
-        tensor.bytes().verify().map_err(io::Error::other)?;
-    }
-    Ok(())
+    tensors.iter().flat_map(|(_, tensor)| tensor.bytes().pieces()).try_for_each(|piece| file.write_all(piece))
 }

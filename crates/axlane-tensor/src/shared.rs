@@ -3,47 +3,54 @@
 use std::{
     fmt,
     fs::File,
-    io::{self, Read},
-    ops,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::SystemTime,
+    io, ops,
+    path::Path,
+    sync::{Arc, OnceLock},
 };
 
-use memmap2::Mmap;
+use axlane_files::Protection;
 
-use crate::{Error, Tensor};
+use crate::{
+    Error, Tensor,
+    mapping::{self, Mapping},
+};
 
-/// Smaller files are read whole: that is quick, and whatever happens to them later does not matter.
+/// Smaller files are read whole, which is quick.
 const SMALLEST_MAPPED_FILE: u64 = 16 << 20;
 
 enum Source {
     Memory(Vec<u8>),
     Tensor(Tensor),
-    File { map: Mmap, file: File, path: PathBuf, stamp: (u64, Option<SystemTime>) },
+    File(Mapping),
+}
+
+struct Shared {
+    source: Source,
+    protection: OnceLock<Protection>,
 }
 
 /// A range of immutable bytes that is cheap to clone and slice. It has no particular alignment.
 #[derive(Clone)]
 pub struct SharedBytes {
-    source: Arc<Source>,
+    shared: Arc<Shared>,
     range: ops::Range<usize>,
-}
-
-fn stamp(file: &File) -> io::Result<(u64, Option<SystemTime>)> {
-    file.metadata().map(|metadata| (metadata.len(), metadata.modified().ok()))
 }
 
 impl SharedBytes {
     fn whole(source: Source) -> Self {
         let range = 0..source.bytes().len();
-        Self { source: Arc::new(source), range }
+        Self { shared: Arc::new(Shared { source, protection: OnceLock::new() }), range }
     }
 
-    /// The contents of a file. A large file is mapped, and must not be rewritten in place while it is read;
-    /// deleting it or renaming another over it is fine. See [`verify`](Self::verify).
+    /// The contents of a file, which stay the same whatever happens to it later.
+    ///
+    /// A large file is mapped. On Linux a lease holds writers back until a private copy has been made in its place;
+    /// where there is no lease to be had, the copy is made at once.
     pub fn from_file(path: &Path) -> Result<Self, Error> {
-        Self::open(path).map_err(|cause| Error::Read { path: path.to_owned(), cause })
+        Self::open(path).map_err(|cause| match cause.kind() {
+            io::ErrorKind::OutOfMemory => Error::Read { path: path.to_owned(), cause: cause.kind().into() },
+            _ => Error::Read { path: path.to_owned(), cause },
+        })
     }
 
     fn open(path: &Path) -> io::Result<Self> {
@@ -56,23 +63,22 @@ impl SharedBytes {
                 "it is not a regular file"
             }));
         }
-        let mut file = File::open(path)?;
-        let stamp = stamp(&file)?;
-        if stamp.0 < SMALLEST_MAPPED_FILE {
-            let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes)?;
-            return Ok(bytes.into());
-        }
-        // SAFETY: the mapping is read-only, and any bytes are valid. Another process can still rewrite the file, as
-        // with every mapping; readers call `verify` first, and copy what they keep using.
-        let map = unsafe { Mmap::map(&file) }?;
-        Ok(Self::whole(Source::File { map, file, path: path.to_owned(), stamp }))
+        let file = File::open(path)?;
+        Ok(Self::whole(match metadata.len() {
+            ..SMALLEST_MAPPED_FILE => Source::Memory(mapping::read(&file)?),
+            _ => Source::File(Mapping::new(&file, path)?),
+        }))
+    }
+
+    /// Keeps the file of these bytes protected for as long as any part of them is in use. Only the first call counts.
+    pub fn hold(&self, protection: Protection) {
+        let _ = self.shared.protection.set(protection);
     }
 
     /// A part of these bytes, or `None` if `range` does not lie within them.
     pub fn slice(&self, range: ops::Range<usize>) -> Option<Self> {
         self.get(range.clone())?;
-        Some(Self { source: self.source.clone(), range: self.range.start + range.start..self.range.start + range.end })
+        Some(Self { shared: self.shared.clone(), range: self.range.start + range.start..self.range.start + range.end })
     }
 
     /// Shares `part` if it is a slice of these very bytes.
@@ -83,30 +89,25 @@ impl SharedBytes {
 
     /// Whether the bytes lie in a mapped file.
     pub fn is_mapped(&self) -> bool {
-        matches!(*self.source, Source::File { .. })
-    }
-
-    /// Fails if the bytes lie in a file that has been changed since it was mapped.
-    pub fn verify(&self) -> Result<(), Error> {
-        match &*self.source {
-            Source::File { file, path, stamp: mapped, .. } if stamp(file).is_ok_and(|now| now != *mapped) => {
-                Err(Error::FileChanged(path.clone()))
-            }
-            _ => Ok(()),
-        }
+        matches!(self.shared.source, Source::File(_))
     }
 
     /// Takes mapped bytes out of this process's resident memory. They stay readable.
     pub fn release(&self) {
-        #[cfg(unix)]
-        if let Source::File { map, .. } = &*self.source {
-            // A fault maps its neighbours too, up to a huge page of them.
-            const NEIGHBOURS: usize = 2 << 20;
-            let start = self.range.start.saturating_sub(NEIGHBOURS);
-            let end = (self.range.end + NEIGHBOURS).min(map.len());
-            // SAFETY: pages of a read-only file mapping come back from the file with the same contents.
-            let _ = unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start) };
+        if let Source::File(mapping) = &self.shared.source {
+            mapping.release(&self.range);
         }
+    }
+
+    /// The bytes in order, for reading once. Each piece is [released](Self::release) when the next is asked for.
+    pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        const PIECE: usize = 16 << 20;
+        let (mut pieces, mut last) = (self.chunks(PIECE), None::<&[u8]>);
+        std::iter::from_fn(move || {
+            last.and_then(|piece| self.share(piece)).inspect(Self::release);
+            last = pieces.next();
+            last
+        })
     }
 }
 
@@ -116,7 +117,7 @@ impl Source {
         match self {
             Self::Memory(bytes) => bytes,
             Self::Tensor(tensor) => tensor.bytes(),
-            Self::File { map, .. } => map,
+            Self::File(mapping) => mapping,
         }
     }
 }
@@ -138,7 +139,7 @@ impl ops::Deref for SharedBytes {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.source.bytes()[self.range.clone()]
+        &self.shared.source.bytes()[self.range.clone()]
     }
 }
 

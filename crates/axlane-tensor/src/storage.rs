@@ -28,7 +28,8 @@ impl Storage {
     /// Allocates `bytes` zeros. Pages of a large block are placed by the thread that first writes them.
     pub fn zeroed(bytes: usize) -> Result<Self, Error> {
         if bytes < SMALLEST_MAPPING {
-            let mut heap = AVec::with_capacity(ALIGNMENT, bytes);
+            let mut heap = AVec::new(ALIGNMENT);
+            heap.try_reserve_exact(bytes).map_err(|_| Error::OutOfMemory(bytes))?;
             heap.resize(bytes, 0);
             return Ok(Self(Block::Heap(heap)));
         }

@@ -2,12 +2,13 @@
 
 use std::{
     collections::BTreeMap,
+    io::{self, Write},
     path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use axlane_ir::{Constant, Program};
-use axlane_tensor::safetensors;
+use axlane_tensor::{atomic, safetensors};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -16,9 +17,9 @@ use crate::{
     error::Result,
 };
 
-/// The one metadata entry of a checkpoint. Several would be written in any order.
 const HEADER_KEY: &str = "axlane.variables";
-const VERSION: u64 = 1;
+/// Version 1 had no digest.
+const VERSION: u64 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -181,26 +182,34 @@ impl Variables {
 
     /// Replaces `path` atomically with a safetensors file of one snapshot, its flags and the caller's `notes`.
     pub fn save(&self, path: &Path, notes: &str) -> Result<()> {
+        Ok(atomic::write(path, &|file| self.write(file, notes))?)
+    }
+
+    /// Streams what [`save`](Self::save) puts in the file.
+    pub fn write(&self, file: &mut dyn Write, notes: &str) -> io::Result<()> {
         let snapshot = self.snapshot();
         let trainable = snapshot.iter().filter(|(_, x)| x.trainable).map(|(name, _)| name.to_owned()).collect();
         let header = Header { version: VERSION, trainable, notes: notes.to_owned() };
-        let header = serde_json::to_string(&header).map_err(|cause| Error::in_file(path, cause))?;
+        let header = serde_json::to_string(&header)?;
         let tensors: Vec<_> = snapshot.iter().map(|(name, variable)| (name, &variable.tensor)).collect();
-        Ok(safetensors::save(path, &tensors, &[(HEADER_KEY, &header)])?)
+        safetensors::write_sealed(file, &tensors, &[(HEADER_KEY, &header)])
     }
 
-    /// The store and the notes that [`save`](Self::save) wrote.
+    /// The store and the notes that [`save`](Self::save) wrote. A file that does not match its digest is refused.
     pub fn load(path: &Path) -> Result<(Self, String)> {
         let file = safetensors::File::open(path)?;
         let damaged = |cause: &dyn std::fmt::Display| Error::in_file(path, format_args!("not a checkpoint: {cause}"));
         let header = file.metadata(HEADER_KEY).ok_or_else(|| damaged(&format!("its metadata lacks {HEADER_KEY}")))?;
         let header: serde_json::Value = serde_json::from_str(header).map_err(|cause| damaged(&cause))?;
-        if header["version"] != VERSION {
-            let found = &header["version"];
-            return Err(Error::in_file(
-                path,
-                format_args!("expected a checkpoint of version {VERSION}, found {found}"),
-            ));
+        match header["version"].as_u64() {
+            Some(VERSION) if file.metadata(safetensors::DIGEST_KEY).is_none() => {
+                return Err(Error::in_file(path, "the checkpoint is damaged: its digest is missing"));
+            }
+            Some(1..=VERSION) => {}
+            _ => {
+                let problem = format!("expected a checkpoint of version 1 to {VERSION}, found {}", header["version"]);
+                return Err(Error::in_file(path, problem));
+            }
         }
         let header = Header::deserialize(header).map_err(|cause| damaged(&cause))?;
         let mut snapshot = Snapshot::default();

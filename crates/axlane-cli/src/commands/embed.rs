@@ -60,6 +60,15 @@ struct Overrides {
     /// The most tokens kept of a text
     #[arg(long, value_name = "N")]
     max_length: Option<usize>,
+    /// What is put before every text; "" turns the model's default prompt off
+    #[arg(long, value_name = "TEXT")]
+    prompt: Option<String>,
+    /// One of the model's own prompts, such as query
+    #[arg(long, value_name = "NAME", conflicts_with = "prompt")]
+    prompt_name: Option<String>,
+    /// The most values kept of each vector
+    #[arg(long, value_name = "N")]
+    dimensions: Option<usize>,
     /// The tokenizer.json to use
     #[arg(long, value_name = "FILE")]
     tokenizer: Option<PathBuf>,
@@ -115,7 +124,10 @@ impl Embed {
         options.pooling = flags.pooling;
         options.normalize = (flags.normalize || flags.no_normalize).then_some(flags.normalize);
         options.max_length = flags.max_length;
+        options.dimensions = flags.dimensions;
+        (options.prompt, options.prompt_name) = (flags.prompt.clone(), flags.prompt_name.clone());
         options.tokenizer = flags.tokenizer.clone();
+        flags.tokenizer.as_deref().map(axlane::tensor::files::protect);
         let embedder = Embedder::new(session, &source, &options)?;
         terminal::note(&format!("{source}: {embedder}"));
         Ok(embedder)

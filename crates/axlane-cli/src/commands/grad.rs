@@ -1,6 +1,9 @@
 use std::{ffi::OsString, path::PathBuf};
 
-use axlane::grad::{canonical, gradient};
+use axlane::{
+    grad::{canonical, gradient},
+    tensor::files::protect,
+};
 
 use crate::{Result, model};
 
@@ -17,7 +20,10 @@ pub(crate) struct Grad {
 
 impl Grad {
     pub(crate) fn execute(self) -> Result {
-        let program = model::read(&model::find(&self.model)?)?;
+        let source = model::find(&self.model)?;
+        // Unlike a converted model, its gradient cannot stand in for it.
+        protect(source.path());
+        let program = model::read(&source)?;
         let wrt: Vec<_> = self.wrt.iter().map(String::as_str).collect();
         let program = canonical(&program, &wrt, &[])?;
         Ok(gradient(&program, &wrt)?.save(&self.out)?)

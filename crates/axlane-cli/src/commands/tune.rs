@@ -1,6 +1,9 @@
 use std::{ffi::OsString, path::Path, time::Duration};
 
-use axlane::runtime::tuning::{Geometry, Outcome, Tuner};
+use axlane::{
+    runtime::tuning::{Geometry, Outcome, Tuner},
+    tensor::files::Output,
+};
 use serde_json::json;
 
 use crate::{
@@ -30,13 +33,14 @@ pub(crate) struct Tune {
 }
 
 impl Tune {
-    pub(crate) fn execute(self) -> Result {
-        let path = self.compute.tuning.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
+    pub(crate) fn execute(mut self) -> Result {
+        let path = &self.compute.tuning.take().unwrap_or(DEFAULT_FILE.into());
         if path.is_dir() || !std::path::absolute(path)?.parent().is_some_and(Path::is_dir) {
             bail!("cannot write the tuning file {path:?}: it must be a file in a folder that exists");
         }
-        let (source, session) = model::open(&self.model, self.compute.options()?.tuning(None))?;
+        let (source, session) = model::open(&self.model, self.compute.options()?)?;
         let inputs = self.inputs.gather(&source, session.program())?;
+        Output::new(path).map_err(|cause| format!("cannot write the tuning file {path:?}: {cause}"))?;
         let mut tuner = Tuner::new(&session, &inputs.views(), self.budget)?;
         let bar = terminal::progress_bar("Tuning", Some(tuner.len() as u64), "{pos}/{len} shapes");
         bar.tick();

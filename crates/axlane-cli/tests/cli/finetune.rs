@@ -91,7 +91,7 @@ fn killed_at_any_moment_it_ends_with_the_same_bits() {
     assert!(files(&folder, "killed") == files(&folder, "whole"));
 
     // What a kill leaves between the renames of the last write.
-    folder.write("killed/.axlane-drafts/.tmp123456", "half");
+    folder.write("killed/checkpoint.safetensors.axlane-draft", "half");
     fs::remove_file(folder.path("killed").join(Adapter::WEIGHTS_FILE)).unwrap();
     folder.succeeds(&format!("{run} --out killed --resume"));
     assert!(files(&folder, "killed") == files(&folder, "whole"));

@@ -8,6 +8,8 @@ mod files;
 mod finetune;
 mod generate;
 mod grad;
+mod outputs;
+mod released;
 mod reports;
 mod run;
 mod tune;

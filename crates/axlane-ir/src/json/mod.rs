@@ -12,18 +12,19 @@ mod write;
 
 use std::path::Path;
 
-use axlane_tensor::SharedBytes;
+use axlane_tensor::{SharedBytes, files::protect_model};
 
 use crate::{Program, error::Result, printable};
 
 const FORMAT: &str = "axlane";
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
 /// How deeply lists, objects and bodies may nest, which bounds the stack.
 const MAX_DEPTH: usize = 128;
 
 impl Program {
     /// Writes the program to `path`, and its stored tensors, if it has any, to `NAME.weights.safetensors` beside it.
+    /// If that name is another file's, they take the first free one from `NAME.1.weights.safetensors` on.
     ///
     /// If the process dies meanwhile, `path` loads as the old program or as the new one. It may be the file that
     /// this program was loaded from.
@@ -46,10 +47,12 @@ impl Program {
         files::save(self, path.as_ref()).map_err(|error| error.at(format_args!("cannot save {}", shown(path.as_ref()))))
     }
 
-    /// Reads and checks a saved program. Large weights are mapped, not copied.
+    /// Reads and checks a saved program, and its weights against their digest. Large weights are mapped, not copied.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        read::document(&SharedBytes::from_file(path)?, Some(path)).map_err(|error| error.at(shown(path)))
+        let text = SharedBytes::from_file(path)?;
+        text.hold(protect_model(path));
+        read::document(&text, Some(path)).map_err(|error| error.at(shown(path)))
     }
 
     /// The saved form as one text, with every tensor written out in it.

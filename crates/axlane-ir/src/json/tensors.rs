@@ -89,7 +89,6 @@ fn narrow_bits(dtype: DType, node: &Node) -> Result<u8> {
 }
 
 pub(super) fn write(tensor: &Constant) -> Result<String> {
-    tensor.bytes().verify()?;
     let (dtype, unused) = (tensor.dtype(), 64 - 8 * tensor.dtype().size());
     let text = |bits: u64| match dtype {
         DType::Bool => (bits != 0).to_string(),

@@ -2,18 +2,17 @@
 
 use std::{
     collections::BTreeMap,
-    hash::Hasher,
     io::{self, Write},
     path::Path,
 };
 
-use axlane_tensor::safetensors;
-use twox_hash::XxHash64;
+use axlane_tensor::{
+    files::protect_part,
+    safetensors::{self, DIGEST_KEY},
+};
 
 use super::shown;
 use crate::{Constant, DType, error::Result};
-
-const DIGEST_KEY: &str = "axlane.digest";
 
 /// Tensors to be written.
 #[derive(Default)]
@@ -43,38 +42,37 @@ impl Weights {
     }
 
     /// Computes the digest, by which the program's text and its weights file know each other.
-    pub(super) fn seal(&mut self) -> Result<&str> {
-        let mut hasher = XxHash64::with_seed(0);
-        for (key, tensor) in &self.tensors {
-            tensor.bytes().verify()?;
-            hasher.write(format!("{}:{key}{}{:?}", key.len(), tensor.dtype(), tensor.shape()).as_bytes());
-            hasher.write(tensor.bytes());
-        }
-        self.digest = format!("{:016x}", hasher.finish());
-        Ok(&self.digest)
+    pub(super) fn seal(&mut self) -> &str {
+        self.digest = safetensors::digest(&self.named(), &[]);
+        &self.digest
     }
 
     pub(super) fn write_to(&self, file: &mut dyn Write) -> io::Result<()> {
-        let tensors: Vec<_> = self.tensors.iter().map(|(key, tensor)| (key.as_str(), tensor)).collect();
-        safetensors::write(file, &tensors, &[(DIGEST_KEY, &self.digest)])
+        safetensors::write(file, &self.named(), &[(DIGEST_KEY, &self.digest)])
+    }
+
+    fn named(&self) -> Vec<(&str, &Constant)> {
+        self.tensors.iter().map(|(key, tensor)| (key.as_str(), tensor)).collect()
     }
 }
 
 /// An open weights file.
 pub(super) struct WeightsFile {
-    pub(super) digest: Option<String>,
     name: String,
     file: safetensors::File,
 }
 
 impl WeightsFile {
-    pub(super) fn open(path: &Path, digest: Option<&str>) -> Result<Self> {
-        let (name, file) = (shown(path), safetensors::File::open(path)?);
+    /// The weights of the text at `program`. Without a digest there, any safetensors file is taken as it is.
+    pub(super) fn open(path: &Path, program: &Path, digest: Option<&str>) -> Result<Self> {
+        let open = if digest.is_some() { safetensors::File::open } else { safetensors::File::open_ignoring_digest };
+        let (name, file) = (shown(path), open(path)?);
         ensure!(
             digest.is_none() || digest == file.metadata(DIGEST_KEY),
             "{name} was not saved with this program; to use it all the same, remove \"digest\""
         );
-        Ok(Self { digest: file.metadata(DIGEST_KEY).map(str::to_owned), name, file })
+        file.hold(protect_part(path, program));
+        Ok(Self { name, file })
     }
 
     pub(super) fn tensor(&self, key: &str, dtype: DType, shape: &[usize]) -> Result<Constant> {

@@ -41,11 +41,15 @@ fn tall_object(entries: &[(&str, String)]) -> String {
 /// The text, and the tensors that it expects in `weights_file`. Without that, they are all written out in the text.
 pub(super) fn document(program: &Program, weights_file: Option<&str>) -> Result<(String, Weights)> {
     let mut writer = Writer { weights: weights_file.map(|_| Weights::default()), place: String::new(), depth: 0 };
-    let content = writer.program(program)?;
+    let mut content = writer.program(program)?;
+    let unfolded = program.unfolded().map(|unfolded| writer.body(&unfolded)).transpose()?;
+    // The version that added that key is claimed only by the files that need it.
+    let version = if unfolded.is_some() { VERSION } else { 1 };
+    content.extend(unfolded.map(|text| ("unfolded", text)));
     let mut weights = writer.weights.unwrap_or_default();
-    let mut entries = vec![("format", quoted(FORMAT)), ("version", VERSION.to_string())];
+    let mut entries = vec![("format", quoted(FORMAT)), ("version", version.to_string())];
     if let Some(file) = weights_file.filter(|_| !weights.is_empty()) {
-        entries.push(("weights", object(&[("file", quoted(file)), ("digest", quoted(weights.seal()?))])));
+        entries.push(("weights", object(&[("file", quoted(file)), ("digest", quoted(weights.seal()))])));
     }
     entries.extend(content);
     Ok((tall_object(&entries) + "\n", weights))

@@ -99,6 +99,17 @@ fn version_1() -> Result<Program, Error> {
 }
 
 #[test]
+fn the_version_2_fixture_takes_another_value_for_its_default() -> Outcome {
+    let path = fixture().with_file_name("version-2.json");
+    let (program, k) = (Program::load(&path)?, Tensor::from_slice(&[1], &[4i64])?);
+    let is_static = |program: &Program| !program.instructions().iter().any(|step| step.op.is_dynamic());
+    assert!(is_static(&program) && program.is_contradicted_by(&[("k", k.view())]));
+    assert!(!is_static(&program.revised_for(&[("k", k.view())])?));
+    assert_eq!(program.to_json()?, fs::read_to_string(path).unwrap().replace('\r', ""));
+    Ok(())
+}
+
+#[test]
 fn the_version_1_fixture_loads_however_an_editor_saved_it() -> Outcome {
     let (program, (folder, path, _)) = (version_1()?, scratch());
     assert_eq!(Program::load(fixture())?, program);
@@ -155,7 +166,7 @@ fn a_wrong_file_gets_its_place_and_cause() -> Outcome {
     fs::copy(fixture().with_file_name(weights), folder.path().join(weights)).unwrap();
     let deep = format!("\"all\": [{}{}, ", "[".repeat(500), "]".repeat(500));
     for (right, wrong, message) in [
-        ("\"version\": 1", "\"version\": 2, \"new\": 0", "format version 2, and this axlane reads up to version 1"),
+        ("\"version\": 1", "\"version\": 3, \"new\": 0", "format version 3, and this axlane reads up to version 2"),
         ("\"format\"", "\"schema\"", "not an axlane program"),
         ("\"steps\": [", "\"steps\": [,", "invalid JSON: expected value at line 8"),
         ("\"gather\"", "\"gathr\"", "line 17, column 25 (steps[8].op): there is no operation \"gathr\""),
@@ -208,7 +219,7 @@ fn mapped_weights_can_be_saved_over_their_own_file() -> Outcome {
     loaded.save(&path)?;
     assert!(Program::load(&path)? == program);
     holding(floats(&[], &[1]))?.save(&path)?;
-    assert!(loaded == program && stored.bytes().verify().is_ok());
+    assert!(loaded == program);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 3);
     Ok(())
 }
@@ -226,5 +237,50 @@ fn an_interrupted_save_leaves_the_old_program_or_the_new() -> Outcome {
     assert_eq!(Program::load(&path)?, new);
     fs::remove_file(pending).unwrap();
     fails(Program::load(&path), "was not saved with this program");
+    Ok(())
+}
+
+#[test]
+fn a_program_never_takes_the_weights_of_another() -> Outcome {
+    let [first, second, third] = [1, 2, 3].map(|value| holding(floats(&[], &[value])).unwrap());
+    let (folder, path, _) = scratch();
+    let [bare, moved] = ["p", "moved.json"].map(|name| folder.path().join(name));
+    for _ in 0..2 {
+        first.save(&path).and(second.save(&bare))?;
+        assert!(Program::load(&path)? == first && Program::load(&bare)? == second);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 4);
+    }
+    fs::rename(&path, &moved).unwrap();
+    third.save(&path)?;
+    assert!(Program::load(&moved)? == first && Program::load(&bare)? == second && Program::load(&path)? == third);
+
+    // A copy of the text shares the weights, so neither of the two may replace them.
+    fs::copy(&path, &bare).unwrap();
+    first.save(&bare)?;
+    assert!(Program::load(&path)? == third);
+    fs::copy(&path, &moved).unwrap();
+    let _in_use = Program::load(&moved)?;
+    first.save(&path)?;
+    assert!(Program::load(&moved)? == third && Program::load(&path)? == first);
+    Ok(())
+}
+
+#[test]
+fn every_flipped_bit_of_the_weights_is_refused() -> Outcome {
+    let (_folder, path, weights) = scratch();
+    holding(floats(&[2], &[1, 2]))?.save(&path)?;
+    let mut bytes = fs::read(&weights).unwrap();
+    for bit in 0..8 * bytes.len() {
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        fs::write(&weights, &bytes).unwrap();
+        fails(Program::load(&path), "p.weights.safetensors");
+        bytes[bit / 8] ^= 1 << (bit % 8);
+    }
+    fails(Program::load(&path), "is damaged");
+
+    let mut text: serde_json::Value = fs::read_to_string(&path).unwrap().parse().unwrap();
+    text["weights"].as_object_mut().unwrap().remove("digest");
+    fs::write(&path, text.to_string()).unwrap();
+    assert_eq!(Program::load(&path)?, holding(floats(&[2], &[1, -2]))?);
     Ok(())
 }

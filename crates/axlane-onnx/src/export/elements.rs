@@ -38,7 +38,6 @@ pub(super) fn packed(constant: &Constant) -> Result<SharedBytes> {
     if bits >= 8 {
         return Ok(bytes.clone());
     }
-    bytes.verify()?;
     let byte = |codes: &[u8]| codes.iter().rfold(0u8, |byte, code| byte << bits | code & ((1 << bits) - 1));
     Ok(bytes.chunks(8 / bits).map(byte).collect::<Vec<_>>().into())
 }

@@ -1,12 +1,11 @@
 //! Encoding a model, and replacing its files.
 
 use std::{
-    fs,
     io::{self, Write},
     path::Path,
 };
 
-use axlane_tensor::{SharedBytes, atomic};
+use axlane_tensor::{SharedBytes, files::Output};
 use prost::{
     Message,
     encoding::{WireType, encode_key, encode_varint},
@@ -34,12 +33,8 @@ impl Pieces<'_> {
         self.0.iter().map(|(own, borrowed)| own.len() + borrowed.len()).sum()
     }
 
-    fn write_to(&self, file: &mut dyn Write, model: &Model) -> io::Result<()> {
-        // A mapped file that changed under us is reported before its pages can fault, and before the commit.
-        let verify = || model.weights.iter().try_for_each(|(_, stored)| stored.verify());
-        verify().map_err(io::Error::other)?;
-        self.0.iter().try_for_each(|(own, borrowed)| file.write_all(own).and_then(|()| file.write_all(borrowed)))?;
-        verify().map_err(io::Error::other)
+    fn write_to(&self, file: &mut dyn Write) -> io::Result<()> {
+        self.0.iter().try_for_each(|(own, borrowed)| file.write_all(own).and_then(|()| file.write_all(borrowed)))
     }
 }
 
@@ -82,39 +77,48 @@ pub(super) fn to_bytes(model: &Model) -> Result<Vec<u8>> {
     let [whole, _] = encode(model, None);
     ensure!(whole.len() <= MAX_BYTES, "the model is past protobuf's 2 GiB, so it must be saved to a path");
     let mut bytes = Vec::with_capacity(whole.len());
-    whole.write_to(&mut bytes, model).map_err(axlane_ir::Error::new)?;
+    whole.write_to(&mut bytes).map_err(axlane_ir::Error::new)?;
     Ok(bytes)
 }
 
 /// New data takes a name that is free, so replacing the model's own file is the commit.
 pub(super) fn save(model: &Model, path: &Path, external_data: bool) -> Result<()> {
-    let [mut main, mut data] = encode(model, None);
-    let (mut data_path, replaced) = (None, own_data_files(path));
+    let output = Output::model(path).map_err(axlane_ir::Error::new)?;
+    let replaced = output.file().and_then(own_data_files).unwrap_or_default();
+    let ([mut main, _], mut data) = (encode(model, None), None);
     if external_data || main.len() > MAX_BYTES {
-        ensure!(path.is_file() || !path.exists(), "a model with external data must be a regular file");
-        let Some(name) = path.file_name().and_then(|name| name.to_str()) else {
+        let Some(target) = output.file() else { bail!("a model with external data must be a regular file") };
+        let Some(name) = target.file_name().and_then(|name| name.to_str()) else {
             bail!("the name of a model with external data must be Unicode");
         };
-        let is_free = |location: &String| fs::symlink_metadata(path.with_file_name(location)).is_err();
+        // Loaded through a link, the model would first look beside that.
+        let is_free = |name: &String| [target, path].iter().all(|x| x.with_file_name(name).symlink_metadata().is_err());
         let location = data_names(name).find(is_free).ok_or_else(|| failure!("no name is free for its data"))?;
-        [main, data] = encode(model, Some(&location));
-        ensure!(main.len() <= MAX_BYTES, "its nodes alone are past protobuf's 2 GiB");
-        data_path = (!data.0.is_empty()).then(|| path.with_file_name(location));
+        let [nodes, weights] = encode(model, Some(&location));
+        ensure!(nodes.len() <= MAX_BYTES, "its nodes alone are past protobuf's 2 GiB");
+        (main, data) = (nodes, (!weights.0.is_empty()).then_some((location, weights)));
     }
-    let write = |path: &Path, pieces: &Pieces| {
-        atomic::write(path, &|file| pieces.write_to(file, model)).map_err(|error| match error {
-            axlane_tensor::Error::Write { cause, .. } => axlane_ir::Error::new(cause),
-            other => other.into(),
-        })
-    };
-    data_path.iter().try_for_each(|data_path| write(data_path, &data))?;
-    let saved = write(path, &main);
-    let unused = if saved.is_ok() { replaced } else { Vec::from_iter(data_path.clone()) };
-    for file in unused.iter().filter(|&file| saved.is_err() || Some(file) != data_path.as_ref()) {
+    replace(&output, &main, data.as_ref(), &replaced).map_err(axlane_ir::Error::new)
+}
+
+/// `old_data` is that of the model which is replaced.
+fn replace(output: &Output, main: &Pieces, data: Option<&(String, Pieces)>, old_data: &[String]) -> io::Result<()> {
+    // One that another loaded model needs is refused here, and so stays.
+    let unused: Vec<_> = old_data.iter().filter_map(|name| output.part(name).ok()).collect();
+    let staged = output.stage(&|file| main.write_to(file))?;
+    let mut written = None;
+    if let Some((location, pieces)) = data {
+        let old = output.file().zip(old_data.first()).map(|(model, name)| model.with_file_name(name));
+        let part = old.iter().fold(output.part(location)?, |part, old| part.like(old));
+        part.write(&|file| pieces.write_to(file))?;
+        written = Some(part);
+    }
+    let committed = staged.commit();
+    for file in if committed.is_ok() { &unused } else { written.as_slice() } {
         // What is left over only takes space.
-        let _ = fs::remove_file(file);
+        let _ = file.remove();
     }
-    saved
+    committed
 }
 
 fn data_names(model_name: &str) -> impl Iterator<Item = String> {
@@ -122,17 +126,14 @@ fn data_names(model_name: &str) -> impl Iterator<Item = String> {
 }
 
 /// The data files of the model that is now at `path`, if an export of ours wrote them.
-fn own_data_files(path: &Path) -> Vec<std::path::PathBuf> {
-    let find = || {
-        let name = path.file_name()?.to_str().filter(|_| path.is_file())?;
-        let beside: Vec<_> = data_names(name).filter(|location| path.with_file_name(location).is_file()).collect();
-        beside.first()?;
-        let old: proto::Model = file::decode(&SharedBytes::from_file(path).ok()?, "model").ok()?;
-        let weights = old.graph.filter(|_| old.producer_name == "axlane")?.initializer;
-        let is_used = |location: &String| {
-            weights.iter().any(|tensor| proto::notes(&tensor.external_data).get("location") == Some(location))
-        };
-        Some(beside.into_iter().filter(is_used).map(|location| path.with_file_name(location)).collect())
+fn own_data_files(path: &Path) -> Option<Vec<String>> {
+    let name = path.file_name()?.to_str()?;
+    let beside: Vec<_> = data_names(name).filter(|location| path.with_file_name(location).is_file()).collect();
+    beside.first()?;
+    let old: proto::Model = file::decode(&SharedBytes::from_file(path).ok()?, "model").ok()?;
+    let weights = old.graph.filter(|_| old.producer_name == "axlane")?.initializer;
+    let is_used = |location: &String| {
+        weights.iter().any(|tensor| proto::notes(&tensor.external_data).get("location") == Some(location))
     };
-    find().unwrap_or_default()
+    Some(beside.into_iter().filter(is_used).collect())
 }

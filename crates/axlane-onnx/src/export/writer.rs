@@ -285,7 +285,6 @@ pub(super) fn word(name: &str, value: &str) -> proto::Attribute {
 }
 
 pub(super) fn tensor(name: &str, constant: &Constant) -> Result<proto::Attribute> {
-    constant.bytes().verify()?;
     let stored = proto::Tensor { raw_data: Bytes::copy_from_slice(&packed(constant)?), ..tensor_header("", constant)? };
     Ok(proto::Attribute { t: Some(Box::new(stored)), ..attribute(name, kind::TENSOR) })
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use axlane_ir::{Constant, DType, MAX_RANK};
-use axlane_tensor::{SharedBytes, byte_count};
+use axlane_tensor::{SharedBytes, Tensor, byte_count, files::protect_part};
 use prost::bytes::Bytes;
 
 use super::proto;
@@ -48,17 +48,30 @@ pub(crate) fn element_type(code: i64) -> Result<DType> {
     bail!("tensors of {unsupported} are not supported")
 }
 
+/// Files of external data, by their locations.
+pub(crate) type Opened = HashMap<String, Result<SharedBytes>>;
+
 /// Turns tensor messages into constants that share the bytes of their files.
 pub(crate) struct Tensors<'a> {
     model: SharedBytes,
-    folder: Option<&'a Path>,
+    /// The model's.
+    path: Option<&'a Path>,
     resolver: Option<&'a Resolver>,
-    external: RefCell<HashMap<String, Result<SharedBytes>>>,
+    external: RefCell<Opened>,
 }
 
 impl<'a> Tensors<'a> {
-    pub(crate) fn new(model: SharedBytes, folder: Option<&'a Path>, resolver: Option<&'a Resolver>) -> Self {
-        Self { model, folder, resolver, external: RefCell::default() }
+    pub(crate) fn new(model: SharedBytes, path: Option<&'a Path>, resolver: Option<&'a Resolver>) -> Self {
+        Self { model, path, resolver, external: RefCell::default() }
+    }
+
+    /// Takes these files as they were, and does not look for them again.
+    pub(crate) fn with_opened(self, opened: Opened) -> Self {
+        Self { external: opened.into(), ..self }
+    }
+
+    pub(crate) fn opened(&self) -> Opened {
+        self.external.borrow().clone()
     }
 
     pub(crate) fn constant(&self, tensor: &proto::Tensor) -> Result<Constant> {
@@ -76,26 +89,25 @@ impl<'a> Tensors<'a> {
         let stored_length = if is_packed { length / 8 * bits + (length % 8 * bits).div_ceil(8) } else { length };
         let mut bytes = match dtype {
             _ if tensor.data_location == EXTERNAL => self.external(tensor, stored_length)?,
-            _ if !tensor.raw_data.is_empty() => self.shared(std::slice::from_ref(&tensor.raw_data)),
-            DType::F32 => self.shared(&tensor.float_data),
-            DType::F64 => self.shared(&tensor.double_data),
-            DType::I64 => narrowed(&mut tensor.int64_data.iter().map(|&x| x as u64), dtype),
-            DType::U32 | DType::U64 => narrowed(&mut tensor.uint64_data.iter().copied(), dtype),
+            _ if !tensor.raw_data.is_empty() => self.shared(std::slice::from_ref(&tensor.raw_data))?,
+            DType::F32 => self.shared(&tensor.float_data)?,
+            DType::F64 => self.shared(&tensor.double_data)?,
+            DType::I64 => narrowed(&mut tensor.int64_data.iter().map(|&x| x as u64), dtype)?,
+            DType::U32 | DType::U64 => narrowed(&mut tensor.uint64_data.iter().copied(), dtype)?,
             // 16-bit floats are here too, as their bits.
-            _ => narrowed(&mut tensor.int32_data.iter().map(|&x| x as u64), dtype),
+            _ => narrowed(&mut tensor.int32_data.iter().map(|&x| x as u64), dtype)?,
         };
         if is_packed {
             let found = bytes.len();
             ensure!(found == stored_length, "{dtype}{shape:?} takes {stored_length} bytes when packed, found {found}");
-            bytes.verify()?;
-            bytes = unpacked(&bytes, bits, length).into();
+            bytes = unpacked(&bytes, bits, length)?;
         }
         Ok(Constant::new(dtype, &shape, bytes)?)
     }
 
-    fn shared(&self, pieces: &[Bytes]) -> SharedBytes {
+    fn shared(&self, pieces: &[Bytes]) -> Result<SharedBytes> {
         let in_place = if let [only] = pieces { self.model.share(only) } else { None };
-        in_place.unwrap_or_else(|| pieces.concat().into())
+        in_place.map_or_else(|| collected(pieces.iter().map(Bytes::len).sum(), pieces.iter().flatten().copied()), Ok)
     }
 
     fn external(&self, tensor: &proto::Tensor, expected: usize) -> Result<SharedBytes> {
@@ -108,8 +120,7 @@ impl<'a> Tensors<'a> {
         let (offset, length) = (number("offset", 0)?, number("length", expected)?);
         ensure!(length == expected, "its external data has {length} bytes, but its shape needs {expected}");
         let mut files = self.external.borrow_mut();
-        let open = || Ok(SharedBytes::from_file(&self.locate(location)?)?);
-        let file = files.entry(location.clone()).or_insert_with(open).clone()?;
+        let file = files.entry(location.clone()).or_insert_with(|| self.open(location)).clone()?;
         if let Some(format) = super::other_format(&file).filter(|format| format.contains("LFS")) {
             bail!("the external data file {location:?} is {format}");
         }
@@ -118,32 +129,53 @@ impl<'a> Tensors<'a> {
         })
     }
 
+    fn open(&self, location: &str) -> Result<SharedBytes> {
+        let path = self.locate(location)?;
+        let bytes = SharedBytes::from_file(&path)?;
+        self.path.inspect(|model| bytes.hold(protect_part(&path, model)));
+        Ok(bytes)
+    }
+
     fn locate(&self, location: &str) -> Result<PathBuf> {
         // By text rather than by `Path`, so that a model is judged alike on every system.
         let escapes = location.starts_with(['/', '\\'])
             || location.as_bytes().get(1) == Some(&b':')
             || location.split(['/', '\\']).any(|part| part == "..");
         ensure!(!escapes, "the external data location {location:?} must be a relative path without \"..\"");
-        match (self.resolver, self.folder) {
+        let found = match (self.resolver, self.path) {
             (Some(resolve), _) => {
                 resolve(location).map_err(|cause| failure!("cannot get the external data file {location:?}: {cause}"))
             }
-            (None, Some(folder)) => Ok(folder.join(location)),
+            (None, Some(model)) => Ok(model.with_file_name(location)),
             (None, None) => bail!("its data is in the external file {location:?}, so load the model from its path"),
+        };
+        if found.as_ref().is_ok_and(|path| path.exists()) {
+            return found;
         }
+        // A model that is saved through a link has its data beside the link's target.
+        let beside_target = self.path.and_then(|model| model.canonicalize().ok()).map(|x| x.with_file_name(location));
+        beside_target.filter(|path| path.is_file()).map_or(found, Ok)
     }
 }
 
 /// A byte for each of `count` codes that follow one another from the lowest bit up.
-fn unpacked(packed: &[u8], bits: usize, count: usize) -> Vec<u8> {
+fn unpacked(packed: &[u8], bits: usize, count: usize) -> Result<SharedBytes> {
     let code = |index: usize| {
         let (byte, shift) = (index * bits / 8, index * bits % 8);
         let window = u16::from_le_bytes([packed[byte], packed.get(byte + 1).copied().unwrap_or(0)]);
         (window >> shift) as u8 & ((1 << bits) - 1)
     };
-    (0..count).map(code).collect()
+    collected(count, (0..count).map(code))
 }
 
-fn narrowed(values: &mut dyn Iterator<Item = u64>, dtype: DType) -> SharedBytes {
-    values.flat_map(|value| value.to_le_bytes().into_iter().take(dtype.size())).collect::<Vec<_>>().into()
+fn narrowed(values: &mut dyn ExactSizeIterator<Item = u64>, dtype: DType) -> Result<SharedBytes> {
+    collected(values.len() * dtype.size(), values.flat_map(|value| value.to_le_bytes().into_iter().take(dtype.size())))
+}
+
+/// Unlike collecting a `Vec`, this reports a lack of memory.
+fn collected(count: usize, bytes: impl Iterator<Item = u8>) -> Result<SharedBytes> {
+    let mut tensor = Tensor::zeros(DType::U8, &[count])?;
+    let slots = tensor.bytes_mut();
+    bytes.enumerate().for_each(|(index, byte)| slots[index] = byte);
+    Ok(tensor.into())
 }

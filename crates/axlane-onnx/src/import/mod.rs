@@ -1,6 +1,7 @@
 //! From a decoded model to a program: its inputs, weights, outputs and notes.
 
 mod attributes;
+mod bindings;
 mod bodies;
 mod control;
 mod loops;
@@ -9,10 +10,13 @@ mod ports;
 mod repeat;
 mod scope;
 
-use std::{collections::HashSet, path::Path};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 pub(crate) use attributes::{Attributes, required};
-use axlane_ir::{BindingKind, Dim, Metadata, Program, Structure, Type, Value};
+use axlane_ir::{Assumptions, Binding, Metadata, Program};
 use axlane_tensor::SharedBytes;
 pub(crate) use node::{Node, axes, axis};
 pub(crate) use ports::declared_form;
@@ -20,20 +24,31 @@ use scope::{Importer, Scope};
 
 use crate::{
     Error, Options,
-    error::Result,
-    file::{self, Tensors, proto},
+    file::{self, Opened, Tensors, proto},
     graph::Graph,
     ops::any_random,
 };
 
-pub(crate) fn model(
+/// All that an import starts from.
+#[derive(Clone)]
+struct Source {
     bytes: SharedBytes,
-    folder: Option<&Path>,
-    options: &Options,
-) -> std::result::Result<Program, Error> {
-    let model: proto::Model = file::decode(&bytes, "model").map_err(Error::new)?;
+    path: Option<PathBuf>,
+    options: Options,
+    /// The files of external data that an earlier import found.
+    opened: Opened,
+}
+
+pub(crate) fn model(bytes: SharedBytes, path: Option<&Path>, options: &Options) -> Result<Program, Error> {
+    let source = Source { bytes, path: path.map(Path::to_owned), options: options.clone(), opened: Opened::new() };
+    import(&source, &Assumptions::new())
+}
+
+fn import(source: &Source, assumptions: &Assumptions) -> Result<Program, Error> {
+    let Source { bytes, path, options, opened } = source;
+    let model: proto::Model = file::decode(bytes, "model").map_err(Error::new)?;
     let Some(main) = &model.graph else {
-        return Err(Error::new(match file::other_format(&bytes) {
+        return Err(Error::new(match file::other_format(bytes) {
             Some(format) => format!("it is not an ONNX model but {format}"),
             None => "it has no graph, so it is truncated or is not an ONNX model".to_owned(),
         }));
@@ -43,16 +58,12 @@ pub(crate) fn model(
             "it names no operator set, so it is truncated or older than any supported ONNX version",
         ));
     }
-    let tensors = Tensors::new(bytes, folder, options.resolver.as_ref());
+    let tensors = Tensors::new(bytes.clone(), path.as_deref(), options.resolver.as_ref()).with_opened(opened.clone());
     let importer = Importer::new(&model, &tensors, options);
     let graph = Graph::default();
     graph.edit(|asm| *asm.metadata_mut() = model_notes(&model, main));
     let mut scope = Scope::new(&importer, &graph, &model.opset_import);
-    declare_inputs(&mut scope, main);
-    scope.add_weights(main, |name, stored, notes| {
-        let ty = Type::fixed(stored.dtype(), stored.shape());
-        graph.edit(|asm| asm.binding(name, ty, BindingKind::Bank(Some(stored)), notes))
-    });
+    bindings::declare(&mut scope, main, model.ir_version, assumptions);
     if any_random(&main.node) || model.functions.iter().any(|function| any_random(&function.node)) {
         graph.declare_random_state().map_err(Error::new)?;
     }
@@ -67,41 +78,21 @@ pub(crate) fn model(
     }
     let outputs: Vec<_> = outputs.iter().map(|(name, value)| (name.as_str(), *value)).collect();
     let names = scope.into_names();
-    match importer.problems.take() {
-        problems if problems.is_empty() => graph.finish(&outputs, &names).map_err(Error::new),
-        problems => Err(Error::listing(problems)),
+    let program = match importer.problems.take() {
+        problems if problems.is_empty() => graph.finish(&outputs, &names).map_err(Error::new)?,
+        problems => return Err(Error::listing(problems)),
+    };
+    let (conditions, is_assumed) = (graph.conditions(), |bank: &Binding| bank.is_folded() || bank.is_default());
+    if conditions.is_empty() && !program.bindings().iter().any(is_assumed) {
+        return Ok(program);
     }
+    let source = Source { opened: tensors.opened(), ..source.clone() };
+    Ok(program
+        .with_reimport(conditions, move |assumptions| import(&source, assumptions).map_err(axlane_ir::Error::new)))
 }
 
 fn dimensions(info: &proto::ValueInfo) -> Option<&[proto::Dimension]> {
     Some(&info.declared.as_ref()?.tensor_type.as_ref()?.shape.as_ref()?.dim)
-}
-
-fn declare_inputs<'m>(scope: &mut Scope<'m, '_>, main: &'m proto::Graph) {
-    let graph = scope.graph;
-    main.input.iter().filter_map(dimensions).flatten().for_each(|dim| graph.reserve_symbol(&dim.dim_param));
-    let stored: HashSet<_> = main.initializer.iter().map(|tensor| &tensor.name).collect();
-    for input in main.input.iter().filter(|input| !stored.contains(&input.name)) {
-        let declared = declare_input(graph, input).map_err(|cause| cause.at(format_args!("input {:?}", input.name)));
-        scope.define(&input.name, declared.inspect_err(|cause| scope.importer.report(None, cause)).ok());
-    }
-}
-
-fn declare_input(graph: &Graph, input: &proto::ValueInfo) -> Result<Value> {
-    let dtype = match ports::form_of(input)? {
-        Some(form) if form.structure == Structure::Tensor => form.dtype,
-        Some(form) => return ports::declare_input(graph, input, &form),
-        None => bail!("it must be declared as a dense tensor, a sequence or an optional value, with an element type"),
-    };
-    let Some(dimensions) = dimensions(input) else { bail!("its rank must be declared") };
-    let size = |(axis, dim): (usize, &proto::Dimension)| match (dim.dim_value, dim.dim_param.as_str()) {
-        (Some(size @ 0..), _) => Dim::fixed(size),
-        // Converters write these for sizes that have nothing to do with each other.
-        (_, "" | "?" | "*" | "None" | "-1") => Dim::symbol(&graph.fresh_name(&format!("{}_{axis}", input.name))),
-        (_, name) => Dim::symbol(name),
-    };
-    let ty = Type::new(dtype, dimensions.iter().enumerate().map(size));
-    graph.edit(|asm| asm.binding(&input.name, ty, BindingKind::Input, proto::notes(&input.metadata_props)))
 }
 
 /// The model's own properties under their keys, and the rest of its header under `onnx.` keys.

@@ -244,8 +244,8 @@ class Program:
 
 @guarded
 def _unpickle(files: dict[str, bytes]) -> Program:
-    # Mapped weights outlive their file's name, except on Windows, which refuses to delete it.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    # Weights outlive their file.
+    with tempfile.TemporaryDirectory() as folder:
         for name, contents in files.items():
             Path(folder, name).write_bytes(contents)
         return load(Path(folder, _PICKLED_FILE))

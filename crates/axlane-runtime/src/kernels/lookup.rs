@@ -23,7 +23,6 @@ pub(super) fn rows(graph: &Graph<'_>, index: usize) -> Option<Node> {
         planning.require_row_major(0)?;
         let table = table.clone();
         let mut call = Call::new(&format!("lookup_{}_{}", table.dtype(), planning.isa()), move |io| {
-            table.bytes().verify()?;
             for (&index, target) in elements::<i64>(io.inputs[0]).iter().zip(io.outputs[0].chunks_exact_mut(row_bytes))
             {
                 target.copy_from_slice(&table.bytes()[position(index, 0, rows)? * row_bytes..][..row_bytes]);

@@ -57,7 +57,6 @@ impl<K: PartialEq + Send + Sync + 'static, V: Send + Sync + 'static> Weights<K, 
         let packed = match alive.find(|packed| packed.key == key) {
             Some(packed) => packed,
             None => {
-                self.sources.iter().try_for_each(|source| source.bytes().verify())?;
                 let packed =
                     Arc::new(Packed { weights: pack(&self.sources, &key)?, key, _sources: self.sources.clone() });
                 self.sources.iter().for_each(|source| source.bytes().release());

@@ -8,6 +8,7 @@ use std::{
 use axlane_conv::{Algorithm, Geometry, Winograd};
 use axlane_ir::printable;
 use axlane_simd::Isa;
+use axlane_tensor::files::Output;
 use serde::{Deserialize, Serialize};
 
 use super::{Choice, host};
@@ -98,7 +99,8 @@ impl Tuning {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<Option<String>, Error> {
         let path = path.as_ref();
         let failed = |cause: io::Error| Error::Tuning(format!("cannot update the tuning file {path:?}: {cause}"));
-        let (records, warning) = match read(path) {
+        let output = Output::new(path).map_err(failed)?;
+        let (records, warning) = match output.file().map_or(Ok(Vec::new()), read) {
             Ok(records) => (records, None),
             Err(Unusable::Unreadable(cause)) if cause.kind() == io::ErrorKind::NotFound => (Vec::new(), None),
             Err(Unusable::Unreadable(cause)) => return Err(failed(cause)),
@@ -112,7 +114,7 @@ impl Tuning {
         let document = Document { format: FORMAT.into(), version: VERSION, records: Some(merged.records) };
         let fill =
             |file: &mut dyn io::Write| serde_json::to_writer_pretty(&mut *file, &document).map(|()| writeln!(file))?;
-        axlane_tensor::atomic::write(path, &fill).map_err(|error| Error::Tuning(error.to_string()))?;
+        output.write(&fill).map_err(failed)?;
         Ok(warning)
     }
 
@@ -168,12 +170,9 @@ fn read(path: &Path) -> Result<Vec<Record>, Unusable> {
 /// Copies a file to the first free name of `PATH.bak`, `PATH.bak.bak` and so on.
 fn back_up(path: &Path) -> io::Result<PathBuf> {
     let mut copy = path.to_owned();
-    loop {
+    while copy.symlink_metadata().is_ok() {
         copy.as_mut_os_string().push(".bak");
-        match fs::File::create_new(&copy) {
-            Ok(mut file) => return io::copy(&mut fs::File::open(path)?, &mut file).and(file.sync_all()).map(|()| copy),
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            Err(error) => return Err(error),
-        }
     }
+    Output::new(&copy)?.like(path).write(&|file| io::copy(&mut fs::File::open(path)?, file).map(drop))?;
+    Ok(copy)
 }

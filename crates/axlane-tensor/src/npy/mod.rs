@@ -17,7 +17,7 @@ use std::{io, path::Path};
 
 use header::Header;
 
-use crate::{Error, SharedBytes, Tensor, TensorView, atomic, byte_count};
+use crate::{DType, Error, SharedBytes, Tensor, TensorView, atomic, byte_count};
 
 /// Reads a file of version 1, 2 or 3, in either byte order and either axis order.
 pub fn load(path: &Path) -> Result<Tensor, Error> {
@@ -48,11 +48,13 @@ fn decode(bytes: &[u8], path: &Path) -> Result<Tensor, Error> {
         let problem = format!("{fault}: {dtype}{shape:?} takes {expected} bytes, but it has {}", data.len());
         return Err(Error::format(path, problem));
     }
-    let mut tensor = if fortran_order && expected > 0 {
-        Tensor::from_bytes(dtype, &shape, &to_row_major(data, &shape, dtype.size()))?
-    } else {
-        Tensor::from_bytes(dtype, &shape, data)?
-    };
+    let mut tensor = Tensor::from_bytes(dtype, &shape, data)?;
+    if fortran_order {
+        to_row_major(data, &shape, dtype.size(), tensor.bytes_mut());
+        if dtype == DType::Bool {
+            tensor.as_mut_slice::<bool>()?;
+        }
+    }
     if big_endian {
         tensor.bytes_mut().chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     }
@@ -60,11 +62,11 @@ fn decode(bytes: &[u8], path: &Path) -> Result<Tensor, Error> {
 }
 
 /// Reorders elements of `size` bytes whose first axis varies fastest.
-fn to_row_major(data: &[u8], shape: &[usize], size: usize) -> Vec<u8> {
+fn to_row_major(data: &[u8], shape: &[usize], size: usize, rows: &mut [u8]) {
     let strides: Vec<_> = (0..shape.len()).map(|axis| size * shape[..axis].iter().product::<usize>()).collect();
-    let (mut rows, mut index, mut offset) = (Vec::with_capacity(data.len()), vec![0; shape.len()], 0);
-    while rows.len() < data.len() {
-        rows.extend_from_slice(&data[offset..offset + size]);
+    let (mut index, mut offset) = (vec![0; shape.len()], 0);
+    for element in rows.chunks_exact_mut(size) {
+        element.copy_from_slice(&data[offset..offset + size]);
         for axis in (0..shape.len()).rev() {
             if index[axis] + 1 < shape[axis] {
                 index[axis] += 1;
@@ -75,5 +77,4 @@ fn to_row_major(data: &[u8], shape: &[usize], size: usize) -> Vec<u8> {
             index[axis] = 0;
         }
     }
-    rows
 }

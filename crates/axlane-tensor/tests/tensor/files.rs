@@ -73,3 +73,24 @@ fn a_failed_write_leaves_the_old_file_and_nothing_else() {
     assert!(safetensors::save(&path, &[("x", &x), ("x", &x)], &[]).unwrap_err().to_string().contains("repeated"));
     assert_eq!((fs::read(&path).unwrap(), fs::read_dir(folder.path()).unwrap().count()), (b"old".to_vec(), 1));
 }
+
+#[test]
+fn every_flipped_bit_of_a_sealed_file_is_refused_or_unseals_it() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let [x, flags] =
+        [DType::F32, DType::Bool].map(|dtype| Constant::from(Tensor::from_i64(dtype, &[2], &[0, 1]).unwrap()));
+    let mut whole = Vec::new();
+    safetensors::write_sealed(&mut whole, &[("x", &x), ("flags", &flags)], &[("b", "1"), ("a", "2")]).unwrap();
+    let key = whole.windows(13).position(|name| name == safetensors::DIGEST_KEY.as_bytes()).unwrap();
+    for bit in 0..8 * whole.len() {
+        let mut flipped = whole.clone();
+        flipped[bit / 8] ^= 1 << (bit % 8);
+        fs::write(&file, flipped).unwrap();
+        // Only the name of the digest itself is beyond its reach, and then the tensors are whole.
+        if let Ok(opened) = safetensors::File::open(file.path()) {
+            assert!((key..key + 13).contains(&(bit / 8)) && opened.tensor("x").unwrap() == x, "bit {bit}");
+        }
+    }
+    fs::write(&file, whole).unwrap();
+    assert_eq!(safetensors::File::open(file.path()).unwrap().tensor("flags").unwrap(), flags);
+}

@@ -2,5 +2,6 @@
 
 mod arenas;
 mod files;
+mod mapped;
 mod narrow;
 mod values;

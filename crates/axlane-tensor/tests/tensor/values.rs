@@ -1,4 +1,4 @@
-use axlane_tensor::{ALIGNMENT, Constant, DType, Element, Error, SharedBytes, Storage, Tensor, TensorView, bf16, f16};
+use axlane_tensor::{ALIGNMENT, DType, Element, Error, Storage, Tensor, TensorView, bf16, f16};
 
 #[test]
 fn storage_is_aligned_and_zeroed() {
@@ -36,19 +36,4 @@ fn views_borrow_and_check() {
     assert!(matches!(TensorView::from_slice(&[4], &values), Err(Error::Length { expected: 16, found: 12, .. })));
     assert!(matches!(TensorView::new(DType::F32, &[1], &view.bytes()[1..5]), Err(Error::Misaligned(_))));
     assert!(matches!(Tensor::zeros(DType::F32, &[1 << 40, 0, 1 << 40]), Err(Error::TooLarge(_))));
-}
-
-#[test]
-fn a_mapped_constant_is_copied_out_and_notices_a_rewritten_file() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let mut contents = vec![0u8; 17 << 20];
-    contents[1..5].copy_from_slice(&2.5f32.to_le_bytes());
-    std::fs::write(&file, contents).unwrap();
-    let bytes = SharedBytes::from_file(file.path()).unwrap().slice(1..5).unwrap();
-    let mapped = Constant::new(DType::F32, &[1], bytes).unwrap();
-    let resident = mapped.resident().unwrap();
-
-    std::fs::write(&file, "short").unwrap();
-    assert!(matches!(mapped.to_tensor(), Err(Error::FileChanged(_))));
-    assert_eq!(resident.view().unwrap().as_slice::<f32>().unwrap(), [2.5]);
 }

@@ -1,9 +1,13 @@
 //! Adapters in the folder format of Hugging Face's PEFT.
 
-use std::{collections::BTreeMap, fmt, fs, path::Path};
+use std::{collections::BTreeMap, fmt, fs, io, path::Path};
 
 use axlane_ir::{Constant, DType};
-use axlane_tensor::{Tensor, atomic, safetensors};
+use axlane_tensor::{
+    Tensor,
+    files::{Output, Staged},
+    safetensors,
+};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Map, Value, json};
 
@@ -226,21 +230,27 @@ impl Adapter {
         })
     }
 
-    /// Writes PEFT's two files, each atomically, into a folder that is made if need be.
+    /// Writes PEFT's two files into a folder that is made if need be. Both are complete before either replaces an old one.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
-        self.save_in(folder.as_ref())
+        let folder = folder.as_ref();
+        let staged = fs::create_dir_all(folder).and_then(|()| self.stage(folder));
+        let saved = staged.and_then(|files| files.into_iter().try_for_each(Staged::commit));
+        Ok(saved.map_err(|cause| axlane_tensor::Error::Write { path: folder.into(), cause })?)
     }
 
-    fn save_in(&self, folder: &Path) -> Result<()> {
-        fs::create_dir_all(folder).map_err(|cause| axlane_tensor::Error::Write { path: folder.into(), cause })?;
+    /// The settings and the factors that [`save`](Self::save) writes, for the caller to commit with other files.
+    pub fn stage(&self, folder: &Path) -> io::Result<[Staged; 2]> {
         let named = self.layers.iter().flat_map(|(module, layer)| {
             bank_names(&format!("{PREFIX}{module}")).into_iter().zip([&layer.down, &layer.up])
         });
         let named: Vec<_> = named.collect();
         let tensors: Vec<_> = named.iter().map(|(name, tensor)| (name.as_str(), *tensor)).collect();
-        safetensors::save(&folder.join(Self::WEIGHTS_FILE), &tensors, &[("format", "pt")])?;
-        let config = self.config();
-        Ok(atomic::write(&folder.join(Self::CONFIG_FILE), &|file| writeln!(file, "{config:#}"))?)
+        let (config, weights) =
+            (Output::new(&folder.join(Self::CONFIG_FILE))?, Output::new(&folder.join(Self::WEIGHTS_FILE))?);
+        Ok([
+            config.stage(&|file| writeln!(file, "{:#}", self.config()))?,
+            weights.stage(&|file| safetensors::write_sealed(file, &tensors, &[("format", "pt")]))?,
+        ])
     }
 
     fn config(&self) -> Value {

@@ -64,13 +64,29 @@ fn readers_see_whole_updates_and_none_is_lost() {
 }
 
 #[test]
-fn version_1_is_read_and_written_as_it_always_was() {
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/train/fixtures/variables-1.safetensors");
-    let (loaded, notes) = Variables::load(&fixture).unwrap();
-    assert_eq!((loaded.snapshot(), &notes[..]), (example().snapshot(), "a note"));
-    let folder = tempfile::tempdir().unwrap();
-    example().save(&folder.path().join("saved"), "a note").unwrap();
-    assert_eq!(fs::read(folder.path().join("saved")).unwrap(), fs::read(fixture).unwrap());
+fn every_version_is_read_and_the_last_is_written_as_it_always_was() {
+    for name in ["variables-1.safetensors", "variables-2.safetensors"] {
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/train/fixtures").join(name);
+        let (loaded, notes) = Variables::load(&fixture).unwrap();
+        assert_eq!((loaded.snapshot(), &notes[..]), (example().snapshot(), "a note"));
+    }
+    let mut written = Vec::new();
+    example().write(&mut written, "a note").unwrap();
+    assert_eq!(written, include_bytes!("fixtures/variables-2.safetensors"));
+}
+
+#[test]
+fn every_flipped_bit_is_refused() {
+    let (file, mut bytes) = (tempfile::NamedTempFile::new().unwrap(), Vec::new());
+    example().write(&mut bytes, "a note").unwrap();
+    for bit in 0..8 * bytes.len() {
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        fs::write(&file, &bytes).unwrap();
+        assert!(Variables::load(file.path()).is_err(), "bit {bit}");
+        bytes[bit / 8] ^= 1 << (bit % 8);
+    }
+    fs::write(&file, &bytes).unwrap();
+    assert_eq!(Variables::load(file.path()).unwrap().0.snapshot(), example().snapshot());
 }
 
 #[test]
@@ -79,7 +95,7 @@ fn other_files_are_refused() {
     let path = folder.path().join("file");
     for (metadata, message) in [
         (("author", "me"), "not a checkpoint"),
-        (("axlane.variables", r#"{"version": 2}"#), "version 1, found 2"),
+        (("axlane.variables", r#"{"version": 3}"#), "version 1 to 2, found 3"),
         (("axlane.variables", r#"{"version": 1, "trainable": ["x"], "notes": ""}"#), "no variable \"x\""),
     ] {
         safetensors::save(&path, &[], &[metadata]).unwrap();

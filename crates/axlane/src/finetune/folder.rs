@@ -6,7 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use axlane_tensor::atomic;
+use axlane_tensor::{
+    atomic,
+    files::{Output, Staged},
+};
 use axlane_train::{Adapter, Variables};
 
 use super::{Existing, History, Result};
@@ -15,8 +18,6 @@ const CHECKPOINT: &str = "checkpoint.safetensors";
 const LOSSES: &str = "losses.csv";
 /// In the order that they appear. The others follow from the checkpoint, so they never stand without one.
 const FILES: [&str; 4] = [CHECKPOINT, Adapter::CONFIG_FILE, Adapter::WEIGHTS_FILE, LOSSES];
-/// Files are written here first, so that whatever a kill leaves behind is known to be ours.
-const DRAFTS: &str = ".axlane-drafts";
 
 pub(super) struct Folder {
     pub(super) path: PathBuf,
@@ -30,10 +31,6 @@ fn cannot_write(path: &Path) -> impl Fn(io::Error) -> crate::Error {
     move |cause| axlane_tensor::Error::Write { path: path.to_owned(), cause }.into()
 }
 
-fn unless_absent(outcome: io::Result<()>) -> io::Result<()> {
-    outcome.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
 impl Folder {
     pub(super) fn open(path: &Path, existing: Existing) -> Result<Self> {
         let shown = path.display();
@@ -45,6 +42,10 @@ impl Folder {
         let lock = File::open(path).ok();
         if let Some(Err(TryLockError::WouldBlock)) = lock.as_ref().map(File::try_lock) {
             bail!("another run is writing to {shown}");
+        }
+        // Now, and not after the first steps.
+        for file in FILES.map(|name| path.join(name)) {
+            Output::new(&file).map_err(cannot_write(&file))?;
         }
         match (FILES.into_iter().find(|name| path.join(name).exists()), existing) {
             (None, _) | (_, Existing::Overwrite) | (Some(CHECKPOINT), Existing::Resume) => {}
@@ -71,42 +72,26 @@ impl Folder {
         adapter: &Adapter,
         losses: &History,
     ) -> Result<()> {
-        let drafts = self.drafts()?;
-        adapter.save(&drafts)?;
-        variables.save(&drafts.join(CHECKPOINT), notes)?;
-        atomic::write(&drafts.join(LOSSES), &|file| losses.write_csv(file))?;
-        if std::mem::take(&mut self.overwrites) {
-            // Otherwise a kill could leave the old factors beside the new settings.
-            for path in FILES[1..].iter().rev().map(|name| self.path.join(name)) {
-                unless_absent(fs::remove_file(&path)).map_err(cannot_write(&path))?;
+        let output = |name: &str| Output::new(&self.path.join(name));
+        let replace = || {
+            let checkpoint = output(CHECKPOINT)?.stage(&|file| variables.write(file, notes))?;
+            let [config, factors] = adapter.stage(&self.path)?;
+            let losses = output(LOSSES)?.stage(&|file| losses.write_csv(file))?;
+            if self.overwrites {
+                // Otherwise a kill could leave the old factors beside the new settings.
+                FILES[1..].iter().rev().try_for_each(|name| output(name)?.remove())?;
             }
-        }
-        self.publish(&drafts, &FILES)
+            [checkpoint, config, factors, losses].into_iter().try_for_each(Staged::commit)
+        };
+        replace().map_err(cannot_write(&self.path))?;
+        self.overwrites = false;
+        Ok(())
     }
 
     pub(super) fn add_file(&self, name: &str, content: &[u8]) -> Result<()> {
         if FILES.contains(&name) || Path::new(name).file_name() != Some(name.as_ref()) {
             bail!("expected the plain name of a file that the run does not write itself, found {name:?}");
         }
-        let drafts = self.drafts()?;
-        atomic::write(&drafts.join(name), &|file| file.write_all(content))?;
-        self.publish(&drafts, &[name])
-    }
-
-    /// An empty folder.
-    fn drafts(&self) -> Result<PathBuf> {
-        let drafts = self.path.join(DRAFTS);
-        let made = unless_absent(fs::remove_dir_all(&drafts)).and_then(|()| fs::create_dir_all(&drafts));
-        made.map_err(cannot_write(&self.path)).map(|()| drafts)
-    }
-
-    fn publish(&self, drafts: &Path, names: &[&str]) -> Result<()> {
-        for name in names {
-            let target = self.path.join(name);
-            fs::rename(drafts.join(name), &target).map_err(cannot_write(&target))?;
-        }
-        // Keeps the renames through a power cut, where the system can sync a folder.
-        let _ = File::open(&self.path).and_then(|folder| folder.sync_all());
-        fs::remove_dir(drafts).map_err(cannot_write(drafts))
+        Ok(atomic::write(&self.path.join(name), &|file| file.write_all(content))?)
     }
 }

@@ -25,10 +25,15 @@ impl ModelSource {
     pub fn open(spec: &ModelSpec, hub: &Hub) -> Result<Self, HubError> {
         match spec {
             ModelSpec::Local(path) => Self::local(path),
-            ModelSpec::Hub { repo, file } => {
-                let repo = Repo::new(repo, hub);
+            ModelSpec::Hub { repo, revision, file } => {
                 let named = file.as_deref().map(|file| [file]);
-                let (commit, file) = repo.find_model(named.as_ref().map_or(&DEFAULT_FILES[..], |named| named))?;
+                let files = named.as_ref().map_or(&DEFAULT_FILES[..], |named| named);
+                let place = ModelSpec::Hub { repo: repo.clone(), revision: revision.clone(), file: None }.to_string();
+                let repo = Repo::new(repo, hub);
+                let Some((commit, file)) = repo.find_model(revision.as_deref().unwrap_or("main"), files)? else {
+                    let file = format!("{}; check the name, or give the file as {place}/FILE", files.join(" or "));
+                    return Err(HubError::FileNotFound { place, file });
+                };
                 let path = repo.cache.snapshot(&commit).join(file);
                 Ok(Self { spec: spec.clone(), path, folders: folders_of(file), remote: Some((repo, commit)) })
             }
@@ -62,23 +67,47 @@ impl ModelSource {
 
     /// An optional companion such as `config.json`, from beside the model or one folder up.
     ///
-    /// In offline mode, a file that is not cached counts as absent.
+    /// Offline, it is an error if the cache neither holds the file nor knows that there is none.
     pub fn find(&self, name: &str) -> Result<Option<PathBuf>, HubError> {
-        match self.search(&self.folders, name) {
-            Err(HubError::Offline { .. }) => Ok(None),
-            result => result,
-        }
+        // In a command, this protection outlasts its guard.
+        Ok(self.search(&self.folders, name)?.inspect(|path| drop(axlane_tensor::files::protect(path))))
     }
 
     /// As [`find`](Self::find), for a companion that must exist.
     pub fn require(&self, name: &str) -> Result<PathBuf, HubError> {
-        self.search(&self.folders, name)?.ok_or_else(|| self.lacks(format!("{name} beside it or one folder up")))
+        self.find(name)?.ok_or_else(|| self.lacks(format!("{name} beside it or one folder up")))
     }
 
     /// An external weight file, by the location that the model gives. It ends up at that location from
     /// [`path`](Self::path)'s folder, where a loader expects it.
     pub fn external_data(&self, location: &str) -> Result<PathBuf, HubError> {
         self.search(&self.folders[..1], location)?.ok_or_else(|| self.lacks(format!("weight file {location}")))
+    }
+
+    /// The hub's name for the model's repository, unless it is local.
+    #[cfg(feature = "text")]
+    pub(crate) fn repository(&self) -> Option<&str> {
+        self.remote.as_ref().map(|(repo, _)| &*repo.name)
+    }
+
+    /// A file of another repository on the same hub, or `None` if that is not to be had.
+    #[cfg(feature = "text")]
+    pub(crate) fn in_repository(&self, other: &str, file: &str) -> Result<Option<Self>, HubError> {
+        use HubError::{Denied, FileNotFound, Gated, Network, Offline, RepoNotFound};
+        let (Some((repo, commit)), Ok(spec)) = (&self.remote, format!("hf:{other}/{file}").parse()) else {
+            return Ok(None);
+        };
+        // No commit of the other repository is known then, so the refusal is recorded with this model's.
+        let refusal = format!("@{other}/{file}");
+        match Self::open(&spec, &repo.hub) {
+            Err(Denied(_) | FileNotFound { .. } | Gated(_) | RepoNotFound(_)) => {
+                #[cfg(feature = "hub")]
+                repo.cache.mark_unserved(commit, &refusal, "");
+                Ok(None)
+            }
+            Err(Network { .. } | Offline { .. }) if repo.cache.unserved_marker(commit, &refusal).is_file() => Ok(None),
+            opened => opened.map(Some),
+        }
     }
 
     /// A companion's path as a description shows it.
@@ -98,12 +127,10 @@ impl ModelSource {
         let Some((repo, commit)) = &self.remote else {
             return Ok(folders.iter().map(|folder| folder.join(&name)).find(|path| path.is_file()));
         };
-        let files = || folders.iter().map(|folder| folder.join(&name).to_string_lossy().replace('\\', "/"));
-        // A cached copy in either folder beats asking the network about the other.
-        if let Some(path) = files().map(|file| repo.cache.snapshot(commit).join(file)).find(|path| path.is_file()) {
-            return Ok(Some(path));
-        }
-        files().find_map(|file| repo.find(commit, &file).transpose()).transpose()
+        let in_folder = |folder: &PathBuf| folder.join(&name).to_string_lossy().replace('\\', "/");
+        let files: Vec<_> = folders.iter().map(in_folder).collect();
+        let found = repo.first(commit, &Vec::from_iter(files.iter().map(String::as_str)))?;
+        Ok(found.map(|file| repo.cache.snapshot(commit).join(file)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Files that are damaged, or that ask for far more than their size, give a result or a clear error.
 
+mod changed;
 mod claims;
 mod damaged;
 mod formats;

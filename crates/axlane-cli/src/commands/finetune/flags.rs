@@ -126,6 +126,9 @@ impl Flags {
             if out.canonicalize().ok() == Some(folder.canonicalize()?) {
                 bail!("--out must differ from --init-adapter, which --resume would need again");
             }
+            for name in [Adapter::CONFIG_FILE, Adapter::WEIGHTS_FILE] {
+                axlane::tensor::files::protect(&folder.join(name));
+            }
         }
         let optimizer = match (self.optimizer, self.momentum) {
             (Rule::Adamw, None) => Optimizer::adamw(),
