@@ -63,7 +63,8 @@ impl Program {
     #[staticmethod]
     fn load(py: Python<'_>, model: OsString, registry: &Registry, progress: Py<PyAny>) -> PyResult<Self> {
         let hub = Hub::from_env().on_progress(move |now| {
-            let report = Python::attach(|py| progress.call1(py, (now.file, now.received, now.total, now.finished)));
+            let arguments = (now.file, now.received, now.total, now.finished, now.waiting);
+            let report = Python::attach(|py| progress.call1(py, arguments));
             // Ctrl-C arrives here, and must end the download.
             report.map_or_else(|interrupt| unwind_with(interrupt), drop);
         });

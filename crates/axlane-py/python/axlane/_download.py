@@ -11,12 +11,14 @@ class DownloadProgress:
     def __init__(self) -> None:
         self._next_report = 0.0
 
-    def __call__(self, file: str, received: int, total: int | None, finished: bool) -> None:
-        if received and not finished and time.monotonic() < self._next_report:
+    def __call__(self, file: str, received: int, total: int | None, finished: bool, waiting: str | None) -> None:
+        if (received or waiting) and not finished and time.monotonic() < self._next_report:
             return
         name = file if file.isprintable() else ascii(file)
         size = f"{received / 1e6:.1f}" + ("" if total is None else f" of {total / 1e6:.1f}")
         line = f"{'downloaded' if finished else 'downloading'} {name}: {size} MB"
+        if waiting:
+            line += f" ({waiting})"
         # A closed or missing stream is no reason to lose a download.
         with contextlib.suppress(AttributeError, OSError, ValueError):
             is_terminal = sys.stderr.isatty()

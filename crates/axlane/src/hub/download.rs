@@ -1,117 +1,117 @@
-//! Moves one file from the hub into the cache.
+//! Moves one file from the hub into the cache, going on from where an earlier try stopped.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
+use ring::digest;
 use ureq::http::Method;
 
-use super::http::{Answer, encode_path};
+use super::HubError;
+use super::ask::Entry;
 use super::repo::Repo;
-use super::spec::is_plain_name;
+use super::retry::{Failure, Transfer};
 use super::store::io_error;
-use super::{HubError, Progress};
 
-/// What the hub says of a file.
-struct Entry<'a> {
-    file: &'a str,
-    commit: String,
-    etag: String,
-    size: Option<u64>,
+const CHUNK: usize = 1 << 17;
+
+/// A blob that is being filled. Writes go to its end.
+struct Partial<'a> {
+    file: &'a File,
+    path: &'a Path,
+    /// Whether the server answered a request for the rest with the whole.
+    range_was_ignored: bool,
 }
 
 impl Repo {
-    /// Fetches `file` as of `commit`, or else of `main`. Returns the commit that holds it, or `None` if it is absent.
-    pub(super) fn download(&self, commit: Option<&str>, file: &str) -> Result<Option<String>, HubError> {
-        let Some(entry) = self.describe(commit, file)? else {
-            if let Some(commit) = commit {
-                self.cache.mark_absent(commit, file);
+    pub(super) fn download(&self, entry: &Entry<'_>) -> Result<(), HubError> {
+        self.cache.store_blob(&entry.etag, &mut |file, path| {
+            let mut partial = Partial { file, path, range_was_ignored: false };
+            let mut transfer = Transfer::new(&self.hub, entry.file);
+            (transfer.received, transfer.total) = (file.metadata().map_err(io_error(path))?.len(), entry.size);
+            let outcome = transfer.retry(&mut |transfer| self.receive(entry, &mut partial, transfer));
+            match outcome {
+                Ok(()) => transfer.finish(),
+                Err(_) if partial.range_was_ignored => partial.clear(&mut transfer)?,
+                Err(_) => {}
             }
-            return Ok(None);
-        };
-        self.cache.store_blob(&entry.etag, &mut |blob, path| self.receive(&entry, blob, path))?;
-        self.cache.link(&entry.commit, file, &entry.etag)?;
-        if commit.is_none() {
-            self.cache.set_main(&entry.commit)?;
+            outcome
+        })?;
+        self.cache.link(&entry.commit, entry.file, &entry.etag)
+    }
+
+    fn receive(
+        &self,
+        entry: &Entry<'_>,
+        partial: &mut Partial<'_>,
+        transfer: &mut Transfer<'_>,
+    ) -> Result<(), Failure> {
+        let url = self.url(&entry.commit, entry.file);
+        let broken = |reason: String| Failure::Passing(HubError::Network { url: url.clone(), reason }, None);
+        if entry.size.is_some_and(|size| transfer.received >= size) {
+            partial.clear(transfer)?;
         }
-        Ok(Some(entry.commit))
-    }
-
-    fn url(&self, revision: &str, file: &str) -> String {
-        format!("{}/{}/resolve/{revision}/{}", self.hub.endpoint.trim_end_matches('/'), self.name, encode_path(file))
-    }
-
-    /// Asks with HEAD, since mirrors need not repeat the commit and the tag in answer to a GET.
-    fn describe<'a>(&self, commit: Option<&str>, file: &'a str) -> Result<Option<Entry<'a>>, HubError> {
-        let url = self.url(commit.unwrap_or("main"), file);
-        let answer = self.client.send(&self.hub, Method::HEAD, &url)?;
-        let length = match (answer.response.status().as_u16(), answer.last_header("x-error-code")) {
-            (200, _) => answer.last_header("content-length"),
-            (300..400, _) => None,
-            (404, None | Some("EntryNotFound")) => return Ok(None),
-            _ => return Err(self.refusal(&answer, url)),
-        };
-        // Both become file names, so neither is taken on trust.
-        let plain = |value: Option<&str>, header: &str| {
-            value.filter(|value| is_plain_name(value)).map(str::to_owned).ok_or_else(|| HubError::Server {
-                url: url.clone(),
-                problem: format!("the answer has no valid {header} header, so it is not from a model hub"),
-            })
-        };
-        let etag = answer.header("x-linked-etag").or(answer.last_header("etag"));
-        Ok(Some(Entry {
-            file,
-            commit: plain(commit.or(answer.header("x-repo-commit")), "X-Repo-Commit")?,
-            etag: plain(etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"')), "ETag")?,
-            size: answer.header("x-linked-size").or(length).and_then(|size| size.parse().ok()),
-        }))
-    }
-
-    fn refusal(&self, answer: &Answer, url: String) -> HubError {
-        let problem = match (answer.response.status().as_u16(), answer.last_header("x-error-code")) {
-            (_, Some("GatedRepo")) => return HubError::Gated(self.name.clone()),
-            // To an anonymous user, the hub answers 401 for missing and private repositories alike.
-            (_, Some("RepoNotFound")) | (401, _) => return HubError::RepoNotFound(self.name.clone()),
-            (_, Some("RevisionNotFound")) => {
-                format!("the hub has no such revision; delete {} to start afresh", self.cache.folder.display())
+        let mut answer = self.client.send(&self.hub, Method::GET, &url, transfer.received)?;
+        let rest = format!("bytes {}-", transfer.received);
+        match answer.response.status().as_u16() {
+            200 => {
+                partial.range_was_ignored |= transfer.received > 0;
+                partial.clear(transfer)?;
             }
-            (403, _) => "access is denied (403); check the name, and HF_TOKEN's rights".to_owned(),
-            _ => format!("the server answered {}", answer.response.status()),
-        };
-        HubError::Server { url, problem }
-    }
-
-    fn receive(&self, entry: &Entry<'_>, blob: &mut File, path: &Path) -> Result<(), HubError> {
-        let (file, total) = (entry.file, entry.size);
-        let url = self.url(&entry.commit, file);
-        let mut answer = self.client.send(&self.hub, Method::GET, &url)?;
-        if answer.response.status() != 200 {
-            return Err(self.refusal(&answer, url));
+            206 if answer.last_header("content-range").is_some_and(|range| range.starts_with(&rest)) => {}
+            206 | 416 => {
+                partial.clear(transfer)?;
+                return Err(broken("the server did not send the part that was asked for".to_owned()));
+            }
+            // The file was described a moment ago.
+            404 => return Err(broken("the server lost the file (404)".to_owned())),
+            _ => return Err(self.refusal(&answer, &entry.commit, url)),
         }
-        let report = |received, finished| {
-            if let Some(callback) = &self.hub.progress {
-                callback(Progress { file, received, total, finished });
-            }
-        };
-        let broken = |reason: String| HubError::Network { url: url.clone(), reason };
-        let mut body = answer.response.body_mut().as_reader();
-        let mut buffer = vec![0; 1 << 17];
-        let mut received = 0;
-        while total.is_none_or(|total| received <= total) {
-            report(received, false);
+
+        let is_resumed = transfer.received > 0;
+        let (mut body, mut buffer) = (answer.response.body_mut().as_reader(), vec![0; CHUNK]);
+        while entry.size.is_none_or(|size| transfer.received <= size) {
+            transfer.report();
             let count = match body.read(&mut buffer) {
                 Ok(0) => break,
                 Ok(count) => count,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                Err(error) => return Err(broken(format!("{error}, after {received} bytes"))),
+                Err(error) => {
+                    let reason = format!("{error}, after {} bytes", transfer.received);
+                    return Err(match ureq::Error::from(error) {
+                        ureq::Error::Timeout(_) => Failure::Silent(HubError::Network { url: url.clone(), reason }),
+                        _ => broken(reason),
+                    });
+                }
             };
-            blob.write_all(&buffer[..count]).map_err(io_error(path))?;
-            received += count as u64;
+            partial.file.write_all(&buffer[..count]).map_err(io_error(partial.path))?;
+            transfer.received += count as u64;
         }
-        if let Some(total) = total.filter(|&total| total != received) {
-            return Err(broken(format!("received {received} bytes of {total}")));
+        if let Some(size) = entry.size.filter(|&size| size != transfer.received) {
+            return Err(broken(format!("received {} bytes of {size}", transfer.received)));
         }
-        report(received, true);
+        // A large file's tag is its SHA-256. The start may be another program's, or damaged by a crash.
+        if is_resumed && entry.etag.len() == 64 && partial.sha256().map_err(io_error(partial.path))? != entry.etag {
+            partial.clear(transfer)?;
+            return Err(broken("the joined parts do not have the file's checksum".to_owned()));
+        }
         Ok(())
+    }
+}
+
+impl Partial<'_> {
+    fn clear(&self, transfer: &mut Transfer<'_>) -> Result<(), HubError> {
+        transfer.received = 0;
+        let mut file = self.file;
+        file.set_len(0).and_then(|()| file.rewind()).map_err(io_error(self.path))
+    }
+
+    fn sha256(&self) -> io::Result<String> {
+        let (mut file, mut buffer) = (File::open(self.path)?, vec![0; CHUNK]);
+        let mut hash = digest::Context::new(&digest::SHA256);
+        while let count @ 1.. = file.read(&mut buffer)? {
+            hash.update(&buffer[..count]);
+        }
+        Ok(hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
     }
 }

@@ -8,7 +8,7 @@ const USE_LOCAL: &str = "To work without a network, give the path of a local mod
 #[non_exhaustive]
 pub enum HubError {
     /// The model's name is malformed.
-    #[error("{0:?} does not name a model; expected a path or hf:OWNER/NAME[/FILE]")]
+    #[error("{0:?} does not name a model; expected a path or hf:OWNER/NAME[@REVISION][/FILE]")]
     BadSpec(String),
     /// A file's name is absolute or leaves the model's folder.
     #[error("{0:?} is not a relative file name inside the model's folder")]
@@ -30,8 +30,21 @@ pub enum HubError {
     /// The repository's owner must grant access first.
     #[error("{0} is gated; accept its terms on its page on the hub, then set HF_TOKEN to that account's token")]
     Gated(String),
-    /// A file is not cached, and downloads are off.
-    #[error("{file} of {repo} is not in the cache, and {reason}. {USE_LOCAL}")]
+    /// The server refused this user, without saying why.
+    #[error("access to {0} is denied (403); check the name, and HF_TOKEN's rights")]
+    Denied(String),
+    /// The repository has no such branch, tag or commit.
+    #[error("{repo} has no revision {revision}; if the cache chose it, delete {} to start afresh", cache.display())]
+    RevisionNotFound {
+        /// The repository.
+        repo: String,
+        /// The revision.
+        revision: String,
+        /// The repository's folder in the cache.
+        cache: PathBuf,
+    },
+    /// The cache neither holds a file nor knows it to be absent, and downloads are off.
+    #[error("{file} of {repo} is not in the cache, and {reason}. Run this once online. {USE_LOCAL}")]
     Offline {
         /// The repository.
         repo: String,

@@ -1,18 +1,21 @@
 //! One request to the hub, with its redirects.
 
+use std::io::ErrorKind;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use ureq::http::{HeaderMap, Method, Response, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy};
 
-use super::{Hub, HubError};
+use super::retry::Failure;
+use super::{Hub, HubError, proxy};
 
 const MAX_REDIRECTS: usize = 10;
 
 /// Connects on first use, so that a cached model never pays for reading the certificate store.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Client(OnceLock<Agent>);
+pub(super) struct Client(OnceLock<Result<Agent, String>>);
 
 /// The last response, and the headers of those that led to it.
 pub(super) struct Answer {
@@ -29,13 +32,23 @@ impl Answer {
     pub(super) fn last_header(&self, name: &str) -> Option<&str> {
         self.response.headers().get(name)?.to_str().ok()
     }
+
+    /// The seconds of `Retry-After`, or those of the hub's `RateLimit: "resolvers";r=0;t=55`.
+    pub(super) fn asked_wait(&self) -> Option<Duration> {
+        let limit = self.last_header("ratelimit").filter(|_| self.response.status() == 429);
+        let reset = || limit?.split(';').find_map(|part| part.trim().strip_prefix("t="));
+        self.last_header("retry-after").or_else(reset)?.trim().parse().ok().map(Duration::from_secs)
+    }
 }
 
 impl Client {
-    /// Sends a GET or a HEAD. A HEAD stops at a redirect that describes the file, as storage has nothing to add.
-    pub(super) fn send(&self, hub: &Hub, method: Method, url: &str) -> Result<Answer, HubError> {
-        let agent = self.0.get_or_init(|| new_agent(hub));
-        let refuse = |problem: &str| HubError::Server { url: url.to_owned(), problem: problem.to_owned() };
+    /// Sends a GET, for the bytes from `start` on, or a HEAD.
+    ///
+    /// A HEAD stops at a redirect that describes the file, as storage has nothing to add.
+    pub(super) fn send(&self, hub: &Hub, method: Method, url: &str, start: u64) -> Result<Answer, Failure> {
+        let refuse =
+            |problem: &str| Failure::Final(HubError::Server { url: url.to_owned(), problem: problem.to_owned() });
+        let agent = self.0.get_or_init(|| new_agent(hub)).as_ref().map_err(|problem| refuse(problem))?;
         let first = absolute(url).ok_or_else(|| refuse("the endpoint must be an http:// or https:// address"))?;
         let mut current = first.clone();
         let mut redirects = Vec::new();
@@ -44,12 +57,15 @@ impl Client {
             if let Some(token) = hub.token.as_ref().filter(|_| origin(&current) == origin(&first)) {
                 request = request.header("authorization", format!("Bearer {token}"));
             }
+            if start > 0 {
+                request = request.header("range", format!("bytes={start}-"));
+            }
             let response = request.call().map_err(|error| match error {
                 ureq::Error::Http(_) => refuse("the token holds characters that a request cannot carry"),
                 ureq::Error::Io(error) if is_certificate_error(&error) => {
                     refuse(&format!("{error}; if you trust its issuer, set SSL_CERT_FILE to the issuer's certificate"))
                 }
-                error => HubError::Network { url: url.to_owned(), reason: error.to_string() },
+                error => failure(&error, url, agent.config().proxy().filter(|proxy| !proxy.is_no_proxy(&current))),
             })?;
             let described = method == Method::HEAD && response.headers().contains_key("x-linked-etag");
             if described || !response.status().is_redirection() {
@@ -65,7 +81,22 @@ impl Client {
     }
 }
 
-fn new_agent(hub: &Hub) -> Agent {
+fn failure(cause: &ureq::Error, url: &str, proxy: Option<&Proxy>) -> Failure {
+    use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    let route = proxy.map(|proxy| format!(", through the proxy {}:{}", proxy.host(), proxy.port())).unwrap_or_default();
+    let error = HubError::Network { url: url.to_owned(), reason: format!("{cause}{route}") };
+    match cause {
+        ureq::Error::Timeout(_) => Failure::Silent(error),
+        ureq::Error::Io(io)
+            if matches!(io.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof) =>
+        {
+            Failure::Passing(error, None)
+        }
+        _ => Failure::Unreachable(error),
+    }
+}
+
+fn new_agent(hub: &Hub) -> Result<Agent, String> {
     // This reads SSL_CERT_FILE and SSL_CERT_DIR if they are set, else the system's store.
     let system = rustls_native_certs::load_native_certs().certs;
     let roots: Vec<_> = system.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
@@ -75,9 +106,9 @@ fn new_agent(hub: &Hub) -> Agent {
         .root_certs(RootCerts::Specific(Arc::new(roots)))
         .unversioned_rustls_crypto_provider(Arc::new(crypto))
         .build();
-    Agent::config_builder()
+    let config = Agent::config_builder()
         .tls_config(tls)
-        .proxy(if hub.use_proxy { Proxy::try_from_env() } else { None })
+        .proxy(if hub.use_proxy { proxy::from_env()? } else { None })
         .user_agent(concat!("axlane/", env!("CARGO_PKG_VERSION")))
         .http_status_as_error(false)
         .max_redirects(0)
@@ -85,8 +116,8 @@ fn new_agent(hub: &Hub) -> Agent {
         .timeout_connect(Some(hub.timeout))
         .timeout_per_read(Some(hub.timeout))
         .timeout_per_write(Some(hub.timeout))
-        .build()
-        .new_agent()
+        .build();
+    Ok(config.new_agent())
 }
 
 fn is_certificate_error(error: &std::io::Error) -> bool {
@@ -114,13 +145,13 @@ fn follow(from: &Uri, location: &str) -> Option<Uri> {
     next.filter(|next| next.scheme_str() == Some("https") || from.scheme_str() == Some("http"))
 }
 
-/// Percent-encodes a path, keeping its slashes.
-pub(super) fn encode_path(path: &str) -> String {
-    let encode = |byte: u8| match byte.is_ascii_alphanumeric() || b"/-_.~".contains(&byte) {
+/// Percent-encodes one part of a path.
+pub(super) fn encode(part: &str) -> String {
+    let encode = |byte: u8| match byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte) {
         true => char::from(byte).to_string(),
         false => format!("%{byte:02X}"),
     };
-    path.bytes().map(encode).collect()
+    part.bytes().map(encode).collect()
 }
 
 #[cfg(test)]

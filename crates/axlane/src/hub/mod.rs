@@ -9,13 +9,19 @@
 //! # Ok::<(), axlane::hub::HubError>(())
 //! ```
 
+#[cfg(feature = "hub")]
+mod ask;
 mod cache;
 #[cfg(feature = "hub")]
 mod download;
 mod error;
 #[cfg(feature = "hub")]
 mod http;
+#[cfg(feature = "hub")]
+mod proxy;
 mod repo;
+#[cfg(feature = "hub")]
+mod retry;
 mod settings;
 mod source;
 mod spec;

@@ -1,8 +1,9 @@
 //! One repository: the cache first, then the network.
 
-use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::cache::RepoCache;
+use super::cache::{Known, RepoCache};
 use super::{Hub, HubError};
 
 #[derive(Clone, Debug)]
@@ -10,8 +11,13 @@ pub(super) struct Repo {
     pub(super) name: String,
     pub(super) hub: Hub,
     pub(super) cache: RepoCache,
+    /// Once set, questions that the cache has a likely answer to are not asked, as each would wait in vain.
+    was_unreachable: Arc<AtomicBool>,
     #[cfg(feature = "hub")]
     pub(super) client: super::http::Client,
+    /// The server's list of the files of the one commit in use, if it gives one.
+    #[cfg(feature = "hub")]
+    pub(super) listing: std::sync::OnceLock<Option<Vec<String>>>,
 }
 
 impl Repo {
@@ -20,49 +26,73 @@ impl Repo {
             name: name.to_owned(),
             hub: hub.clone(),
             cache: RepoCache::new(&hub.cache, name),
+            was_unreachable: Arc::default(),
             #[cfg(feature = "hub")]
             client: Default::default(),
+            #[cfg(feature = "hub")]
+            listing: Default::default(),
         }
     }
 
-    /// The first of `files` that the repository has, and the commit that holds it.
-    pub(super) fn find_model<'a>(&self, files: &[&'a str]) -> Result<(String, &'a str), HubError> {
-        for commit in self.cache.commits() {
-            if let Some(file) = files.iter().find(|file| self.cache.snapshot(&commit).join(file).is_file()) {
-                return Ok((commit, file));
+    /// The commit that `revision` names, and the first of `files` that it has.
+    pub(super) fn find_model<'a>(
+        &self,
+        revision: &str,
+        files: &[&'a str],
+    ) -> Result<Option<(String, &'a str)>, HubError> {
+        let mut commit = self.cache.commit_of(revision);
+        if !commit.as_ref().is_some_and(|commit| files.iter().any(|file| self.cache.holds(commit, file))) {
+            commit = files.iter().find_map(|file| self.fetch_latest(revision, file).transpose()).transpose()?;
+        }
+        let Some(commit) = commit else { return Ok(None) };
+        Ok(self.first(&commit, files)?.map(|file| (commit, file)))
+    }
+
+    /// The first of `files` that the commit has, which is then in the cache.
+    pub(super) fn first<'a>(&self, commit: &str, files: &[&'a str]) -> Result<Option<&'a str>, HubError> {
+        for (index, &file) in files.iter().enumerate() {
+            let may_pass_over = match self.cache.look_up(commit, file, self.hub.address()) {
+                Known::Cached => return Ok(Some(file)),
+                Known::Absent => continue,
+                Known::Listed => false,
+                Known::Unserved => true,
+                Known::Nothing => files[index + 1..].iter().any(|later| self.cache.holds(commit, later)),
+            };
+            if may_pass_over && self.was_unreachable.load(Ordering::Relaxed) {
+                continue;
+            }
+            match self.ask(commit, file) {
+                Ok(Some(entry)) => return self.download(&entry).map(|()| Some(file)),
+                Ok(None) => {}
+                Err(HubError::Offline { .. } | HubError::Network { .. }) if may_pass_over => {
+                    self.was_unreachable.store(true, Ordering::Relaxed);
+                }
+                Err(error) => return Err(error),
             }
         }
-        for file in files {
-            if let Some(commit) = self.fetch(None, file)? {
-                return Ok((commit, file));
-            }
-        }
-        let place = format!("hf:{}", self.name);
-        let file = format!("{}; check the name, or give the file as {place}/FILE", files.join(" or "));
-        Err(HubError::FileNotFound { place, file })
+        Ok(None)
     }
 
-    pub(super) fn find(&self, commit: &str, file: &str) -> Result<Option<PathBuf>, HubError> {
-        let path = self.cache.snapshot(commit).join(file);
-        if path.is_file() {
-            Ok(Some(path))
-        } else if self.cache.absence_marker(commit, file).is_file() {
-            Ok(None)
-        } else {
-            Ok(self.fetch(Some(commit), file)?.map(|_| path))
-        }
-    }
-
-    #[cfg_attr(not(feature = "hub"), expect(unused_variables))]
-    fn fetch(&self, commit: Option<&str>, file: &str) -> Result<Option<String>, HubError> {
-        #[cfg(feature = "hub")]
-        if !self.hub.offline {
-            return self.download(commit, file);
-        }
+    pub(super) fn not_cached(&self, file: &str) -> HubError {
         let reason = match self.hub.offline {
             true => "offline mode (HF_HUB_OFFLINE) is on",
             false => "this build lacks the `hub` feature",
         };
-        Err(HubError::Offline { repo: self.name.clone(), file: file.to_owned(), reason })
+        HubError::Offline { repo: self.name.clone(), file: file.to_owned(), reason }
+    }
+}
+
+#[cfg(not(feature = "hub"))]
+impl Repo {
+    fn fetch_latest(&self, _: &str, file: &str) -> Result<Option<String>, HubError> {
+        Err(self.not_cached(file))
+    }
+
+    fn ask(&self, _: &str, file: &str) -> Result<Option<std::convert::Infallible>, HubError> {
+        Err(self.not_cached(file))
+    }
+
+    fn download(&self, entry: &std::convert::Infallible) -> Result<(), HubError> {
+        match *entry {}
     }
 }

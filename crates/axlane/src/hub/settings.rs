@@ -14,12 +14,14 @@ type ProgressCallback = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
 pub struct Progress<'a> {
     /// The file's path in its repository.
     pub file: &'a str,
-    /// Bytes so far: zero in a file's first report.
+    /// Bytes so far: zero in a file's first report, unless its download is resumed.
     pub received: u64,
     /// The file's size, if the server gave it.
     pub total: Option<u64>,
     /// True in the last report of a complete file.
     pub finished: bool,
+    /// What went wrong, while waiting to try again. A wait is reported ten times a second.
+    pub waiting: Option<&'a str>,
 }
 
 /// Where hub files come from and where they are kept.
@@ -38,6 +40,8 @@ pub struct Hub {
     pub use_proxy: bool,
     /// How long the server may stay silent.
     pub timeout: Duration,
+    /// The wait before a failed request is first tried again. Each further wait is twice as long.
+    pub retry_delay: Duration,
     pub(super) progress: Option<ProgressCallback>,
 }
 
@@ -51,6 +55,7 @@ impl Hub {
             offline: false,
             use_proxy: false,
             timeout: DEFAULT_TIMEOUT,
+            retry_delay: Duration::from_millis(500),
             progress: None,
         }
     }
@@ -67,6 +72,10 @@ impl Hub {
         self
     }
 
+    pub(super) fn address(&self) -> &str {
+        self.endpoint.trim_end_matches('/')
+    }
+
     fn from_variables(lookup: &dyn Fn(&str) -> Option<OsString>, user_home: PathBuf) -> Self {
         let trimmed = |text: String| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
         let text = |name: &str| trimmed(lookup(name)?.into_string().ok()?);
@@ -80,9 +89,11 @@ impl Hub {
         let cache = path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")).unwrap_or_else(|| home.join("hub"));
         let token_file = path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token"));
         let seconds = text("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse::<u32>().ok()).filter(|&s| s > 0);
+        let given_token = text("HF_TOKEN").or_else(|| text("HUGGING_FACE_HUB_TOKEN"));
+        let token = || given_token.or_else(|| trimmed(fs::read_to_string(token_file).ok()?));
         Self {
-            token: text("HF_TOKEN").or_else(|| trimmed(fs::read_to_string(token_file).ok()?)),
-            offline: is_on("HF_HUB_OFFLINE"),
+            token: if is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN") { None } else { token() },
+            offline: is_on(if text("HF_HUB_OFFLINE").is_some() { "HF_HUB_OFFLINE" } else { "TRANSFORMERS_OFFLINE" }),
             use_proxy: true,
             timeout: seconds.map_or(DEFAULT_TIMEOUT, |seconds| Duration::from_secs(seconds.into())),
             ..Self::new(text("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned()), cache)
@@ -120,10 +131,13 @@ mod tests {
         assert_eq!(hub(&[("HF_ENDPOINT", "http://mirror")]).endpoint, "http://mirror");
         assert!(hub(&[("HF_HUB_OFFLINE", "True")]).offline && !hub(&[("HF_HUB_OFFLINE", "0")]).offline);
 
+        assert!(hub(&[("TRANSFORMERS_OFFLINE", "1")]).offline);
+
         fs::write(at("token"), "saved\n").unwrap();
         assert_eq!(hub(&[("HF_HOME", "~")]).token.as_deref(), Some("saved"));
         let given = hub(&[("HF_HOME", "~"), ("HF_TOKEN", "given")]);
         assert_eq!(given.token.as_deref(), Some("given"));
         assert!(!format!("{given:?}").contains("given"));
+        assert_eq!(hub(&[("HF_HOME", "~"), ("HF_TOKEN", "given"), ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")]).token, None);
     }
 }

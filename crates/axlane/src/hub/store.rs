@@ -1,7 +1,7 @@
 //! Writes to the cache. A reader sees each entry whole or not at all.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::process;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,31 +14,32 @@ pub(super) fn io_error(path: &Path) -> impl Fn(io::Error) -> HubError {
 }
 
 impl RepoCache {
-    /// Makes sure that the blob exists, calling `fill` for its content if it does not.
+    /// Makes sure that the blob exists, calling `fill` if it does not. That gets what an earlier try left, at its end.
     pub(super) fn store_blob(
         &self,
         etag: &str,
-        fill: &mut dyn FnMut(&mut File, &Path) -> Result<(), HubError>,
+        fill: &mut dyn FnMut(&File, &Path) -> Result<(), HubError>,
     ) -> Result<(), HubError> {
         let blob = self.folder.join("blobs").join(etag);
         // Python locks the same file, so that whoever comes second waits and downloads nothing.
         let repo = self.folder.file_name().unwrap_or_default();
         let lock_path = self.folder.with_file_name(".locks").join(repo).join(format!("{etag}.lock"));
-        let lock = create(&lock_path).map_err(io_error(&lock_path))?;
-        // Under the lock the name can be fixed, so that the next try reclaims what a killed one left.
-        let partial = match lock.lock() {
-            Ok(()) => blob.with_added_extension("incomplete"),
-            Err(_) => unique_sibling(&blob),
-        };
+        let lock = open(&lock_path).map_err(io_error(&lock_path))?;
+        // Under the lock the name can be fixed, so that the next try goes on with what a killed one left.
+        let is_locked = lock.lock().is_ok();
+        let partial = if is_locked { blob.with_added_extension("incomplete") } else { unique_sibling(&blob) };
         if blob.is_file() {
             return Ok(());
         }
-        let mut file = create(&partial).map_err(io_error(&partial))?;
-        let filled = fill(&mut file, &partial).and_then(|()| file.sync_all().map_err(io_error(&partial)));
+        let file = open(&partial).map_err(io_error(&partial))?;
+        let filled = fill(&file, &partial).and_then(|()| file.sync_all().map_err(io_error(&partial)));
+        let can_resume = is_locked && file.metadata().is_ok_and(|data| data.len() > 0);
         drop(file);
-        filled.and_then(|()| fs::rename(&partial, &blob).map_err(io_error(&blob))).inspect_err(|_| {
+        let stored = filled.and_then(|()| fs::rename(&partial, &blob).map_err(io_error(&blob)));
+        if stored.is_err() && !can_resume {
             let _ = fs::remove_file(&partial);
-        })
+        }
+        stored
     }
 
     /// Enters a stored blob in a snapshot.
@@ -52,13 +53,17 @@ impl RepoCache {
         })
     }
 
-    pub(super) fn set_main(&self, commit: &str) -> Result<(), HubError> {
-        replace(&self.main_ref(), &|path| File::create(path)?.write_all(commit.as_bytes()))
+    pub(super) fn set_reference(&self, revision: &str, commit: &str) -> Result<(), HubError> {
+        replace(&self.reference(revision), &|path| fs::write(path, commit))
     }
 
     /// Failure, in a read-only cache say, only costs a request next time.
     pub(super) fn mark_absent(&self, commit: &str, file: &str) {
-        let _ = create(&self.absence_marker(commit, file));
+        let _ = open(&self.absence_marker(commit, file));
+    }
+
+    pub(super) fn mark_unserved(&self, commit: &str, file: &str, confirmed_by: &str) {
+        let _ = replace(&self.unserved_marker(commit, file), &|path| fs::write(path, confirmed_by));
     }
 }
 
@@ -66,9 +71,12 @@ fn create_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
-fn create(path: &Path) -> io::Result<File> {
+/// Creates the file if need be, and opens it for writing at its end.
+fn open(path: &Path) -> io::Result<File> {
     create_parent(path)?;
-    File::create(path)
+    let mut file = File::options().write(true).create(true).truncate(false).open(path)?;
+    file.seek(SeekFrom::End(0))?;
+    Ok(file)
 }
 
 fn unique_sibling(path: &Path) -> PathBuf {

@@ -1,21 +1,12 @@
 use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
-use axlane::hub::{Hub, HubError, ModelSource};
-use tempfile::TempDir;
+use axlane::hub::Hub;
 
 use crate::assert_says;
-use crate::mock::{Mock, response};
+use crate::mock::{Mock, absent, open, response};
 
-fn hub_at(mock: &Mock) -> (TempDir, Hub) {
-    let cache = tempfile::tempdir().unwrap();
-    let hub = Hub::new(&mock.url, cache.path());
-    (cache, hub)
-}
-
-fn open(name: &str, hub: &Hub) -> Result<ModelSource, HubError> {
-    ModelSource::open(&name.parse()?, hub)
-}
+const PINNED: &str = "0123456789abcdef0123456789abcdef01234567";
 
 fn file(commit: &str, body: &str) -> String {
     response(200, &[("x-repo-commit", commit), ("etag", &format!("W/\"{body}\""))], body)
@@ -30,14 +21,17 @@ fn repository(path: &str) -> String {
         "/o/n/resolve/c1/onnx/w%20%C3%A9.bin" => file("c1", "weights"),
         "/o/n/resolve/main/other.onnx" | "/o/n/resolve/c2/other.onnx" => file("c2", "other"),
         "/o/flat/resolve/main/model.onnx" | "/o/flat/resolve/c1/model.onnx" => file("c1", "flat"),
-        _ => response(404, &[], ""),
+        "/o/n/resolve/refs%2Fpr%2F1/onnx/model.onnx" | "/o/n/resolve/c3/onnx/model.onnx" => file("c3", "proposed"),
+        _ if path.contains(PINNED) => file(PINNED, "pinned"),
+        _ if path.contains("/gone/") => response(404, &[("x-error-code", "RevisionNotFound")], ""),
+        _ => absent(),
     }
 }
 
 #[test]
 fn files_land_in_the_standard_layout_and_are_asked_for_once() {
     let mock = Mock::start(repository);
-    let (cache, hub) = hub_at(&mock);
+    let (cache, hub) = mock.hub();
     let reports = Arc::new(Mutex::new(Vec::new()));
     let log = Arc::clone(&reports);
     let hub = hub.on_progress(move |p| log.lock().unwrap().push((p.file.to_owned(), p.received, p.total, p.finished)));
@@ -62,26 +56,70 @@ fn files_land_in_the_standard_layout_and_are_asked_for_once() {
 
 #[test]
 fn a_model_at_the_root_is_the_second_choice() {
-    let (_cache, hub) = hub_at(&Mock::start(repository));
+    let (_cache, hub) = Mock::start(repository).hub();
     assert_eq!(fs::read(open("hf:o/flat", &hub).unwrap().path()).unwrap(), b"flat");
     assert_says(open("hf:o/empty", &hub).unwrap_err(), &["onnx/model.onnx or model.onnx", "hf:o/empty/FILE"]);
 }
 
 #[test]
-fn offline_mode_reads_the_cache_even_after_main_has_moved() {
+fn each_revision_gives_its_own_weights() {
     let mock = Mock::start(repository);
-    let (_cache, mut hub) = hub_at(&mock);
-    open("hf:o/n", &hub).unwrap();
-    open("hf:o/n/other.onnx", &hub).unwrap();
+    let (cache, mut hub) = mock.hub();
+    let read = |name: &str, hub: &Hub| fs::read_to_string(open(name, hub).unwrap().path()).unwrap();
+    let pinned = format!("hf:o/n@{PINNED}");
+    let models = [(&*pinned, "pinned"), ("hf:o/n@refs/pr/1", "proposed"), ("hf:o/n", "graph")];
+    for (name, content) in models {
+        hub.offline = true;
+        assert_says(open(name, &hub).unwrap_err(), &["not in the cache"]);
+        hub.offline = false;
+        assert_eq!(read(name, &hub), content);
+    }
+    mock.take_requests();
+    for (name, content) in models.into_iter().chain([("hf:o/n@main/onnx/model.onnx", "graph")]) {
+        assert_eq!(read(name, &hub), content);
+    }
+    assert!(mock.take_requests().is_empty());
+    let references = cache.path().join("models--o--n/refs");
+    assert_eq!(fs::read(references.join("refs/pr/1")).unwrap(), b"c3");
+    assert!(!references.join(PINNED).exists());
+    assert_says(open("hf:o/n@gone", &hub).unwrap_err(), &["o/n has no revision gone"]);
+    assert_says(open(&pinned, &Mock::start(|_| file("c1", "graph")).hub().1).unwrap_err(), &["another commit"]);
+
+    // Once `main` is known to have moved, what it was before is no longer `main`.
+    assert_eq!(read("hf:o/n/other.onnx", &hub), "other");
+    hub.offline = true;
+    assert_says(open("hf:o/n", &hub).unwrap_err(), &["not in the cache"]);
+}
+
+#[test]
+fn which_file_is_meant_does_not_depend_on_what_is_cached() {
+    let (_cache, hub) = Mock::start(|path| file("c1", if path.contains("onnx/") { "near" } else { "far" })).hub();
+    open("hf:o/n/model.onnx", &hub).unwrap().require("config.json").unwrap();
+    let source = open("hf:o/n", &hub).unwrap();
+    assert_eq!(fs::read(source.path()).unwrap(), b"near");
+    assert_eq!(fs::read(source.require("config.json").unwrap()).unwrap(), b"near");
+}
+
+#[test]
+fn offline_a_file_is_absent_only_if_the_cache_knows_that() {
+    let mock = Mock::start(repository);
+    let (cache, mut hub) = mock.hub();
+    assert_eq!(open("hf:o/n", &hub).unwrap().find("modules.json").unwrap(), None);
     mock.take_requests();
     hub.offline = true;
     let source = open("hf:o/n", &hub).unwrap();
-    assert_eq!(source.find("config.json").unwrap(), None);
-    assert_says(source.require("config.json").unwrap_err(), &["HF_HUB_OFFLINE"]);
+    assert_eq!(source.find("modules.json").unwrap(), None);
+    for name in ["config.json", "vocab.txt"] {
+        assert_says(source.find(name).unwrap_err(), &[name, "HF_HUB_OFFLINE"]);
+    }
     assert_says(open("hf:o/flat", &hub).unwrap_err(), &["not in the cache", "local model file"]);
+
+    let trees = cache.path().join("models--o--n/trees");
+    fs::create_dir(&trees).unwrap();
+    fs::write(trees.join("c1.json"), r#"{"format_version": 1, "files": {"config.json": {}}}"#).unwrap();
+    assert_eq!(source.find("vocab.txt").unwrap(), None);
+    assert_says(source.find("config.json").unwrap_err(), &["config.json", "not in the cache"]);
     assert!(mock.take_requests().is_empty());
-    hub.offline = false;
-    assert!(open("hf:o/n", &hub).unwrap().find("config.json").unwrap().is_some());
 }
 
 #[test]
@@ -92,7 +130,7 @@ fn the_token_stays_with_the_endpoint() {
         "/moved" => response(302, &[("location", &stored_at), ("x-repo-commit", "c"), ("x-linked-etag", "\"e\"")], ""),
         _ => response(307, &[("location", "/moved")], ""),
     });
-    let (cache, mut hub) = hub_at(&mock);
+    let (cache, mut hub) = mock.hub();
     hub.token = Some("secret".into());
     open("hf:o/n", &hub).unwrap();
     assert_eq!(fs::read(cache.path().join("models--o--n/blobs/e")).unwrap(), b"large");
@@ -107,7 +145,9 @@ fn each_failure_has_its_message_and_leaves_no_file() {
         (response(401, &[("x-error-code", "GatedRepo")], ""), "o/n is gated"),
         (response(401, &[], ""), "no repository o/n"),
         (response(404, &[("x-error-code", "RepoNotFound")], ""), "no repository o/n"),
+        (response(403, &[], ""), "o/n is denied"),
         (response(503, &[], ""), "503"),
+        (response(429, &[("retry-after", "3600")], ""), "a wait of 3600 s"),
         (response(200, &[], "<html>"), "not from a model hub"),
         (file("../c", "graph"), "no valid X-Repo-Commit"),
         (file("c", "../graph"), "no valid ETag"),
@@ -117,7 +157,7 @@ fn each_failure_has_its_message_and_leaves_no_file() {
         (String::new(), "network is unavailable"),
     ];
     for (answer, message) in cases {
-        let (cache, hub) = hub_at(&Mock::start(move |_| answer.clone()));
+        let (cache, hub) = Mock::start(move |_| answer.clone()).hub();
         assert_says(open("hf:o/n", &hub).unwrap_err(), &[message]);
         for part in ["blobs", "snapshots", "refs"] {
             assert_eq!(fs::read_dir(cache.path().join("models--o--n").join(part)).map_or(0, Iterator::count), 0);
@@ -131,12 +171,13 @@ fn a_silent_server_times_out() {
     let cache = tempfile::tempdir().unwrap();
     let mut hub = Hub::new(format!("http://{}", silent.local_addr().unwrap()), cache.path());
     hub.timeout = std::time::Duration::from_millis(50);
+    hub.retry_delay = std::time::Duration::ZERO;
     assert_says(open("hf:o/n", &hub).unwrap_err(), &["timeout", "local model file"]);
 }
 
 #[test]
 fn simultaneous_downloads_store_one_copy() {
-    let (_cache, hub) = hub_at(&Mock::start(repository));
+    let (_cache, hub) = Mock::start(repository).hub();
     let finished = Arc::new(Mutex::new(0));
     let count = Arc::clone(&finished);
     let hub = hub.on_progress(move |progress| *count.lock().unwrap() += u32::from(progress.finished));

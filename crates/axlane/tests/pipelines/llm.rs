@@ -18,7 +18,12 @@ fn a_cached_model_loads_and_says_what_it_lacks() {
     fs::create_dir(cache.path().join("models--o--n/refs")).unwrap();
     fs::write(cache.path().join("models--o--n/refs/main"), "c1").unwrap();
     let load = || llm::load_from(&"hf:o/n/small".parse().unwrap(), &hub);
+    let mut offline = hub.clone();
+    offline.offline = true;
+    let load_offline = || llm::load_from(&"hf:o/n@main/small".parse().unwrap(), &offline);
+    assert_says(load_offline().unwrap_err(), &["not in the cache"]);
     assert_eq!(load().unwrap().config().layers, 2);
+    assert_eq!(load_offline().unwrap().config().layers, 2);
     fs::remove_file(snapshot.join("small/model-1.safetensors")).unwrap();
     assert_says(load().unwrap_err(), &["hf:o/n/small has no model-1.safetensors"]);
 }

@@ -4,8 +4,13 @@ use crate::{assert_says, model_with};
 
 #[test]
 fn names_parse_and_print() {
-    for name in ["hf:a/b", "hf:a/b.c/d/e f.onnx", "dir/model.onnx"] {
+    for name in ["hf:a/b", "hf:a/b.c/d/e@f g.onnx", "dir/model.onnx", "hf:a/b@v1.0/c", "hf:a/b@x%2Fy/z"] {
         assert_eq!(name.parse::<ModelSpec>().unwrap().to_string(), name);
+    }
+    let Ok(ModelSpec::Hub { revision, file, .. }) = "hf:a/b@refs/pr/7/c/d".parse() else { panic!() };
+    assert_eq!((revision.unwrap(), file.unwrap()), ("refs/pr/7".into(), "c/d".into()));
+    for name in ["hf:a/b@", "hf:a/b@/c", "hf:a/b@..", "hf:a/b@.", "hf:a/b@..%2Fc", "hf:a/b@%2Fc", "hf:a@c/b"] {
+        assert!(name.parse::<ModelSpec>().is_err(), "{name}");
     }
     assert_eq!("hf:a/b/".parse::<ModelSpec>().unwrap().to_string(), "hf:a/b");
     for name in ["", "hf:", "hf:a", "hf:a/", "hf:../b", "hf:a/b?c", "hf:a--b/c", "hf:a/b/../c", "hf:a/b//c"] {

@@ -43,7 +43,8 @@ impl Finetune {
     pub(crate) fn execute(self) -> Result {
         let (options, mut settings) = (self.compute.options()?, self.flags.settings(&self.out)?);
         let (text, name) = (lines::read(&self.data)?.join("\n"), self.model.to_string_lossy());
-        settings.base_model = name.strip_prefix("hf:").unwrap_or(&name).to_owned();
+        // PEFT takes a repository's name without a revision.
+        settings.base_model = name.strip_prefix("hf:").and_then(|name| name.split('@').next()).unwrap_or(&name).into();
         let model = model::language_model(&self.model)?;
         let data = Dataset::parse(&self.data.display().to_string(), &text, &model, self.length)?;
         let mut run = Run::start(&model, &data, &settings, &self.out, options)?;
