@@ -38,6 +38,13 @@ impl ConfigError {
     }
 }
 
+#[cfg(feature = "text")]
+impl From<axlane_tokenizer::Error> for ConfigError {
+    fn from(error: axlane_tokenizer::Error) -> Self {
+        Self::Invalid { path: error.path, problem: error.problem }
+    }
+}
+
 /// Where a setting came from.
 #[derive(Clone, Debug)]
 pub(crate) enum Origin {
@@ -45,6 +52,8 @@ pub(crate) enum Origin {
     Override,
     #[cfg(feature = "image")]
     ModelInput,
+    #[cfg(feature = "text")]
+    Makers,
     File(String),
 }
 
@@ -55,6 +64,8 @@ impl fmt::Display for Origin {
             Self::Override => f.write_str("as requested"),
             #[cfg(feature = "image")]
             Self::ModelInput => f.write_str("from the model's input"),
+            #[cfg(feature = "text")]
+            Self::Makers => f.write_str("as its makers set it"),
             Self::File(name) => write!(f, "from {name}"),
         }
     }
@@ -94,6 +105,13 @@ impl Config {
             Ok(_) => Err(ConfigError::invalid(path, "expected a JSON object or list")),
             Err(error) => Err(ConfigError::invalid(path, format!("not valid JSON: {error}"))),
         }
+    }
+
+    /// The object under this key, as a file of its own.
+    #[cfg(feature = "image")]
+    pub(crate) fn section(&self, key: &str) -> Result<Option<Self>, ConfigError> {
+        let root = self.read(key, "an object", |value| value.is_object().then(|| value.clone()))?;
+        Ok(root.map(|root| Self { root, origin: self.origin.clone(), path: self.path.clone() }))
     }
 
     pub(crate) fn exists(&self) -> bool {

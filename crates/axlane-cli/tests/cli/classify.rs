@@ -1,6 +1,6 @@
 use axlane::{
     DType,
-    ir::{Assembler, Op, Reduction},
+    ir::{Assembler, Op, Reduction, UnaryFn},
 };
 
 use crate::{Folder, assert_says};
@@ -32,6 +32,25 @@ fn channels_may_come_first_or_last() {
         assert_eq!(result, "92.41%  green\n 7.59%  blue\n");
         assert_says(&note, &["2x2", "scale 1,", "3 labels"]);
     }
+}
+
+#[test]
+fn a_sigmoid_is_applied_once() {
+    let folder = model("f32[N, 3, 2, 2]", [2, 3]);
+    let line = "classify picture.png -m model.json --top 1 --crop 1 --rescale 0.01 --mean 0 --std 1";
+    folder.write("config.json", r#"{"problem_type": "regression"}"#);
+    folder.fails(line, 1, &["problem_type", "regression"]);
+    folder.write("config.json", r#"{"problem_type": "multi_label_classification"}"#);
+    // 1 / (1 + e^-1.1)
+    assert_eq!(folder.succeeds(line)[0], "75.03%  class 1\n");
+
+    let mut asm = Assembler::new();
+    let pixels = asm.input("pixels", "f32[N, 3, 2, 2]".parse().unwrap()).unwrap();
+    let means = asm.apply(Op::Reduce { reduction: Reduction::Mean, axes: vec![2, 3], keep: false }, &[pixels]).unwrap();
+    let scores = asm.unary(UnaryFn::Sigmoid, means).unwrap();
+    asm.output("scores", scores).unwrap();
+    asm.finish().save(folder.path("model.json")).unwrap();
+    assert_eq!(folder.succeeds(line)[0], "75.03%  class 1\n");
 }
 
 #[test]

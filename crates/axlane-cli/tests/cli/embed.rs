@@ -74,6 +74,36 @@ fn a_model_that_pools_is_not_pooled_again() {
 }
 
 #[test]
+fn a_model_that_gives_scores_is_refused() {
+    for (output, shape, config) in [
+        ("logits", "f32[batch, 2]", "{}"),
+        ("score", "f32[batch, 1]", "{}"),
+        ("output", "f32[batch, 2]", r#"{"architectures": ["BertForSequenceClassification"]}"#),
+        ("logits", "f32[batch, length, 2]", r#"{"hidden_size": 8}"#),
+    ] {
+        let (folder, mut asm) = (model(&[], None), Assembler::new());
+        let ty = shape.parse::<axlane::ir::Type>().unwrap();
+        let width = ty.size(ty.rank() - 1).as_size().unwrap();
+        let ids = asm.input("input_ids", "i32[batch, length]".parse().unwrap()).unwrap();
+        let table = asm.literal(Tensor::from_slice(&[3, width], &vec![1f32; 3 * width]).unwrap()).unwrap();
+        let mut scores = asm.apply(Op::Gather(0), &[table, ids]).unwrap();
+        if ty.rank() == 2 {
+            scores =
+                asm.apply(Op::Reduce { reduction: Reduction::Sum, axes: vec![1], keep: false }, &[scores]).unwrap();
+        }
+        asm.output(output, scores).unwrap();
+        asm.finish().save(folder.path("scorer.json")).unwrap();
+        folder.write("config.json", config);
+        folder.fails("embed -m scorer.json a", 1, &[output, "scores", "reranker"]);
+        if width == 2 {
+            // Hidden states under another name.
+            folder.write("config.json", r#"{"hidden_size": 2}"#);
+            folder.succeeds("embed -m scorer.json a");
+        }
+    }
+}
+
+#[test]
 fn lines_keep_their_order_however_they_were_saved() {
     let folder = model(&["attention_mask"], None);
     // More lines than are sorted at once.

@@ -1,8 +1,11 @@
 use std::ffi::OsStr;
 
-use super::{ImageError, ImageOptions, Labels, Picture, Prediction, Preprocessor, top_k};
+use super::scores::Scoring;
+use super::{ImageError, ImageOptions, Labels, Picture, Prediction, Preprocessor};
+use crate::config::Config;
 use crate::hub::ModelSource;
-use crate::{DType, Error, Loader, Options, Session, Tensor};
+use crate::ir::{Op, UnaryFn, Value};
+use crate::{DType, Error, Loader, Options, Program, Session, Tensor};
 
 /// Finds the likeliest classes of pictures.
 #[derive(Debug)]
@@ -10,6 +13,7 @@ pub struct Classifier {
     session: Session,
     preprocessor: Preprocessor,
     labels: Labels,
+    scoring: Scoring,
     input: String,
     dtype: DType,
     channels_last: bool,
@@ -17,7 +21,7 @@ pub struct Classifier {
 }
 
 impl Classifier {
-    /// Loads a model by path or by `hf:OWNER/NAME[/FILE]`, and follows its own files.
+    /// Loads a model by path or by `hf:OWNER/NAME[@REVISION][/FILE]`, and follows its own files.
     pub fn open(model: impl AsRef<OsStr>, options: Options) -> Result<Self, Error> {
         let (source, session) = Loader::default().session(model.as_ref(), options)?;
         Self::new(session, &source, &ImageOptions::default(), None)
@@ -53,7 +57,9 @@ impl Classifier {
         let Some(output) = floats().find(|output| output.name == "logits").or(floats().next()) else {
             return unsuitable("it has no output of floats".into());
         };
+        let config = Config::load(source, "config.json").map_err(ImageError::from)?;
         Ok(Self {
+            scoring: Scoring::of(&config, ends_in_sigmoid(program, output.value)).map_err(ImageError::from)?,
             preprocessor: Preprocessor::load(source, if channels_last { [c, a, b] } else { [a, b, c] }, &options)?,
             labels: match labels {
                 Some(labels) => labels,
@@ -78,13 +84,13 @@ impl Classifier {
         };
         let input = Tensor::from_f64(self.dtype, &shape, &values)?;
         let output = self.session.run_for(&[&self.output], &[(&self.input, input.view())])?.remove(0);
-        if output.shape().iter().filter(|&&size| size != 1).count() != 1 || output.bytes().is_empty() {
+        if output.shape().iter().filter(|&&size| size != 1).count() > 1 || output.bytes().is_empty() {
             let problem = format!("{:?} has shape {:?}; expected a score for each class", self.output, output.shape());
             return Err(ImageError::Model(problem).into());
         }
         let scores: Vec<_> = output.view().to_f64_vec().into_iter().map(|score| score as f32).collect();
         self.labels.check_count(scores.len())?;
-        Ok(top_k(&scores, count)?)
+        Ok(self.scoring.top_k(&scores, count)?)
     }
 
     /// How pictures are prepared.
@@ -101,4 +107,14 @@ impl Classifier {
     pub fn session(&self) -> &Session {
         &self.session
     }
+}
+
+fn ends_in_sigmoid(program: &Program, mut value: Value) -> bool {
+    while let Some(last) = program.producer(value) {
+        match last.op {
+            Op::Reshape(_) | Op::Cast(_) => value = last.operands[0],
+            _ => return matches!(last.op, Op::Unary(UnaryFn::Sigmoid)),
+        }
+    }
+    false
 }

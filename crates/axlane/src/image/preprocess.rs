@@ -36,13 +36,20 @@ pub struct Preprocessor {
 }
 
 impl Preprocessor {
-    /// Follows the model's `preprocessor_config.json`, or else timm's `config.json`, or else ImageNet's custom.
+    /// Follows the model's `processor_config.json` or `preprocessor_config.json`, or else timm's `config.json`, or else
+    /// ImageNet's custom.
     ///
     /// `input` is the model's `[channels, height, width]`, as far as it fixes them. They win over the files.
     pub fn load(source: &ModelSource, input: [Option<usize>; 3], options: &ImageOptions) -> Result<Self, ImageError> {
-        let config = Config::load(source, "preprocessor_config.json")?;
+        let config = match Config::load(source, "processor_config.json")?.section("image_processor")? {
+            Some(config) => config,
+            None => Config::load(source, "preprocessor_config.json")?,
+        };
         let model = Config::load(source, "config.json")?;
         let (recipe, origin) = if config.exists() {
+            if options.crop_fraction.is_none() {
+                transformers::check_geometry(&config, &model)?;
+            }
             let known_size = options.size.or(input[1].zip(input[2]).map(Into::into));
             (transformers::recipe(&config, &model, known_size)?, config.origin)
         } else {

@@ -1,4 +1,5 @@
 use super::ImageError;
+use crate::config::{Config, ConfigError};
 
 /// One class and its probability.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -6,7 +7,7 @@ use super::ImageError;
 pub struct Prediction {
     /// The position in the model's output.
     pub class: usize,
-    /// From 0 to 1, over all the classes.
+    /// From 0 to 1. They sum to 1 over all the classes, unless several may apply at once.
     pub probability: f32,
 }
 
@@ -24,8 +25,46 @@ pub fn top_k(scores: &[f32], k: usize) -> Result<Vec<Prediction>, ImageError> {
     let are_probabilities = scores.iter().all(|&score| score >= 0.0) && (sum - 1.0).abs() < 1e-3;
     let weight = |score: f32| if are_probabilities { score.into() } else { f64::from(score - largest).exp() };
     let total: f64 = scores.iter().map(|&score| weight(score)).sum();
+    Ok(best(scores, k, &|score| weight(score) / total))
+}
+
+/// How a model's scores become probabilities.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Scoring {
+    /// Exactly one class applies.
+    Softmax,
+    /// Each class applies or not, whatever the others do.
+    Sigmoid,
+    /// The model has applied the sigmoid.
+    Unchanged,
+}
+
+impl Scoring {
+    /// Follows `problem_type` in the model's `config.json`, as transformers' pipeline does.
+    pub(super) fn of(config: &Config, ends_in_sigmoid: bool) -> Result<Self, ConfigError> {
+        const EXPECTED: &str = "single_label_classification or multi_label_classification";
+        let stated = config.read("problem_type", EXPECTED, |value| match value.as_str()? {
+            "single_label_classification" => Some(Self::Softmax),
+            "multi_label_classification" => Some(Self::Sigmoid),
+            _ => None,
+        })?;
+        Ok(if ends_in_sigmoid { Self::Unchanged } else { stated.unwrap_or(Self::Softmax) })
+    }
+
+    pub(super) fn top_k(self, scores: &[f32], k: usize) -> Result<Vec<Prediction>, ImageError> {
+        match (self, scores.iter().position(|score| score.is_nan())) {
+            // The softmax of a single score is always 1.
+            (Self::Softmax, _) if scores.len() != 1 => top_k(scores, k),
+            (_, Some(class)) => Err(ImageError::NotFinite(class)),
+            (Self::Unchanged, None) => Ok(best(scores, k, &f64::from)),
+            (_, None) => Ok(best(scores, k, &|score| 1.0 / (1.0 + f64::from(-score).exp()))),
+        }
+    }
+}
+
+fn best(scores: &[f32], k: usize, probability: &dyn Fn(f32) -> f64) -> Vec<Prediction> {
     let mut classes: Vec<usize> = (0..scores.len()).collect();
     classes.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
-    let predict = |class: usize| Prediction { class, probability: (weight(scores[class]) / total) as f32 };
-    Ok(classes.into_iter().take(k).map(predict).collect())
+    let predict = |class: usize| Prediction { class, probability: probability(scores[class]) as f32 };
+    classes.into_iter().take(k).map(predict).collect()
 }

@@ -16,6 +16,8 @@ pub struct Batch {
     pub type_ids: Vec<i64>,
     /// How many of the texts were cut to the maximum length.
     pub truncated: usize,
+    /// How many tokens at the start of each row are the prompt's, with any special tokens before it.
+    pub prompt_length: usize,
 }
 
 /// One tokenized text.
@@ -26,9 +28,9 @@ pub(super) struct Row {
     pub(super) truncated: bool,
 }
 
-pub(super) fn pad(rows: &[Row], pad_id: u32) -> Batch {
+pub(super) fn pad(rows: &[Row], pad_id: u32, prompt_length: usize) -> Batch {
     let length = rows.iter().map(|row| row.ids.len()).fold(1, usize::max);
-    let mut batch = Batch { length, ..Batch::default() };
+    let mut batch = Batch { length, prompt_length, ..Batch::default() };
     for row in rows {
         batch.indices.push(row.index);
         batch.truncated += usize::from(row.truncated);
@@ -43,7 +45,7 @@ pub(super) fn pad(rows: &[Row], pad_id: u32) -> Batch {
     batch
 }
 
-pub(super) fn group_by_length(mut rows: Vec<Row>, max_tokens: usize, pad_id: u32) -> Vec<Batch> {
+pub(super) fn group_by_length(mut rows: Vec<Row>, max_tokens: usize, pad_id: u32, prompt_length: usize) -> Vec<Batch> {
     // Longest first, so that the first run sizes the arenas for the rest.
     rows.sort_by_key(|row| Reverse(row.ids.len()));
     let mut batches = Vec::new();
@@ -53,7 +55,7 @@ pub(super) fn group_by_length(mut rows: Vec<Row>, max_tokens: usize, pad_id: u32
         let shortest = longest.saturating_sub((longest / 8).max(4));
         let room = (max_tokens / longest.max(1)).max(1);
         let count = rest.iter().take(room).take_while(|row| row.ids.len() >= shortest).count();
-        batches.push(pad(&rest[..count], pad_id));
+        batches.push(pad(&rest[..count], pad_id, prompt_length));
         rest = &rest[count..];
     }
     batches

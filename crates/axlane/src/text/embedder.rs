@@ -1,10 +1,11 @@
 use std::ffi::OsStr;
 use std::fmt;
 
-use super::{Batch, Pooler, Pooling, TextError, TextOptions, Tokenizer, normalize};
+use super::files::Files;
+use super::ports::{Feed, Inputs, gives_scores, inputs_of, output_of};
+use super::{Batch, Pooler, TextError, TextOptions, Tokenizer};
 use crate::hub::ModelSource;
-use crate::ir::Output;
-use crate::{DType, Error, Loader, Options, Program, Session, Tensor};
+use crate::{DType, Error, Loader, Options, Session, Tensor};
 
 /// Enough rows to keep matrix products at full speed, and few enough to stay in cache.
 const BATCH_TOKENS: usize = 1024;
@@ -12,16 +13,13 @@ const BATCH_TOKENS: usize = 1024;
 /// Texts are tokenized and sorted this many at a time, which bounds memory and keeps progress moving.
 const WINDOW: usize = 4096;
 
-/// Outputs that are meant as a text's vector, unlike BERT's `pooler_output`.
-const POOLED_OUTPUTS: [&str; 2] = ["sentence_embedding", "text_embeds"];
-
 /// Turns texts into vectors. `Display` gives the pooling and the maximum length, and where they came from.
 #[derive(Debug)]
 pub struct Embedder {
     session: Session,
     tokenizer: Tokenizer,
     pooler: Pooler,
-    inputs: Vec<(String, Feed, DType)>,
+    inputs: Inputs,
     output: String,
     /// Whether the output has one vector a text, not one a token.
     is_pooled: bool,
@@ -38,16 +36,8 @@ pub struct Embeddings {
     pub truncated: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Feed {
-    Ids,
-    Mask,
-    TypeIds,
-    Positions,
-}
-
 impl Embedder {
-    /// Loads a model by path or by `hf:OWNER/NAME[/FILE]`, and follows its own files.
+    /// Loads a model by path or by `hf:OWNER/NAME[@REVISION][/FILE]`, and follows its own files.
     pub fn open(model: impl AsRef<OsStr>, options: Options) -> Result<Self, Error> {
         let (source, session) = Loader::default().session(model.as_ref(), options)?;
         Self::new(session, &source, &TextOptions::default())
@@ -57,13 +47,18 @@ impl Embedder {
     pub fn new(session: Session, source: &ModelSource, options: &TextOptions) -> Result<Self, Error> {
         let program = session.program();
         let (inputs, can_batch) = inputs_of(program)?;
-        let output = output_of(program, options.pooling.is_some())?;
+        let files = Files::load(source).map_err(TextError::from)?;
+        let output = output_of(program, &files, options.pooling.is_some())?;
         let is_pooled = program.type_of(output.value).rank() == 2;
-        // A model that pools has also taken any further steps that its files list.
-        let pooling = if is_pooled { Some(Pooling::Cls) } else { options.pooling };
+        let tokenizer = Tokenizer::from_files(&files, options)?;
+        let pooler = Pooler::from_files(&files, options, is_pooled)?;
+        if is_pooled && tokenizer.has_prompt() && !pooler.includes_prompt() {
+            let problem = "it pools all tokens itself, but `include_prompt` is false; choose a pooling";
+            return Err(TextError::Model(problem.into()).into());
+        }
         Ok(Self {
-            tokenizer: Tokenizer::load(source, options)?,
-            pooler: Pooler::load(source, &TextOptions { pooling, ..options.clone() })?,
+            tokenizer,
+            pooler,
             inputs,
             output: output.name.clone(),
             is_pooled,
@@ -124,15 +119,14 @@ impl Embedder {
             let problem = format!("{:?} has shape {:?} for tokens of shape {shape:?}", self.output, output.shape());
             return Err(TextError::Model(problem).into());
         };
+        if width == 1 && self.is_pooled {
+            return Err(gives_scores(&self.output).into());
+        }
         let values: Vec<_> = output.view().to_f64_vec().into_iter().map(|value| value as f32).collect();
         if !self.is_pooled {
             return Ok(self.pooler.pool(batch, &values)?);
         }
-        let mut vectors: Vec<_> = values.chunks(width).map(<[f32]>::to_vec).collect();
-        if self.pooler.normalizes() {
-            vectors.iter_mut().for_each(|vector| normalize(vector));
-        }
-        Ok(vectors)
+        Ok(values.chunks(width).map(|vector| self.pooler.finish(vector.to_vec())).collect())
     }
 }
 
@@ -145,55 +139,4 @@ impl fmt::Display for Embedder {
         }
         write!(f, ", {}", self.tokenizer)
     }
-}
-
-type Inputs = Vec<(String, Feed, DType)>;
-
-/// What each input is fed, and whether several texts may share a run.
-fn inputs_of(program: &Program) -> Result<(Inputs, bool), TextError> {
-    let (mut inputs, mut is_single) = (Vec::new(), false);
-    for input in program.inputs() {
-        let (name, ty) = (&input.name, program.type_of(input.value));
-        let feed = match name.as_str() {
-            "input_ids" => Feed::Ids,
-            "attention_mask" | "input_mask" => Feed::Mask,
-            "token_type_ids" | "segment_ids" => Feed::TypeIds,
-            "position_ids" => Feed::Positions,
-            _ => {
-                let known = "input_ids, attention_mask, token_type_ids or position_ids";
-                return Err(TextError::Model(format!("its input {name:?} is not {known}")));
-            }
-        };
-        if ty.rank() != 2 || ty.size(0).as_size().is_some_and(|rows| rows != 1) || ty.size(1).as_size().is_some() {
-            return Err(TextError::Model(format!("{name:?} is {ty}; expected [batch, length], with sizes left open")));
-        }
-        if feed == Feed::Ids && !(ty.dtype.is_integer() && ty.dtype.size() >= 4) {
-            return Err(TextError::Model(format!("{name:?} is {ty}; expected integers of 32 or 64 bits")));
-        }
-        is_single |= ty.size(0).is(1);
-        inputs.push((name.clone(), feed, ty.dtype));
-    }
-    let takes = |feed| inputs.iter().any(|input| input.1 == feed);
-    if !takes(Feed::Ids) {
-        return Err(TextError::Model("it has no input named input_ids".into()));
-    }
-    // Without a mask, padding would change the vectors.
-    let can_batch = takes(Feed::Mask) && !is_single;
-    Ok((inputs, can_batch))
-}
-
-fn output_of(program: &Program, must_pool: bool) -> Result<&Output, TextError> {
-    let of_rank = |rank| {
-        program.outputs().iter().filter(move |output| {
-            let ty = program.type_of(output.value);
-            ty.rank() == rank && ty.dtype.is_float()
-        })
-    };
-    let tokens = of_rank(3).next();
-    if must_pool {
-        return tokens.ok_or_else(|| TextError::Model("no output has a vector for each token to pool".into()));
-    }
-    let named = of_rank(2).find(|output| POOLED_OUTPUTS.contains(&&*output.name));
-    (named.or(tokens).or(of_rank(2).next()))
-        .ok_or_else(|| TextError::Model("no output has a vector for each token or each text".into()))
 }

@@ -13,8 +13,12 @@
 //! ```
 
 mod batch;
+mod cut;
 mod embedder;
+mod files;
 mod pooling;
+mod ports;
+mod prompt;
 mod tokenizer;
 mod vector;
 
@@ -41,6 +45,12 @@ pub struct TextOptions {
     pub pooling: Option<Pooling>,
     /// Whether to scale each vector to length 1.
     pub normalize: Option<bool>,
+    /// What is put before every text. An empty one turns the model's default prompt off.
+    pub prompt: Option<String>,
+    /// One of the model's own prompts, such as `query`.
+    pub prompt_name: Option<String>,
+    /// The most values kept of each vector.
+    pub dimensions: Option<usize>,
 }
 
 /// Text could not be prepared, or a model's output could not be pooled.

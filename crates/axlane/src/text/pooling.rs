@@ -1,6 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::files::Files;
 use super::{Batch, TextError, TextOptions, normalize};
 use crate::config::{Config, ConfigError, Origin};
 use crate::hub::ModelSource;
@@ -49,37 +50,52 @@ impl fmt::Display for Pooling {
 #[derive(Clone, Debug)]
 pub struct Pooler {
     pooling: (Pooling, Origin),
+    includes_prompt: bool,
     normalize: (bool, Origin),
+    dimensions: Option<(usize, Origin)>,
 }
 
 impl Pooler {
-    /// Follows the model's sentence-transformers files. Without any, it takes the mean and normalises it.
+    /// Follows the model's sentence-transformers files. Without any, it takes the mean, or a causal model's last
+    /// token, and normalises it.
     ///
     /// A model that lists further steps, such as a dense layer, is refused unless `options` names a pooling.
     pub fn load(source: &ModelSource, options: &TextOptions) -> Result<Self, TextError> {
-        let modules = Config::load(source, "modules.json")?;
-        let steps = steps(&modules)?;
-        let listed = |kind: &str| steps.iter().find(|step| step.0 == kind).map(|step| step.1);
-        let pooling_file = format!("{}/config.json", listed("Pooling").unwrap_or("1_Pooling"));
-        if listed("Pooling").is_some() && options.pooling.is_none() {
-            source.require(&pooling_file).map_err(ConfigError::from)?;
-        }
-        let config = Config::load(source, &pooling_file)?;
-        let unknown = steps.iter().find(|step| !["Transformer", "Pooling", "Normalize"].contains(&step.0));
-        let pooling = match (options.pooling, unknown) {
-            (Some(pooling), _) => (pooling, Origin::Override),
-            (None, Some((kind, _))) => {
-                let problem = format!("the {kind:?} step is not supported; choose a pooling to leave it out");
-                return Err(modules.invalid(problem).into());
+        Self::from_files(&Files::load(source)?, options, false)
+    }
+
+    /// A model that `pools_itself` has also taken any further steps that its files list.
+    pub(super) fn from_files(files: &Files<'_>, options: &TextOptions, pools_itself: bool) -> Result<Self, TextError> {
+        let pooling_file = format!("{}/config.json", files.step("Pooling").unwrap_or("1_Pooling"));
+        let config = files.get(&pooling_file)?;
+        let pooling = match options.pooling {
+            Some(pooling) => (pooling, Origin::Override),
+            None if pools_itself => (Pooling::Cls, Origin::Default),
+            None => {
+                check_steps(files)?;
+                if config.exists() {
+                    (stated_pooling(&config)?, config.origin.clone())
+                } else if files.step("Pooling").is_some() {
+                    return Err(files.modules.invalid(format!("the model has no {pooling_file}")).into());
+                } else if files.architecture().ends_with("ForCausalLM") && files.model.flag("is_causal")? != Some(false)
+                {
+                    // Only that token has seen the whole text.
+                    (Pooling::LastToken, files.model.origin.clone())
+                } else {
+                    (Pooling::Mean, Origin::Default)
+                }
             }
-            (None, None) if config.exists() => (stated_pooling(&config)?, config.origin),
-            (None, None) => (Pooling::Mean, Origin::Default),
         };
         let normalize = match options.normalize {
             Some(normalize) => (normalize, Origin::Override),
-            None => (!modules.exists() || listed("Normalize").is_some(), modules.origin.clone()),
+            None => (!files.modules.exists() || files.step("Normalize").is_some(), files.modules.origin.clone()),
         };
-        Ok(Self { pooling, normalize })
+        let dimensions = match options.dimensions {
+            Some(0) => return Err(TextError::Setting("a vector must keep at least 1 value".into())),
+            Some(asked) => Some((asked, Origin::Override)),
+            None => files.usage.count("truncate_dim")?.map(|stated| (stated, files.usage.origin.clone())),
+        };
+        Ok(Self { pooling, includes_prompt: config.flag("include_prompt")? != Some(false), normalize, dimensions })
     }
 
     /// The pooling in use.
@@ -92,9 +108,33 @@ impl Pooler {
         self.normalize.0
     }
 
+    pub(super) fn includes_prompt(&self) -> bool {
+        self.includes_prompt
+    }
+
     /// The second half of the description.
     pub(super) fn normalization(&self) -> String {
-        format!("{}normalised ({})", if self.normalizes() { "" } else { "not " }, self.normalize.1)
+        let scaled = format!("{}normalised ({})", if self.normalizes() { "" } else { "not " }, self.normalize.1);
+        match &self.dimensions {
+            None => scaled,
+            Some((count, origin)) if self.cuts_last() => format!("{scaled}, then cut to {count} values ({origin})"),
+            Some((count, origin)) => format!("cut to {count} values ({origin}), {scaled}"),
+        }
+    }
+
+    /// sentence-transformers cuts after the model's own steps, but before a normalisation that is asked for.
+    fn cuts_last(&self) -> bool {
+        matches!(self.normalize.1, Origin::File(_))
+    }
+
+    /// Normalises and cuts a pooled vector.
+    pub(super) fn finish(&self, mut vector: Vec<f32>) -> Vec<f32> {
+        let kept = self.dimensions.as_ref().map_or(vector.len(), |(count, _)| vector.len().min(*count));
+        if self.normalizes() {
+            normalize(if self.cuts_last() { &mut vector } else { &mut vector[..kept] });
+        }
+        vector.truncate(kept);
+        vector
     }
 
     /// One vector for each row of `batch`, from `states` of shape `[rows, batch.length, width]`.
@@ -109,14 +149,11 @@ impl Pooler {
             return Err(TextError::OutputShape { values, tokens });
         }
         let width = values / tokens;
+        let skipped = if self.includes_prompt { 0 } else { batch.prompt_length };
         let pool_row = |(row, mask): (&[f32], &[i64])| {
-            let kept: Vec<&[f32]> =
-                row.chunks(width).zip(mask).filter(|pair| *pair.1 != 0).map(|pair| pair.0).collect();
-            let mut vector = if kept.is_empty() { vec![0.0; width] } else { combine(self.pooling(), &kept) };
-            if self.normalizes() {
-                normalize(&mut vector);
-            }
-            vector
+            let tokens = row.chunks(width).zip(mask).filter(|pair| *pair.1 != 0).map(|pair| pair.0);
+            let kept: Vec<&[f32]> = tokens.skip(skipped).collect();
+            self.finish(if kept.is_empty() { vec![0.0; width] } else { combine(self.pooling(), &kept) })
         };
         Ok(states.chunks(batch.length * width).zip(batch.mask.chunks(batch.length)).map(pool_row).collect())
     }
@@ -144,15 +181,24 @@ fn combine(pooling: Pooling, tokens: &[&[f32]]) -> Vec<f32> {
     }
 }
 
-/// Each step's class name and folder.
-fn steps(modules: &Config) -> Result<Vec<(&str, &str)>, ConfigError> {
-    if !modules.exists() {
-        return Ok(Vec::new());
+/// Refuses a model whose vectors are more than its last hidden states, pooled and perhaps normalised.
+fn check_steps(files: &Files<'_>) -> Result<(), ConfigError> {
+    const ADVICE: &str = "is not supported; choose a pooling to leave it out";
+    let mut supported = ["Transformer", "Pooling", "Normalize"].into_iter();
+    if let Some((class, _)) = files.steps.iter().find(|step| !supported.any(|class| class == step.0)) {
+        return Err(files.modules.invalid(format!("the {class:?} step, in this place, {ADVICE}")));
     }
-    let steps = modules.root.as_array().and_then(|list| {
-        list.iter().map(|step| Some((step["type"].as_str()?.rsplit('.').next()?, step["path"].as_str()?))).collect()
-    });
-    steps.ok_or_else(|| modules.invalid("expected a list of steps, each with a `type` and a `path`"))
+    let transformer = files.transformer()?;
+    for (config, key, usual) in [
+        (&files.usage, "model_type", "SentenceTransformer"),
+        (&transformer, "transformer_task", "feature-extraction"),
+        (&transformer, "modality_config/text/method_output_name", "last_hidden_state"),
+    ] {
+        if let Some(other) = config.get(key).filter(|&value| value != usual) {
+            return Err(config.invalid(format!("`{key}` is {other}, which {ADVICE}")));
+        }
+    }
+    Ok(())
 }
 
 fn stated_pooling(config: &Config) -> Result<Pooling, ConfigError> {

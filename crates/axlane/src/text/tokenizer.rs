@@ -1,12 +1,16 @@
 use std::fmt;
-use std::path::Path;
 
+use axlane_tokenizer::Loaded;
 use serde_json::Value;
-use tokenizers::{PostProcessor, TruncationDirection, TruncationParams};
+use tokenizers::normalizers::{Lowercase, Sequence};
+use tokenizers::{Encoding, PostProcessor, PostProcessorWrapper, TruncationDirection};
 
 use super::batch::{self, Batch, Row};
+use super::cut::Cutter;
+use super::files::Files;
+use super::prompt::Prompt;
 use super::{TextError, TextOptions};
-use crate::config::{Config, ConfigError, Origin, read_text};
+use crate::config::{Config, ConfigError, Origin};
 use crate::hub::ModelSource;
 
 const DEFAULT_MAX_LENGTH: usize = 512;
@@ -14,48 +18,64 @@ const DEFAULT_MAX_LENGTH: usize = 512;
 /// These number their positions from 2, so two of `max_position_embeddings` are never used.
 const ROBERTA_FAMILY: [&str; 6] = ["camembert", "longformer", "mpnet", "roberta", "xlm-roberta", "xlm-roberta-xl"];
 
-/// Turns texts into padded batches of tokens. `Display` gives the maximum length and where it came from.
+/// Arguments for a tokenizer that change no token, or that are followed.
+const HARMLESS_ARGUMENTS: [&str; 5] = ["model_max_length", "padding", "padding_side", "trust_remote_code", "use_fast"];
+
+/// Turns texts into padded batches of tokens. `Display` gives the maximum length and the prompt, and their sources.
 pub struct Tokenizer {
+    /// It neither cuts nor adds special tokens: `cutter` and then `framer` do.
     inner: tokenizers::Tokenizer,
+    cutter: Cutter,
+    framer: Option<PostProcessorWrapper>,
     pad_id: u32,
-    lowercase: bool,
+    prompt: Prompt,
+    prompt_length: usize,
     max_length: usize,
     length_origin: Origin,
 }
 
 impl Tokenizer {
-    /// Loads the model's `tokenizer.json`. Any fixed padding that the file stores is ignored.
+    /// Loads the model's `tokenizer.json`, and the settings beside it. Any fixed padding that they store is ignored.
     pub fn load(source: &ModelSource, options: &TextOptions) -> Result<Self, TextError> {
+        Self::from_files(&Files::load(source)?, options)
+    }
+
+    pub(super) fn from_files(files: &Files<'_>, options: &TextOptions) -> Result<Self, TextError> {
+        let (source, model) = (files.source, &files.model);
         let path = match &options.tokenizer {
             Some(path) => path.clone(),
             None => source.require("tokenizer.json").map_err(ConfigError::from)?,
         };
-        let mut inner = parse(&path)?;
-        let sentence = Config::load(source, "sentence_bert_config.json")?;
-        let settings = Config::load(source, "tokenizer_config.json")?;
-        let model = Config::load(source, "config.json")?;
+        let (transformer, settings) = (files.transformer()?, Config::load(source, "tokenizer_config.json")?);
+        if options.pooling.is_none() {
+            check_arguments(&transformer)?;
+        }
+        let loaded = Loaded::read(&path, &|name| source.find(name).map_err(ConfigError::from))?;
+        let named_pad = loaded.named_id("pad_token");
+        let named_ids: Vec<_> = loaded.named.keys().filter_map(|name| loaded.named_id(name)).collect();
+        let mut inner = loaded.tokenizer;
 
         let stored = inner.get_truncation().map(|stored| (stored.max_length, Origin::File(source.short_name(&path))));
-        let (max_length, length_origin) = match (options.max_length, position_limit(&model)?) {
+        let (max_length, length_origin) = match (options.max_length, position_limit(model)?) {
             (Some(asked), Some((limit, origin))) if asked > limit => {
                 let problem = format!("a maximum length of {asked} exceeds the model's {limit} positions ({origin})");
                 return Err(TextError::Setting(problem));
             }
             (Some(asked), _) => (asked, Origin::Override),
             (None, limit) => {
-                let stated = stated_length(&sentence, &settings)?.into_iter().chain(limit);
+                let stated = files.length(&transformer, &settings)?.into_iter().chain(limit);
                 stated.min_by_key(|length| length.0).or(stored).unwrap_or((DEFAULT_MAX_LENGTH, Origin::Default))
             }
         };
-        let special = inner.get_post_processor().map_or(0, |processor| processor.added_tokens(false));
+        let framer = inner.get_post_processor().cloned();
+        let special = framer.as_ref().map_or(0, |processor| processor.added_tokens(false));
         if max_length <= special {
             return Err(TextError::Setting(format!(
                 "a maximum length of {max_length} ({length_origin}) leaves no room beside {special} special tokens"
             )));
         }
 
-        let pad_token = settings.get("pad_token/content").or(settings.get("pad_token")).and_then(Value::as_str);
-        let pad_id = (pad_token.and_then(|token| inner.token_to_id(token)))
+        let pad_id = named_pad
             .or_else(|| model.get("pad_token_id")?.as_u64()?.try_into().ok())
             .or(inner.get_padding().map(|padding| padding.pad_id))
             .unwrap_or(0);
@@ -63,13 +83,35 @@ impl Tokenizer {
             Some("left") => TruncationDirection::Left,
             _ => TruncationDirection::Right,
         };
-        // The library stops reading at its limit, and so notices a cut only if that leaves a token to spare.
-        let limit = max_length.saturating_add(usize::from(special == 0));
+        let cutter = Cutter::new(&inner, max_length - special, direction);
+        let unusable = |error: tokenizers::Error| ConfigError::invalid(&path, error.to_string());
         inner
             .with_padding(None)
-            .with_truncation(Some(TruncationParams { max_length: limit, direction, ..TruncationParams::default() }))
-            .map_err(|error| TextError::Setting(error.to_string()))?;
-        Ok(Self { inner, pad_id, lowercase: sentence.flag("do_lower_case")? == Some(true), max_length, length_origin })
+            .with_post_processor(None::<PostProcessorWrapper>)
+            .with_truncation(None)
+            .map_err(unusable)?;
+        if transformer.flag("do_lower_case")? == Some(true) {
+            let steps = [Lowercase.into()].into_iter().chain(inner.get_normalizer().cloned()).collect();
+            inner.with_normalizer(Some(Sequence::new(steps))).map_err(unusable)?;
+        }
+
+        let prompt = Prompt::choose(&files.usage, options)?;
+        let mut tokenizer = Self { inner, cutter, framer, pad_id, prompt, prompt_length: 0, max_length, length_origin };
+        if tokenizer.has_prompt() {
+            let (tokens, is_cut) = tokenizer.tokens_of("").map_err(unusable)?;
+            if is_cut && direction == TruncationDirection::Right {
+                return Err(TextError::Setting(format!("the prompt leaves no room for a text in {max_length} tokens")));
+            }
+            // As in sentence-transformers, a closing special token is the text's.
+            let is_closed = tokens.get_special_tokens_mask().last() == Some(&1)
+                || tokens.get_ids().last().is_some_and(|last| named_ids.contains(last));
+            tokenizer.prompt_length = tokens.len() - usize::from(is_closed);
+        }
+        Ok(tokenizer)
+    }
+
+    pub(super) fn has_prompt(&self) -> bool {
+        !self.prompt.text.is_empty()
     }
 
     /// The most tokens kept of one text, special tokens included.
@@ -79,37 +121,39 @@ impl Tokenizer {
 
     /// All the texts as one batch, in order.
     pub fn batch(&self, texts: &[&str]) -> Result<Batch, TextError> {
-        Ok(batch::pad(&self.encode(texts)?, self.pad_id))
+        Ok(batch::pad(&self.encode(texts)?, self.pad_id, self.prompt_length))
     }
 
     /// The texts in batches of similar length, the longest first.
     ///
     /// A batch holds at most `max_tokens` tokens, padding included, unless it is a single text.
     pub fn batches(&self, texts: &[&str], max_tokens: usize) -> Result<Vec<Batch>, TextError> {
-        Ok(batch::group_by_length(self.encode(texts)?, max_tokens, self.pad_id))
+        Ok(batch::group_by_length(self.encode(texts)?, max_tokens, self.pad_id, self.prompt_length))
     }
 
     fn encode(&self, texts: &[&str]) -> Result<Vec<Row>, TextError> {
         let encode = |(index, &text): (usize, &&str)| {
-            let lowered = self.lowercase.then(|| text.to_lowercase());
-            let tokens = (self.inner.encode_fast(lowered.as_deref().unwrap_or(text), true))
-                .map_err(|error| TextError::Tokenize { index, reason: error.to_string() })?;
-            let spare = tokens.len().saturating_sub(self.max_length);
-            let truncated = spare > 0 || !tokens.get_overflowing().is_empty();
-            let kept = match self.inner.get_truncation().map(|truncation| truncation.direction) {
-                Some(TruncationDirection::Left) => spare..tokens.len(),
-                _ => 0..tokens.len() - spare,
-            };
-            let [ids, type_ids] = [tokens.get_ids(), tokens.get_type_ids()].map(|all| all[kept.clone()].to_vec());
-            Ok(Row { index, ids, type_ids, truncated })
+            let (tokens, truncated) =
+                self.tokens_of(text).map_err(|error| TextError::Tokenize { index, reason: error.to_string() })?;
+            Ok(Row { index, ids: tokens.get_ids().to_vec(), type_ids: tokens.get_type_ids().to_vec(), truncated })
         };
         texts.iter().enumerate().map(encode).collect()
+    }
+
+    /// The model's tokens for the prompt and this text, and whether some were cut.
+    fn tokens_of(&self, text: &str) -> tokenizers::Result<(Encoding, bool)> {
+        let prompted = self.has_prompt().then(|| [&self.prompt.text, text].concat());
+        let (tokens, is_cut) = self.cutter.encode(&self.inner, prompted.as_deref().unwrap_or(text))?;
+        match &self.framer {
+            Some(framer) => Ok((framer.process(tokens, None, true)?, is_cut)),
+            None => Ok((tokens, is_cut)),
+        }
     }
 }
 
 impl fmt::Display for Tokenizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "at most {} tokens ({})", self.max_length, self.length_origin)
+        write!(f, "at most {} tokens ({}){}", self.max_length, self.length_origin, self.prompt)
     }
 }
 
@@ -119,24 +163,20 @@ impl fmt::Debug for Tokenizer {
     }
 }
 
-fn parse(path: &Path) -> Result<tokenizers::Tokenizer, ConfigError> {
-    let text = read_text(path)?;
-    let invalid = |reason: &dyn fmt::Display| ConfigError::invalid(path, format!("not a valid tokenizer: {reason}"));
-    // The parser panics on some damaged parts, such as a bad SentencePiece character map.
-    match std::panic::catch_unwind(|| text.parse::<tokenizers::Tokenizer>()) {
-        Ok(parsed) => parsed.map_err(|error| invalid(&error)),
-        Err(_) => Err(invalid(&"one of its parts is damaged")),
+/// Refuses what sentence-transformers would hand to the tokenizer, and its use of a chat template.
+fn check_arguments(transformer: &Config) -> Result<(), ConfigError> {
+    let refuse =
+        |key: &str| Err(transformer.invalid(format!("`{key}` is not supported; choose a pooling to ignore it")));
+    if transformer.get("modality_config/message").is_some() {
+        return refuse("modality_config/message");
     }
-}
-
-fn stated_length(sentence: &Config, settings: &Config) -> Result<Option<(usize, Origin)>, ConfigError> {
-    for (config, key) in [(sentence, "max_seq_length"), (settings, "model_max_length")] {
-        // An enormous value means that the length is not known.
-        if let Some(length) = config.count(key)?.filter(|&length| length < i32::MAX as usize) {
-            return Ok(Some((length, config.origin.clone())));
+    for group in ["tokenizer_args", "processor_kwargs", "processing_kwargs/common", "processing_kwargs/text"] {
+        let mut names = transformer.get(group).and_then(Value::as_object).into_iter().flat_map(|given| given.keys());
+        if let Some(name) = names.find(|name| !HARMLESS_ARGUMENTS.contains(&name.as_str())) {
+            return refuse(&format!("{group}/{name}"));
         }
     }
-    Ok(None)
+    Ok(())
 }
 
 fn position_limit(model: &Config) -> Result<Option<(usize, Origin)>, ConfigError> {

@@ -104,6 +104,9 @@ fn sizes_mean_what_the_processors_class_says() {
         assert_says(transformers(config).unwrap(), &[description, "preprocessor_config.json"]);
     }
     let refusals = [
+        (r#"{"size": {"shortest_edge": 8, "longest_edge": 9}}"#, "longest_edge"),
+        (r#"{"do_pad": true}"#, "`do_pad` is not supported"),
+        (r#"{"image_processor_type": "PerceiverImageProcessor"}"#, "perceiver processor"),
         (r#"{"size": 0}"#, "`size` is 0"),
         (r#"{"size": 1e30}"#, "from 1 to 8192"),
         (r#"{"size": {"shortest_edge": 8}}"#, "fixes a size"),

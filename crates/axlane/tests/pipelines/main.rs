@@ -1,5 +1,7 @@
 //! The hub, text and image modules, through their public interfaces.
 
+#[cfg(feature = "hub")]
+mod faults;
 #[cfg(all(feature = "llm", feature = "train"))]
 mod finetune;
 #[cfg(feature = "hub")]
@@ -9,8 +11,12 @@ mod image;
 #[cfg(all(feature = "hub", feature = "llm"))]
 mod llm;
 mod local;
+#[cfg(feature = "text")]
+mod long_texts;
 #[cfg(all(feature = "onnx", feature = "train"))]
 mod lora;
+#[cfg(all(feature = "hub", feature = "text"))]
+mod makers;
 #[cfg(feature = "hub")]
 mod mock;
 #[cfg(feature = "text")]

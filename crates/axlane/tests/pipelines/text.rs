@@ -2,7 +2,7 @@ use axlane::text::{Pooler, Pooling, TextError, TextOptions, Tokenizer, cosine_si
 
 use crate::{assert_says, model_with};
 
-const TOKENIZER: &str = r###"{
+pub(crate) const TOKENIZER: &str = r###"{
     "padding": {"strategy": {"Fixed": 9}, "direction": "Left", "pad_id": 4, "pad_type_id": 0, "pad_token": "[PAD]"},
     "truncation": {"max_length": 20, "strategy": "LongestFirst", "stride": 0},
     "pre_tokenizer": {"type": "BertPreTokenizer"},
@@ -57,6 +57,10 @@ fn the_maximum_length_comes_from_the_most_specific_file() {
     let model = ("config.json", r#"{"model_type": "roberta", "max_position_embeddings": 12}"#);
     let described = |files: &[(&str, &str)]| tokenizer(files, None).unwrap();
     assert_says(described(&[sentence, settings, model]), &["at most 6 ", "sentence_bert_config.json"]);
+    let early = ("modules.json", r#"[{"type": "Transformer", "path": "0"}]"#);
+    assert_says(described(&[early, ("0/sentence_roberta_config.json", sentence.1), settings]), &["at most 6 "]);
+    let default = r#"{"_name_or_path": "sentence-transformers/all-MiniLM-L6-v2", "transformers_version": "4.29.2"}"#;
+    assert_says(described(&[settings, ("config.json", default)]), &["at most 256 ", "makers"]);
     assert_says(described(&[settings, model]), &["at most 8 ", "tokenizer_config.json"]);
     assert_says(described(&[unlimited, model]), &["at most 10 ", "config.json"]);
     assert_says(described(&[unlimited]), &["at most 20 ", "tokenizer.json"]);
@@ -113,6 +117,32 @@ fn pooling_follows_the_models_files() {
         assert_says(pooler(&[file], None).unwrap_err(), &[file.0, "not supported"]);
         assert_says(pooler(&[file], Some(Pooling::Max)).unwrap(), &["max pooling (as requested)"]);
     }
+}
+
+#[test]
+fn settings_that_are_not_followed_are_refused_by_name() {
+    let transformer = "sentence_bert_config.json";
+    for (content, key) in [
+        (r#"{"tokenizer_args": {"add_eos_token": true}}"#, "add_eos_token"),
+        (r#"{"processing_kwargs": {"text": {"max_length": 4}}}"#, "text/max_length"),
+        (r#"{"modality_config": {"message": {}}}"#, "message"),
+    ] {
+        assert_says(tokenizer(&[(transformer, content)], None).unwrap_err(), &[transformer, key]);
+    }
+    let reversed = r#"[{"type": "Normalize", "path": ""}, {"type": "Pooling", "path": ""}]"#;
+    for (file, key) in [
+        ((transformer, r#"{"transformer_task": "fill-mask"}"#), "fill-mask"),
+        ((transformer, r#"{"modality_config": {"text": {"method_output_name": "pooler_output"}}}"#), "pooler_output"),
+        (("config_sentence_transformers.json", r#"{"model_type": "SparseEncoder"}"#), "SparseEncoder"),
+        (("config_sentence_transformers.json", r#"{"truncate_dim": 0}"#), "truncate_dim"),
+        (("modules.json", reversed), "Pooling"),
+    ] {
+        assert_says(pooler(&[file], None).unwrap_err(), &[file.0, key]);
+    }
+    let usage = |content| [("config_sentence_transformers.json", content)];
+    assert_says(tokenizer(&usage(r#"{"default_prompt_name": "x"}"#), None).unwrap_err(), &["no prompt named \"x\""]);
+    let long = usage(r#"{"default_prompt_name": "x", "prompts": {"x": "a a a "}}"#);
+    assert_says(tokenizer(&long, Some(4)).unwrap_err(), &["no room for a text"]);
 }
 
 #[test]
