@@ -31,6 +31,8 @@ def test_each_set_of_shapes_has_a_profile(profiles: list[axlane.Profile]) -> Non
     assert products <= profile.total.flops == sum(step.flops for step in profile.steps) <= products + 50 * 16
     assert 0 < profile.total.seconds <= profile.seconds
     assert "contract_1" in profile.steps[0].nodes
+    assert profile.peak_bytes > profile.weight_bytes > 0
+    assert profile.is_steady == ("unsteady" not in profile.advice()[0])
     assert profile.steps[-1].outputs == [[50, 4]]
     assert profile.steps[0].kernel.startswith("axlane::")
     assert sorted(at for group in profile.groups("operator") for at in group.steps) == list(range(len(profile.steps)))

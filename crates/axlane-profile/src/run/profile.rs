@@ -11,7 +11,7 @@ use super::{Limits, Step, Timing, Usage};
 use crate::layer::layer_of;
 use crate::{Error, Statistics};
 
-/// Runs on an idle machine lose less than this share of their time to noise.
+/// With more of a run lost to noise than this, the gains that advice names would be mostly noise too.
 const STEADY_NOISE: f64 = 0.15;
 
 /// A typical run of a list of steps: the mean of the middle half of the runs that a [`Recorder`](super::Recorder) kept,
