@@ -38,6 +38,11 @@ pub fn gradient(program: &Program, wrt: &[&str]) -> Result<Program> {
 #[must_use]
 pub struct Gradient<'a> {
     program: &'a Program,
+    choices: Choices,
+}
+
+#[derive(Clone, Debug)]
+struct Choices {
     wrt: Vec<String>,
     of: Vec<String>,
     kept: Vec<String>,
@@ -54,23 +59,24 @@ impl<'a> Gradient<'a> {
     /// The gradient of the first output by `wrt`: float inputs, banks or named intermediate values.
     pub fn new(program: &'a Program, wrt: &[&str]) -> Self {
         let of = program.outputs().iter().take(1).map(|output| output.name.clone()).collect();
-        Self { program, wrt: owned(wrt), of, kept: Vec::new(), seeds: Seeds::Ones, accumulates: false, budget: None }
+        let (wrt, kept) = (owned(wrt), Vec::new());
+        Self { program, choices: Choices { wrt, of, kept, seeds: Seeds::Ones, accumulates: false, budget: None } }
     }
 
     /// Differentiates these outputs or named values in place of the first output. Several scalars are summed.
     pub fn of(self, outputs: &[&str]) -> Self {
-        Self { of: owned(outputs), ..self }
+        Self { choices: Choices { of: owned(outputs), ..self.choices }, ..self }
     }
 
     /// Also gives these outputs or named values, after the gradients.
     pub fn keep(self, outputs: &[&str]) -> Self {
-        Self { kept: owned(outputs), ..self }
+        Self { choices: Choices { kept: owned(outputs), ..self.choices }, ..self }
     }
 
     /// Weights each differentiated value, of any shape, by a new input `OUTPUT.cotangent` of its type. This undoes
     /// [`jacobian`](Self::jacobian).
     pub fn cotangents(self) -> Self {
-        Self { seeds: Seeds::Supplied, ..self }
+        Self { choices: Choices { seeds: Seeds::Supplied, ..self.choices }, ..self }
     }
 
     /// Differentiates each element of each value apart. A result has the axes of the value and then those of `NAME`.
@@ -79,19 +85,19 @@ impl<'a> Gradient<'a> {
     /// All elements go backwards together along one leading axis, so that the kernels share them among threads. This
     /// undoes [`cotangents`](Self::cotangents).
     pub fn jacobian(self) -> Self {
-        Self { seeds: Seeds::Basis, ..self }
+        Self { choices: Choices { seeds: Seeds::Basis, ..self.choices }, ..self }
     }
 
     /// Makes each `NAME.grad` the gradient plus a new input `NAME.sum`.
     pub fn accumulate(self) -> Self {
-        Self { accumulates: true, ..self }
+        Self { choices: Choices { accumulates: true, ..self.choices }, ..self }
     }
 
     /// Recomputes as little of the forward pass as keeps the intermediate values within `bytes`, when the program's
     /// symbols have these `sizes`. Inputs, outputs, weights and the kernels' scratch space do not count.
     pub fn memory_budget(self, bytes: usize, sizes: &[(&str, usize)]) -> Self {
         let sizes = sizes.iter().map(|&(name, size)| (name.to_owned(), size)).collect();
-        Self { budget: Some(Budget { bytes, sizes }), ..self }
+        Self { choices: Choices { budget: Some(Budget { bytes, sizes }), ..self.choices }, ..self }
     }
 
     /// The gradient program.
@@ -99,14 +105,21 @@ impl<'a> Gradient<'a> {
     /// Fails if a name is unknown, if an operation between `wrt` and the outputs has no derivative, or if the budget
     /// cannot be met.
     pub fn build(&self) -> Result<Program> {
-        let program = self.program;
+        let choices = self.choices.clone();
+        self.program.derive(move |program| choices.apply(program))
+    }
+}
+
+impl Choices {
+    fn apply(&self, program: &Program) -> Result<Program> {
         if self.of.is_empty() {
             bail!("there is no output to differentiate");
         }
         if self.wrt.is_empty() {
             bail!("there is nothing to differentiate by: name at least one input or bank");
         }
-        let (wrt, of, kept) = (self.find(&self.wrt, true)?, self.find(&self.of, false)?, self.find(&self.kept, false)?);
+        let (wrt, of) = (find(program, &self.wrt, true)?, find(program, &self.of, false)?);
+        let kept = find(program, &self.kept, false)?;
         for (name, value) in wrt.iter().chain(&of) {
             if !program.type_of(*value).dtype.is_float() {
                 bail!("{name:?} is {}, and only floats have gradients", program.type_of(*value));
@@ -128,33 +141,33 @@ impl<'a> Gradient<'a> {
             None => task.derive(&[])?,
         })
     }
+}
 
-    /// An output may have the name of an input, and then means something else.
-    fn find(&self, names: &[String], prefer_bindings: bool) -> Result<Vec<Named>> {
-        let bindings = self.program.bindings();
-        let find = |(position, name): (usize, &String)| {
-            if names[..position].contains(name) {
-                bail!("{name:?} is named twice");
-            }
-            let binding = bindings.iter().find(|binding| prefer_bindings && binding.name == *name);
-            match binding.map(|binding| binding.value).or_else(|| self.program.find(name)) {
-                Some(value) => Ok((name.clone(), value)),
-                None => bail!("the program has no value {name:?}; {}", self.choices(name, prefer_bindings)),
-            }
-        };
-        names.iter().enumerate().map(find).collect()
-    }
+/// An output may have the name of an input, and then means something else.
+fn find(program: &Program, names: &[String], prefer_bindings: bool) -> Result<Vec<Named>> {
+    let bindings = program.bindings();
+    let find = |(position, name): (usize, &String)| {
+        if names[..position].contains(name) {
+            bail!("{name:?} is named twice");
+        }
+        let binding = bindings.iter().find(|binding| prefer_bindings && binding.name == *name);
+        match binding.map(|binding| binding.value).or_else(|| program.find(name)) {
+            Some(value) => Ok((name.clone(), value)),
+            None => bail!("the program has no value {name:?}; {}", candidates(program, name, prefer_bindings)),
+        }
+    };
+    names.iter().enumerate().map(find).collect()
+}
 
-    fn choices(&self, wanted: &str, of_bindings: bool) -> String {
-        const SHOWN: usize = 8;
-        let is_float = |value: Value| self.program.type_of(value).dtype.is_float();
-        let bindings = self.program.bindings().iter().filter(|binding| is_float(binding.value));
-        let (what, mut names): (_, Vec<_>) = match of_bindings {
-            true => ("float inputs and banks", bindings.map(|binding| &binding.name).collect()),
-            false => ("outputs", self.program.outputs().iter().map(|output| &output.name).collect()),
-        };
-        names.sort_by_key(|name| !name.contains(wanted));
-        let more = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };
-        format!("its {what} are {:?}{more}", &names[..names.len().min(SHOWN)])
-    }
+fn candidates(program: &Program, wanted: &str, of_bindings: bool) -> String {
+    const SHOWN: usize = 8;
+    let is_float = |value: Value| program.type_of(value).dtype.is_float();
+    let bindings = program.bindings().iter().filter(|binding| is_float(binding.value));
+    let (what, mut names): (_, Vec<_>) = match of_bindings {
+        true => ("float inputs and banks", bindings.map(|binding| &binding.name).collect()),
+        false => ("outputs", program.outputs().iter().map(|output| &output.name).collect()),
+    };
+    names.sort_by_key(|name| !name.contains(wanted));
+    let more = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };
+    format!("its {what} are {:?}{more}", &names[..names.len().min(SHOWN)])
 }

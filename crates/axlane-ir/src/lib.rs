@@ -38,6 +38,7 @@ mod parse;
 mod ports;
 mod print;
 mod program;
+mod revision;
 mod sizes;
 mod types;
 
@@ -58,5 +59,6 @@ pub use op::{
 pub use ports::{Datum, Port, Structure};
 pub use print::printable;
 pub use program::{Binding, BindingKind, Instruction, Metadata, Origin, Output, Program, Source, Value};
+pub use revision::{Assumption, Assumptions};
 pub use sizes::Sizes;
 pub use types::{Axis, MAX_RANK, Type};

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Constant, Op, Symbol, Type};
+use crate::{Constant, Op, Symbol, Type, revision::Reimport};
 
 /// Free-form notes that a file carried, kept so that it can be written back.
 pub type Metadata = BTreeMap<String, String>;
@@ -142,6 +142,7 @@ pub struct Program {
     pub(crate) outputs: Vec<Output>,
     pub(crate) output_names: BTreeMap<String, Value>,
     pub(crate) metadata: Metadata,
+    pub(crate) reimport: Reimport,
 }
 
 impl Program {

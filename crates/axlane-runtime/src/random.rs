@@ -5,32 +5,27 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use axlane_ir::Program;
-
-/// The [random banks](axlane_ir::Binding::is_random_state) of a program, and the count of its runs.
+/// The count of a session's runs that had [random banks](axlane_ir::Binding::is_random_state).
 pub(crate) struct Draws {
-    pub(crate) banks: Vec<String>,
     seed: Option<u64>,
     runs: AtomicU64,
 }
 
 impl Draws {
-    pub(crate) fn of(program: &Program, seed: Option<u64>) -> Option<Self> {
-        let random = program.bindings().iter().filter(|binding| binding.is_random_state());
-        let banks: Vec<_> = random.map(|binding| binding.name.clone()).collect();
-        (!banks.is_empty()).then(|| Self { banks, seed, runs: AtomicU64::new(0) })
+    pub(crate) fn new(seed: Option<u64>) -> Self {
+        Self { seed, runs: AtomicU64::new(0) }
     }
 
     /// The state of each bank for the next run. The first word of the first is 0 in a session's first run.
-    pub(crate) fn next(&self) -> Vec<[u64; 2]> {
+    pub(crate) fn next(&self, banks: usize) -> Vec<[u64; 2]> {
         let run = self.runs.fetch_add(1, Ordering::Relaxed);
         // The process's number keeps the children of a fork apart.
         let seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(std::process::id()));
         let state = |bank: u64| {
-            let word = scrambled(run * self.banks.len() as u64 + bank);
+            let word = scrambled(run * banks as u64 + bank);
             [word, scrambled(word ^ scrambled(!seed))]
         };
-        (0..self.banks.len() as u64).map(state).collect()
+        (0..banks as u64).map(state).collect()
     }
 }
 

@@ -1,8 +1,8 @@
 //! The public face of the runtime.
 
-use std::{collections::HashSet, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
 
-use axlane_ir::{Binding, Program};
+use axlane_ir::Program;
 use axlane_profile::{Limits, Profile, Step};
 use axlane_simd::Level;
 use axlane_tensor::{Arena, Tensor, TensorView};
@@ -12,32 +12,30 @@ use crate::{
     Donated, Error, Options, RunOptions,
     context::{Context, Recent},
     error::Explain,
-    names::{Few, Names, with_state},
+    names::with_state,
     observe::{Observer, Trace},
     random::Draws,
     registry::Kernels,
-    request::{Request, Wanted},
     run::Run,
+    variant::{Compiler, Variant},
 };
 
-/// How many other requests stay compiled, besides the usual one.
-const KEPT_REQUESTS: usize = 8;
+/// How many revisions of the program stay, besides the program itself.
+const KEPT_REVISIONS: usize = 8;
+
+/// The banks that some runs supply, and the program that was imported for them.
+type Revision = Arc<(Vec<String>, Variant)>;
 
 /// A program that is ready to run, from any number of threads at once.
 ///
 /// Making one is cheap. The first run optimises the program, chooses kernels and packs weights, and the first run with
 /// each new set of shapes makes a plan.
 pub struct Session {
-    program: Arc<Program>,
+    original: Variant,
+    revisions: Recent<Revision>,
     pub(crate) context: Context,
-    /// The bindings that every run must supply.
-    required: Names,
-    /// Whether a run may choose the float type of some binding.
-    has_floating: bool,
-    draws: Option<Draws>,
+    draws: Draws,
     kernels: OnceCell<Kernels>,
-    usual: OnceCell<Arc<Request>>,
-    others: Recent<Arc<Request>>,
     observer: Observer,
     limits: OnceCell<Limits>,
 }
@@ -47,15 +45,15 @@ impl Session {
     pub fn new(program: impl Into<Arc<Program>>, options: Options) -> Result<Self, Error> {
         let program = program.into();
         options.check_pins(&program)?;
-        let (required, draws) = (Names::of_inputs(&program), Draws::of(&program, options.seed));
-        let (context, has_floating) = (Context::new(options)?, program.bindings().iter().any(Binding::is_floating));
-        let (kernels, usual, others, observer, limits) = Default::default();
-        Ok(Self { program, context, required, has_floating, draws, kernels, usual, others, observer, limits })
+        let (original, draws) = (Variant::new(program), Draws::new(options.seed));
+        let (revisions, kernels, observer, limits) = Default::default();
+        Ok(Self { original, revisions, context: Context::new(options)?, draws, kernels, observer, limits })
     }
 
     /// Computes the program's outputs, in order. They are leased from the [I/O arena](Self::io_arena).
     ///
-    /// Inputs are borrowed, and may come in any order. Naming a bank replaces its stored tensor for this run.
+    /// Inputs are borrowed, and may come in any order. Naming a bank replaces its stored tensor for this run. If
+    /// the importer [read](axlane_ir::Binding::is_folded) that tensor, the first such run imports the model again.
     pub fn run(&self, inputs: &[(&str, TensorView<'_>)]) -> Result<Vec<Tensor>, Error> {
         self.run_with(&RunOptions::default(), inputs, &mut [])
     }
@@ -101,23 +99,29 @@ impl Session {
         state: &mut [Donated<'_>],
         steps: Option<&mut Vec<Step>>,
     ) -> Result<Vec<Tensor>, Error> {
-        let (other, words);
+        let (revision, other, words);
         let mut with_draws;
-        let mut inputs = inputs;
-        if let Some(draws) = &self.draws {
-            (words, with_draws) = (draws.next(), inputs.to_vec());
+        let (mut variant, mut inputs) = (&self.original, inputs);
+        let mut is_bare = state.is_empty() && variant.required.includes_all(inputs);
+        if (!is_bare || variant.program.assumes_sizes())
+            && let Some(found) = self.revision(&with_state(inputs, state))?
+        {
+            revision = found;
+            (variant, is_bare) = (&revision.1, false);
+        }
+        if !variant.random_banks.is_empty() {
+            (words, with_draws) = (self.draws.next(variant.random_banks.len()), inputs.to_vec());
             let given = with_state(inputs, state);
             let is_given = |bank: &str| given.iter().any(|(name, _)| *name == bank);
-            for (bank, words) in draws.banks.iter().zip(&words).filter(|(bank, _)| !is_given(bank)) {
+            for (bank, words) in variant.random_banks.iter().zip(&words).filter(|(bank, _)| !is_given(bank)) {
                 with_draws.push((bank, TensorView::from_slice(&[2], words).explain()?));
             }
-            inputs = &with_draws;
+            (inputs, is_bare) = (&with_draws, false);
         }
-        let is_plain = options.names.is_none() && state.is_empty() && !self.has_floating;
-        let request = if is_plain && self.required.includes_all(inputs) {
-            self.usual()?
+        let request = if is_bare && options.names.is_none() && !variant.has_floating {
+            variant.usual(self.compiler())?
         } else {
-            other = self.request(options.names, inputs, state)?;
+            other = variant.request(self.compiler(), options.names, inputs, state)?;
             &other
         };
         let trace = (self.observer.is_on() || steps.is_some()).then(Trace::start);
@@ -130,50 +134,32 @@ impl Session {
         Ok(outputs)
     }
 
-    fn usual(&self) -> Result<&Arc<Request>, Error> {
-        self.usual.get_or_try_init(|| self.compile(&Wanted::default()))
+    /// The program for a run that contradicts the original.
+    fn revision(&self, given: &[(&str, TensorView<'_>)]) -> Result<Option<Revision>, Error> {
+        if !self.program().is_contradicted_by(given) {
+            return Ok(None);
+        }
+        let banks = self.original.supplied_banks(given);
+        if let Some(kept) = self.revisions.find(|kept| kept.0 == banks[..] && kept.1.program.suits(given)) {
+            return Ok(Some(kept));
+        }
+        let variant = Variant::new(self.program().revised_for(given)?.into());
+        let banks = banks.iter().map(|&name| name.to_owned()).collect();
+        Ok(Some(self.revisions.insert(Arc::new((banks, variant)), KEPT_REVISIONS)))
     }
 
-    fn request(
-        &self,
-        names: Option<&[&str]>,
-        inputs: &[(&str, TensorView<'_>)],
-        state: &[Donated<'_>],
-    ) -> Result<Arc<Request>, Error> {
-        let given = with_state(inputs, state);
-        let float_types = if self.has_floating { self.program.float_types(&given) } else { Vec::new() };
-        let mut banks: Few<_> = given.iter().map(|input| input.0).filter(|name| !self.required.has(name)).collect();
-        banks.sort_unstable();
-        let donations: Few<_> = state.iter().map(|donated| (donated.input, donated.output)).collect();
-        let declared = || self.program.outputs().iter().map(|output| &output.name);
-        let names = names.filter(|&names| !(state.is_empty() && declared().eq(names)));
-        let wanted = Wanted { names, banks: &banks, float_types: &float_types, donations: &donations };
-        if wanted == Wanted::default() {
-            return self.usual().cloned();
-        }
-        match self.others.find(|request| request.is_for(&wanted)) {
-            Some(request) => Ok(request),
-            None => Ok(self.others.insert(self.compile(&wanted)?, KEPT_REQUESTS)),
-        }
-    }
-
-    fn compile(&self, wanted: &Wanted<'_>) -> Result<Arc<Request>, Error> {
-        let bindings: HashSet<_> = self.program.bindings().iter().map(|binding| binding.name.as_str()).collect();
-        if let Some(name) = wanted.banks.iter().find(|name| !bindings.contains(*name)) {
-            return Err(Error::Name(format!("unknown input {name:?}: the inputs are {}", self.required)));
-        }
-        let kernels = self.kernels.get_or_init(|| self.context.options.registry.snapshot());
-        Request::compile(&self.program, wanted, kernels, &self.context.options).map(Arc::new)
+    fn compiler(&self) -> Compiler<'_> {
+        Compiler { options: &self.context.options, kernels: &self.kernels }
     }
 
     /// The program as it was given.
     pub fn program(&self) -> &Arc<Program> {
-        &self.program
+        &self.original.program
     }
 
     /// The program as the optimiser left it.
     pub fn optimized_program(&self) -> Result<&Program, Error> {
-        Ok(self.usual()?.optimized())
+        Ok(self.original.usual(self.compiler())?.optimized())
     }
 
     /// The SIMD level of the kernels.

@@ -16,5 +16,5 @@ pub fn canonical<'a>(program: &'a Program, wrt: &[&str], outputs: &[&str]) -> Re
     if !can_lose_names || program.bindings().iter().any(Binding::is_floating) {
         return Ok(Cow::Borrowed(program));
     }
-    axlane_passes::canonicalize(program).map(Cow::Owned)
+    program.derive(axlane_passes::canonicalize).map(Cow::Owned)
 }

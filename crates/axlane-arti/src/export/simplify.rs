@@ -19,8 +19,11 @@ pub(super) fn program(source: &Program) -> Result<Program> {
     let (mut asm, mut copies) = (Assembler::new(), vec![None; source.value_count()]);
     for binding in source.bindings() {
         let ty = source.type_of(binding.value).clone();
-        copies[binding.value.index()] =
-            Some(asm.binding(&binding.name, ty, binding.kind.clone(), binding.metadata.clone())?);
+        copies[binding.value.index()] = Some(match binding.stored() {
+            // Under its name, another tensor could be bound to it, and the formula would not follow.
+            Some(stored) if binding.is_folded() => asm.literal(stored.clone())?,
+            _ => asm.binding(&binding.name, ty, binding.kind.clone(), binding.metadata.clone())?,
+        });
     }
     let copy =
         |copies: &[Option<Value>], value: Value| copies[value.index()].expect("a value is defined before its use");

@@ -22,6 +22,31 @@ fn loops_sequences_and_optionals_pass_and_can_be_saved() {
 }
 
 #[test]
+fn inputs_go_by_their_names_and_may_replace_a_default() {
+    let (folder, cases) = (Folder::new(), onnx_cases().join("../../../axlane/tests/values/cases"));
+    let copy = |from: &str, to: &str| {
+        folder.write(&format!("case/{to}"), fs::read(cases.join("default_input_overridden").join(from)).unwrap());
+    };
+    copy("model.onnx", "model.onnx");
+    // The default comes first here, though it is the model's last input.
+    for (from, to) in
+        [("input_0", "input_1"), ("input_1", "input_0"), ("output_0", "output_0"), ("output_1", "output_1")]
+    {
+        copy(&format!("test_data_set_0/{from}.pb"), &format!("test_data_set_0/{to}.pb"));
+    }
+    assert_eq!(folder.json("check case --scale-tol 0")["passed"], 1);
+
+    folder.succeeds("convert case/model.onnx saved.json --to axlane");
+    folder.succeeds("convert saved.json exported.onnx --to onnx");
+    let (_, expected) = axlane::onnx::read_tensor(&folder.path("case/test_data_set_0/output_0.pb")).unwrap();
+    let inputs = "-i k=case/test_data_set_0/input_0.pb -i x=case/test_data_set_0/input_1.pb";
+    for model in ["case/model.onnx", "saved.json", "exported.onnx"] {
+        let report = folder.json(&format!("run {model} {inputs}"));
+        assert_eq!(report["outputs"][0]["shape"], serde_json::json!(expected.shape()), "{model}");
+    }
+}
+
+#[test]
 fn a_sequence_must_match_in_length_and_in_each_tensor() {
     let (folder, case) = (Folder::new(), onnx_cases().with_file_name("control").join("sequence_edits"));
     fs::create_dir_all(folder.path("case/test_data_set_0")).unwrap();

@@ -73,6 +73,7 @@ impl Rewrite {
     }
 
     fn edited(&self, program: &Program, rule: Rule) -> Result<Program> {
+        self.targets.iter().try_for_each(|&target| program.check_not_folded(target))?;
         let (builder, mut copies) = (Builder::new(), Copies::new(program));
         {
             let state = &mut *builder.state();

@@ -18,6 +18,7 @@ impl Program {
         let locate = |names: &[&str]| names.iter().map(|name| self.locate(name)).collect::<Result<Vec<_>>>();
         let (starts, ends) = (locate(inputs)?, locate(outputs)?);
         ensure!(!ends.is_empty(), "a cut needs at least one output");
+        starts.iter().try_for_each(|&start| self.check_not_folded(start))?;
         if let Some(again) = (0..starts.len()).find(|&index| starts[..index].contains(&starts[index])) {
             bail!("the input {:?} is a value that is already an input", inputs[again]);
         }

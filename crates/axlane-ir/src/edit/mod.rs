@@ -10,7 +10,7 @@ pub use diff::Diff;
 pub use nodes::Node;
 
 use self::copy::{Names, Rewrite};
-use crate::{Binding, BindingKind, Builder, Constant, Program, Source, Type, Var, error::Result};
+use crate::{Binding, Builder, Constant, Program, Source, Var, error::Result};
 
 /// A *rule* is a closure that adds lines to a [`Builder`]. It may use any binding or earlier value through
 /// [`Builder::value`], and may declare new banks. What it gives must have the type of what it stands in for: axes
@@ -51,18 +51,10 @@ impl Program {
         rewrite.apply(self, name, Box::new(rule))
     }
 
-    /// A copy in which the bank `name` holds `tensor`.
+    /// A copy in which the bank `name` holds `tensor`. For a [folded](Binding::is_folded) bank, the model is imported
+    /// again.
     pub fn with_bank(&self, name: &str, tensor: impl Into<Constant>) -> Result<Self> {
-        let is_it = |binding: &Binding| binding.name == name && binding.kind != BindingKind::Input;
-        let Some(index) = self.bindings.iter().position(is_it) else {
-            bail!("the program has no bank {name:?}{}", self.suggestions(name));
-        };
-        let tensor = tensor.into();
-        let (ty, found) = (self.type_of(self.bindings[index].value), Type::fixed(tensor.dtype(), tensor.shape()));
-        ensure!(found.dtype == ty.dtype && found.same_sizes(ty), "bank {name:?} is {ty}, but the tensor is {found}");
-        let mut copy = self.clone();
-        copy.bindings[index].kind = BindingKind::Bank(Some(tensor));
-        Ok(copy)
+        self.clone().holding(name, tensor.into())
     }
 
     /// Whether both have the same bindings, in any order: names, kinds, types, provenance and stored bits.

@@ -45,7 +45,8 @@ pub(super) fn document(bytes: &[u8], path: Option<&Path>) -> Result<Program> {
         let Some(path) = path else { bail!("the program's weights are in {file:?}, so it must be loaded by its path") };
         reader.weights = Some(node.check(files::find_weights(path, &file, digest.as_deref()))?);
     }
-    reader.program(keys)
+    let unfolded = keys.optional("unfolded").map(|node| reader.program(node.object()?)).transpose()?;
+    Ok(unfolded.into_iter().fold(reader.program(keys)?, Program::with_unfolded))
 }
 
 pub(super) struct Reader {

@@ -30,6 +30,9 @@ pub(super) struct Model {
 }
 
 pub(super) fn build(program: &Program, opset: Option<i64>) -> std::result::Result<Model, Error> {
+    // Whoever loads the model folds its defaults again.
+    let unfolded = program.unfolded();
+    let program = unfolded.as_ref().unwrap_or(program);
     let usual = if program.bindings().iter().any(Binding::is_random_state) { RANDOM_OPSET } else { USUAL_OPSET };
     let opset = opset.unwrap_or_else(|| least_opset(program).max(usual));
     if !OPSETS.contains(&opset) {
@@ -103,7 +106,7 @@ fn interface(writer: &Writer, program: &Program) -> Result<(Vec<proto::ValueInfo
     let read: HashSet<_> = readers.flat_map(|(instruction, _)| &instruction.operands).chain(&returned).collect();
 
     let names = writer.names_of(program);
-    let mut wires = vec![None; program.value_count()];
+    let (mut wires, mut defaults) = (vec![None; program.value_count()], Vec::new());
     for binding in program.bindings() {
         let (ty, own) = (program.type_of(binding.value), names[binding.value.index()] == Some(binding.name.as_str()));
         let at_binding = |cause: axlane_ir::Error| cause.at(format_args!("{:?}", binding.name));
@@ -119,6 +122,9 @@ fn interface(writer: &Writer, program: &Program) -> Result<(Vec<proto::ValueInfo
                 let header = tensor_header(&name, stored).map_err(at_binding)?;
                 writer
                     .add_weight(proto::Tensor { metadata_props: binding_notes(&binding.metadata), ..header }, stored)?;
+                if own && binding.is_default() && !binding.is_folded() {
+                    defaults.push(value_info(&name, ty, &|_, _| None)?);
+                }
                 name
             }
         };
@@ -162,7 +168,7 @@ fn interface(writer: &Writer, program: &Program) -> Result<(Vec<proto::ValueInfo
         }
     };
     let outputs = program.output_ports().iter().map(describe).collect::<Result<_>>()?;
-    Ok((inputs, outputs))
+    Ok(([inputs, defaults].concat(), outputs))
 }
 
 fn size_name(size: &Dim) -> String {
@@ -170,9 +176,9 @@ fn size_name(size: &Dim) -> String {
     plain.map_or_else(|| size.to_string(), |symbol| symbol.name().to_owned())
 }
 
-/// An ONNX value has one element type, so none is floating.
+/// An ONNX value has one element type, so none is floating. A default is listed among the inputs.
 fn binding_notes(notes: &Metadata) -> Vec<proto::Entry> {
-    entries(notes.iter().filter(|(key, _)| *key != Binding::FLOATING))
+    entries(notes.iter().filter(|(key, _)| ![Binding::FLOATING, Binding::DEFAULT].contains(&key.as_str())))
 }
 
 /// Two words that change from run to run, the first in the same way in every session.

@@ -1,6 +1,6 @@
 //! The elements of small tensors, as far as constants and sizes determine them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use axlane_eval::evaluate_op;
 use axlane_ir::{Constant, DType, Dim, Instruction, Op, Program, Reduction, Sizes, Value};
@@ -27,6 +27,8 @@ pub(super) struct Known {
 #[derive(Default)]
 pub(super) struct Knowledge {
     table: HashMap<Value, Known>,
+    /// The values that are known by the symbols that they were given, and not from their operands.
+    learnt: HashSet<Value>,
     instructions_seen: usize,
 }
 
@@ -44,6 +46,11 @@ impl Knowledge {
     pub(super) fn learn(&mut self, value: Value, dims: &[Dim]) {
         let elements = Elements::Symbolic(dims.iter().cloned().map(Exact::from).collect());
         self.table.insert(value, Known { elements, weighted: false });
+        self.learnt.insert(value);
+    }
+
+    pub(super) fn is_learnt(&self, value: Value) -> bool {
+        self.learnt.contains(&value)
     }
 
     /// What is known of a value, small banks included.

@@ -1,5 +1,6 @@
 //! The program under construction, with what is known of its small tensors.
 
+mod assumed;
 mod exact;
 mod form;
 mod known;
@@ -12,7 +13,7 @@ mod val;
 
 use std::{
     cell::{Cell, Ref, RefCell},
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     rc::Rc,
     sync::Arc,
 };
@@ -38,6 +39,7 @@ pub(crate) struct Graph {
     asm: RefCell<Assembler>,
     knowledge: RefCell<Knowledge>,
     minimums: RefCell<Minimums>,
+    reads: assumed::Reads,
     /// The symbols that stand for long formulas.
     abbreviations: RefCell<HashMap<Dim, Dim>>,
     /// The sequences and optional values, by their placeholders.
@@ -52,6 +54,10 @@ struct Shared {
     symbol_names: HashSet<String>,
     /// Those that the model has seen again in a tensor's shape.
     measured_symbols: HashSet<Symbol>,
+    /// Those that stand for long formulas.
+    short_symbols: HashSet<Symbol>,
+    input_symbols: HashSet<Symbol>,
+    conditions: BTreeSet<Dim>,
     unrolled_steps: usize,
     seeds: u64,
 }

@@ -13,6 +13,13 @@ const MAX_PARAMETER: usize = 4096;
 const MAX_MENTIONS: usize = 24;
 
 impl Graph {
+    /// Whether part of the formula for `size` had grown too long already, and has a symbol in its place.
+    pub(crate) fn is_abbreviated(&self, size: &Dim) -> bool {
+        let (shared, mut found) = (self.shared.borrow(), false);
+        size.for_each_symbol(&mut |symbol| found |= shared.short_symbols.contains(symbol));
+        found
+    }
+
     /// Gives a symbol to each element of an integer tensor that is known only when the program runs.
     fn read(&self, x: Val, symbol: fn(&str) -> Symbol) -> Result<Vec<Dim>> {
         let count = x.count().as_size().filter(|&count| count <= MAX_PARAMETER);
@@ -48,10 +55,11 @@ impl Graph {
 
 impl Val<'_> {
     /// The elements, if they do not depend on the program's inputs.
-    pub(crate) fn constant(self) -> Option<Tensor> {
+    fn constant(self) -> Option<Tensor> {
         let folded = self.graph.knowledge().constant(self.value);
-        let constant = self.graph.program().constant(self.value).cloned().or(folded)?;
-        (constant.element_count() <= MAX_PARAMETER).then(|| constant.to_tensor().ok())?
+        let constant = self.graph.program().constant(self.value).cloned().or(folded);
+        let constant = constant.filter(|constant| constant.element_count() <= MAX_PARAMETER)?;
+        constant.to_tensor().ok().inspect(|_| self.note_read())
     }
 
     pub(crate) fn known_floats(self) -> Option<Vec<f64>> {
@@ -70,7 +78,9 @@ impl Val<'_> {
         }
         let constant = self.constant().map(|tensor| tensor.view().to_i64_vec().into_iter().map(Dim::fixed).collect());
         constant.or_else(|| {
-            Some(self.graph.knowledge().dims(self.value)?.iter().map(|dim| self.graph.simplify(dim)).collect())
+            let dims = self.graph.knowledge().dims(self.value)?;
+            self.note_read();
+            Some(dims.iter().map(|dim| self.graph.simplify(dim)).collect())
         })
     }
 
@@ -94,6 +104,7 @@ impl Val<'_> {
     pub(crate) fn captured_by(self, body: &Graph, name: &str) -> Result<Value> {
         let input = body.edit(|asm| asm.input(name, self.ty()))?;
         body.knowledge.borrow_mut().adopt(input, self.graph.knowledge().recall(&self.graph.program(), self.value));
+        self.note_captured(body.val(input));
         Ok(input)
     }
 
@@ -123,6 +134,7 @@ impl Val<'_> {
             let earlier = self.graph.abbreviations.borrow().get(dim).cloned();
             let read = || Result::Ok(self.graph.read(self.graph.size(DType::I64, dim)?, Symbol::size)?.remove(0));
             let short = earlier.map_or_else(read, Ok)?;
+            self.graph.shared.borrow_mut().short_symbols.extend(short.as_symbol().cloned());
             self.graph.abbreviations.borrow_mut().insert(std::mem::replace(dim, short.clone()), short);
         }
         self.reshape(dims)

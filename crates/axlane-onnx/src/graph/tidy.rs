@@ -1,6 +1,6 @@
 //! The last step of an import: leaving out what folding made unnecessary.
 
-use axlane_ir::{Assembler, BindingKind, Program, Value};
+use axlane_ir::{Assembler, Binding, BindingKind, Program, Value};
 use axlane_tensor::Tensor;
 
 use super::Graph;
@@ -17,7 +17,7 @@ impl Graph {
         let copy = |copies: &[Option<Value>], value: Value| {
             copies[value.index()].ok_or_else(|| failure!("a value is used before it is defined"))
         };
-        let needed = draft.needed_for(&wanted);
+        let (needed, read) = (draft.needed_for(&wanted), self.trace_reads(&draft));
         let kept = || draft.instructions().iter().zip(&needed).filter_map(|(step, &needed)| needed.then_some(step));
         for binding in draft.bindings() {
             let mut kind = binding.kind.clone();
@@ -28,7 +28,11 @@ impl Graph {
                 kind = BindingKind::Bank(Some(Tensor::from_slice(&[2], &[0u64; 2])?.into()));
             }
             let ty = draft.type_of(binding.value).clone();
-            let value = asm.binding(&binding.name, ty, kind, binding.metadata.clone())?;
+            let mut notes = binding.metadata.clone();
+            if binding.stored().is_some() && read.contains(&binding.value) {
+                notes.insert(Binding::FOLDED.to_owned(), String::new());
+            }
+            let value = asm.binding(&binding.name, ty, kind, notes)?;
             copies[binding.value.index()] = Some(value);
         }
         for instruction in kept() {

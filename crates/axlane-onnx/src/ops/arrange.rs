@@ -10,16 +10,19 @@ use crate::{
 
 pub(super) fn reshape(node: Node) -> Result<Val> {
     let [x, shape] = node.inputs()?;
-    let (zero_copies, own) = (!node.flag("allowzero", false)?, x.dims());
+    let zero_copies = !node.flag("allowzero", false)?;
     let mut sizes = shape.to_dims()?;
     ensure!(sizes.len() <= axlane_ir::MAX_RANK, "the shape has {} axes, which is too many", sizes.len());
     let inferred = sizes.iter().filter(|size| size.is(-1)).count();
     ensure!(inferred <= 1, "the shape {sizes:?} has more than one -1");
-    // A size computed from other sizes is taken at its word. One read from data may turn out to be 0 or -1.
+    // A size read from data may turn out to be 0 or -1. So may one computed from other sizes, though it hardly ever does.
     let depends_on_data = |size: &Dim| node.graph.is_raw_data(size);
-    let may_be_special = |size: &Dim| size.as_fixed().is_some() || depends_on_data(size);
-    for (size, own) in sizes.iter_mut().zip(&own).filter(|(size, _)| zero_copies && may_be_special(size)) {
-        *size = size.if_zero(own, &*size);
+    if inferred == 0 {
+        let computed = sizes.iter().filter(|size| !depends_on_data(size));
+        computed.for_each(|size| node.graph.assume_not_negative(&(size + 1).if_zero(-1, 0)));
+    }
+    if zero_copies {
+        sizes = with_zeros_copied(x, &sizes);
     }
     let may_be_inferred = |size: &Dim| if inferred == 1 { size.is(-1) } else { depends_on_data(size) };
     let given = |size: &Dim| if may_be_inferred(size) { size.if_negative(1, size) } else { size.clone() };
@@ -29,6 +32,39 @@ pub(super) fn reshape(node: Node) -> Result<Val> {
     // Any other negative size stays negative, and is refused.
     let resolved = |size: &Dim| if may_be_inferred(size) { (size + 1).if_zero(&rest, size) } else { size.clone() };
     x.reshape(sizes.iter().map(resolved))
+}
+
+/// A target whose zeros stand for the sizes of `x`.
+///
+/// A formula with that choice in it no longer equals the same size elsewhere, and fusion needs that. So a size that the
+/// inputs' shapes determine is taken at its word, and the rare run in which that is wrong gets an import of its own.
+fn with_zeros_copied(x: Val, target: &[Dim]) -> Vec<Dim> {
+    let (graph, infers) = (x.graph, target.iter().any(|size| size.is(-1)));
+    let (mut sizes, mut copied, mut missed) = (target.to_vec(), target.to_vec(), Dim::fixed(0));
+    for (axis, (size, own)) in target.iter().zip(&x.dims()).enumerate() {
+        let is_direct = size.as_fixed().is_some() || graph.is_raw_data(size);
+        let vanishes_with_own =
+            own.exact_div(size).is_some() || size.exact_div(own).and_then(|n| n.as_size()) > Some(0);
+        if !is_direct && vanishes_with_own {
+            continue;
+        }
+        copied[axis] = size.if_zero(own, size);
+        // Where a factor of the count is 0, a copy in its place could fit only beside a -1 or another 0.
+        let could_fit = || infers || x.count().exact_div(size).is_none();
+        if !is_direct && graph.is_known_ahead(size) {
+            missed = missed + size.if_zero(if graph.is_known_ahead(own) { own.clone() } else { 1.into() }, 0);
+        } else if is_direct || (could_fit() && !graph.is_abbreviated(&copied[axis])) {
+            sizes[axis] = copied[axis].clone();
+        }
+    }
+    // Where copying gives no valid shape, the model can only have meant an empty axis.
+    let product: Dim = copied.iter().product();
+    let condition = match infers {
+        true => product.if_zero(0, -&missed),
+        false => (product - x.count()).if_zero(-&missed, 0),
+    };
+    graph.assume_not_negative(&if graph.is_known_ahead(&condition) { condition } else { -&missed });
+    sizes
 }
 
 pub(super) fn flatten(node: Node) -> Result<Val> {

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    graph::Val,
+    graph::{Graph, Val},
     import::{self, Node, required},
 };
 
@@ -45,8 +45,7 @@ pub(super) fn slice(node: Node) -> Result<Val> {
     let (axes, lists) = by_axis(x.rank(), axes, &lists)?;
     for (i, axis) in axes.into_iter().enumerate() {
         let step = lists.get(2).map_or(1.into(), |steps| steps[i].clone());
-        let step = step.as_fixed().map_or(step.clone(), |step| step.clamp(-FAR, FAR).into());
-        x = slice_axis(x, axis, [&lists[0][i], &lists[1][i]], &step)?;
+        x = slice_axis(x, axis, [&lists[0][i], &lists[1][i]], &within_reach(x.graph, &step))?;
     }
     Ok(x)
 }
@@ -63,6 +62,27 @@ fn moving_window<'a>(x: Val<'a>, axis: usize, [start, end]: [Val<'a>; 2]) -> Res
 /// Beyond any size, and safe to add sizes to.
 const FAR: i64 = 1 << 60;
 
+/// Whether `number` may be one of the extreme integers that data can hold, and no size can.
+fn may_be_far(graph: &Graph, number: &Dim) -> bool {
+    number.as_fixed().is_some() || graph.is_raw_data(number)
+}
+
+fn within_reach(graph: &Graph, number: &Dim) -> Dim {
+    if may_be_far(graph, number) { number.at_least(-FAR).at_most(FAR) } else { number.clone() }
+}
+
+/// Where a slice that goes backwards stops, given its `bound` and that bound's `position`.
+///
+/// To onnxruntime, the largest `i32` or `i64` means "to the end" in either direction. The standard would clamp it.
+fn backward_end(graph: &Graph, bound: &Dim, position: &Dim) -> Dim {
+    let end = position.at_least(-1);
+    if !may_be_far(graph, bound) {
+        return end;
+    }
+    let [past_i32, past_i64] = [i32::MAX.into(), i64::MAX].map(|largest: i64| bound.at_least(0) - largest);
+    past_i32.if_negative(end, (-&past_i32).if_negative(past_i64.if_negative(FAR, -1), -1))
+}
+
 fn slice_axis<'a>(x: Val<'a>, axis: usize, bounds: [&Dim; 2], step: &Dim) -> Result<Val<'a>> {
     ensure!(!step.is(0), "the step must not be zero");
     let size = x.size(axis)?;
@@ -70,11 +90,11 @@ fn slice_axis<'a>(x: Val<'a>, axis: usize, bounds: [&Dim; 2], step: &Dim) -> Res
     let [start, end] = bounds.map(|bound| match bound.as_fixed() {
         Some(far) if far >= FAR || (far == i64::from(i32::MAX) && size.as_fixed().is_none()) => size.clone(),
         Some(far) if far <= -FAR => Dim::fixed(-1),
-        _ => bound.if_negative(bound + &size, bound),
+        _ => bound.if_negative(within_reach(x.graph, bound) + &size, within_reach(x.graph, bound)),
     });
     let last = &size - 1;
     let first = step.if_negative(start.at_least(0).at_most(&last), start.at_least(0));
-    let end = step.if_negative(end.at_least(-1), end.at_most(&size));
+    let end = step.if_negative(backward_end(x.graph, bounds[1], &end), end.at_most(&size));
     let length = match bounds[0].as_fixed() {
         Some(back @ ..0) if step.is(1) && end == size && back > -FAR => size.at_most(-back),
         _ => step_count(&(end - &first), step).at_least(0),

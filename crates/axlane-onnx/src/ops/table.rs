@@ -173,7 +173,7 @@ table! {
     "ReduceSum", 1, 2, One(|node| reduce::plain(node, Reduction::Sum));
     "ReduceSumSquare", 1, 2, One(reduce::sum_square);
     "Relu", 6, 1, One(|node| unary(node, UnaryFn::Relu));
-    "Reshape", 5, 2, One(arrange::reshape), "A size computed from the inputs' sizes stands for itself, even where it comes to 0.";
+    "Reshape", 5, 2, One(arrange::reshape);
     "Resize", 10, 4, One(resize::resize);
     "ReverseSequence", 10, 2, One(indexing::reverse_sequence);
     "RoiAlign", 10, 3, One(sampling::roi_align);
