@@ -16,10 +16,14 @@ pub(crate) struct Writer {
 impl Writer {
     /// `x` in the element type of `like`.
     pub(crate) fn cast_like(&mut self, x: Value, like: Value) -> Result<Value> {
-        match self.floating {
-            true => self.apply(Op::CastLike { widen: false }, &[x, like]),
-            false => self.asm.cast(x, self.asm.type_of(like).dtype),
-        }
+        let (from, to) = (self.type_of(x).dtype, self.type_of(like).dtype);
+        let like = match (from, to) {
+            _ if self.floating => like,
+            // A cast would round a cotangent, where a session can keep it in `f32`.
+            (DType::F32, DType::F16 | DType::BF16) => self.scalar(to, 0.0)?,
+            _ => return self.asm.cast(x, to),
+        };
+        self.apply(Op::CastLike { widen: false }, &[x, like])
     }
 
     /// A scalar in the element type of `like`.

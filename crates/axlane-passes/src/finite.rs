@@ -33,7 +33,11 @@ pub fn watch_for_non_finite(program: &Program) -> Result<(Program, FiniteCheck)>
     let (mut peaks, mut watched) = (vec![asm.literal(Tensor::zeros(DType::F64, &[0])?)?], Vec::new());
     for (value, description) in bindings.chain(results).filter(|&(value, _)| program.type_of(value).dtype.is_float()) {
         let dtype = program.type_of(value).dtype;
-        let x = asm.cast(copies.get(value)?, if dtype.is_narrow() { DType::F32 } else { dtype })?;
+        let mut x = asm.cast(copies.get(value)?, if dtype.is_narrow() { DType::F32 } else { dtype })?;
+        // A 16-bit output may overflow only as it is rounded.
+        if dtype.size() == 2 && program.outputs().iter().any(|output| output.value == value) {
+            x = asm.apply(Op::Cast(dtype), &[x])?;
+        }
         let magnitudes = asm.unary(UnaryFn::Abs, x)?;
         let axes = (0..program.type_of(value).rank()).collect();
         let peak = asm.apply(Op::Reduce { reduction: Reduction::Max, axes, keep: false }, &[magnitudes])?;

@@ -25,6 +25,7 @@ pub(crate) struct Rewriter<'a> {
     rules: &'a [Rule],
     known: HashMap<(Op, Vec<Value>), Vec<Value>>,
     depth: usize,
+    gives_output: bool,
 }
 
 impl<'a> Rewriter<'a> {
@@ -43,7 +44,8 @@ impl<'a> Rewriter<'a> {
         rules: &'a [Rule],
         mut copy: impl FnMut(&mut Self, usize, &Instruction, &Copies) -> Result<Vec<Value>>,
     ) -> Result<Program> {
-        let mut rewriter = Self { asm: Assembler::new(), options, rules, known: HashMap::new(), depth: 0 };
+        let mut rewriter =
+            Self { asm: Assembler::new(), options, rules, known: HashMap::new(), depth: 0, gives_output: false };
         let mut copies = Copies::new(program);
         for binding in program.bindings() {
             let value = match binding.stored() {
@@ -55,6 +57,7 @@ impl<'a> Rewriter<'a> {
         }
         for (index, instruction) in program.instructions().iter().enumerate().filter(|&(i, _)| uses.is_needed(i)) {
             rewriter.asm.set_origin(instruction.origin.clone());
+            rewriter.gives_output = instruction.results.iter().any(|&result| uses.is_returned(result));
             let results = copy(&mut rewriter, index, instruction, &copies).map_err(|e| e.at(instruction.describe()))?;
             copies.set(&instruction.results, &results);
         }
@@ -90,11 +93,8 @@ impl<'a> Rewriter<'a> {
             return self.inline(&composite.body, &arguments?);
         }
         let types = self.infer(op, operands)?;
-        if let Op::CastLike { .. } = op {
-            return self.push(Op::Cast(types[0].dtype), &operands[..1]);
-        }
         // Quantised weights wait for a product that may take them as they are.
-        let waits = *op == Op::Dequantize && types[0].rank() > 1;
+        let waits = (*op == Op::Dequantize && types[0].rank() > 1) || crate::rules::would_round(op, &types);
         if !waits && let Some(folded) = self.fold(op, operands, &types, SMALL_CONSTANT_BYTES) {
             return Ok(folded);
         }
@@ -165,6 +165,11 @@ impl<'a> Rewriter<'a> {
     /// The type of `op(operands)`.
     pub(crate) fn result_type(&self, op: &Op, operands: &[Value]) -> Option<Type> {
         self.infer(op, operands).ok()?.pop()
+    }
+
+    /// Whether the instruction that is being copied gives one of the program's outputs.
+    pub(crate) fn gives_output(&self) -> bool {
+        self.gives_output
     }
 
     pub(crate) fn is_pinned(&self, op: &Op) -> bool {

@@ -154,7 +154,18 @@ impl<'g> Val<'g> {
         other.beside(self)?.where_else(condition, self)
     }
 
+    /// In another element type. What was computed in `f32` need not be rounded to 16 bits for it.
     pub(crate) fn cast(self, dtype: DType) -> Result<Self> {
+        match (self.dtype(), dtype) {
+            (DType::F32, DType::F16 | DType::BF16) => {
+                self.graph.apply(Op::CastLike { widen: false }, &[self, self.graph.scalar(dtype, 0.0)?])
+            }
+            _ => self.rounded_to(dtype),
+        }
+    }
+
+    /// In another element type, and with only the values that it has.
+    pub(crate) fn rounded_to(self, dtype: DType) -> Result<Self> {
         self.graph.build(|asm| asm.cast(self.value, dtype))
     }
 

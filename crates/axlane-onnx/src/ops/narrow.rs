@@ -18,7 +18,7 @@ pub(super) fn cast<'a>(node: Node<'a>, x: Val<'a>, dtype: DType) -> Result<Val<'
             let whole = x.cast(DType::I64)?;
             return whole.where_else(whole.cast(dtype)?.cast(DType::I64)?.equal(whole)?, 0.0)?.cast(dtype);
         }
-        _ => return x.cast(dtype),
+        _ => return x.rounded_to(dtype),
     };
     x.to_float()?.clamp(-greatest, greatest)?.cast(dtype)
 }

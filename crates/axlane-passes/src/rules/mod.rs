@@ -12,9 +12,14 @@ mod rotary;
 mod views;
 mod volumes;
 
+pub(crate) use precision::would_round;
+
 use crate::rewriter::Rule;
 
 pub(crate) const ALL: &[Rule] = &[
+    precision::resolve_cast_like,
+    precision::keep_weights_narrow,
+    precision::compute_16_bit_in_f32,
     views::drop_identity,
     views::merge_repeated,
     views::split_before_permuting,
@@ -23,7 +28,6 @@ pub(crate) const ALL: &[Rule] = &[
     elementwise::broadcast_last,
     elementwise::constant_on_the_right,
     elementwise::simplify,
-    precision::compute_16_bit_in_f32,
     precision::gather_before_widening,
     precision::cast_without_f64,
     products::absorb_permutes,
@@ -43,7 +47,7 @@ pub(crate) const ALL: &[Rule] = &[
 ];
 
 /// Tried second, because moving constants would take activations apart before they were recognised.
-pub(crate) const COLLECTING: &[Rule] = &[products::collect_scale_and_bias];
+pub(crate) const COLLECTING: &[Rule] = &[products::collect_scale_and_bias, precision::round_at_last];
 
 /// Tried last, once nothing more can be recognised.
 pub(crate) const LOWERING: &[Rule] =
