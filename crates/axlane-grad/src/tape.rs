@@ -32,6 +32,8 @@ pub(crate) struct Tape {
     pub(crate) activity: Activity,
     /// The values whose cotangents are asked for.
     pub(crate) requested: Vec<Value>,
+    /// For each cotangent that came through a selection, where its side was chosen. Elsewhere it is zero.
+    pub(crate) chosen: HashMap<Value, Value>,
     /// A value without an entry has the cotangent zero.
     sums: HashMap<Value, Sum>,
     /// The origins made so far, by the name and operator of each.
@@ -57,8 +59,8 @@ impl Tape {
     }
 
     fn empty(floating: bool, symbols: Rc<RefCell<HashSet<Symbol>>>) -> Self {
-        let (activity, requested, sums, origins) = Default::default();
-        Self { writer: Writer { asm: Assembler::new(), floating }, activity, requested, sums, origins, symbols }
+        let (activity, requested, chosen, sums, origins) = Default::default();
+        Self { writer: Writer { asm: Assembler::new(), floating }, activity, requested, chosen, sums, origins, symbols }
     }
 
     /// A size that nothing else mentions.

@@ -9,12 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
 import axlane
-
-torch = pytest.importorskip("torch")
-pytest.importorskip("onnx")
-nn = torch.nn
 
 COMMAND = Path(os.environ.get("AXLANE", Path(__file__).parents[3] / "target" / "debug" / "axlane"))
 
@@ -64,8 +62,7 @@ class TransformerBlock(nn.Module):
 @pytest.mark.parametrize("opset", [14, 20])
 @pytest.mark.parametrize(("kind", "shape"), [(Convolutional, (4, 3, 45, 38)), (TransformerBlock, (4, 19, 48))])
 def test_gradients_match(kind: type, shape: tuple[int, ...], opset: int, tmp_path: Path) -> None:
-    if not COMMAND.exists():
-        pytest.skip(f"{COMMAND} is not built")
+    assert COMMAND.exists(), f"build {COMMAND}, or name the command in $AXLANE"
     torch.manual_seed(0)
     model, x, labels = kind().eval(), torch.randn(shape, requires_grad=True), torch.tensor([3, 1, 4, 1])
     with torch.no_grad():

@@ -21,15 +21,34 @@ use crate::{
 const SQRT_2_OVER_PI: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 const GELU_CUBIC: f64 = 0.044715;
 
+/// Beyond this, the slope of a gate is 0 or 1 to the last bit, and its powers would overflow.
+const GATE_LIMIT: f64 = 100.0;
+
+/// Gives `x` a formula of the cotangent `g`.
+///
+/// Where a selection made `g` zero, so is the result, even if the side that was not chosen has no finite slope there.
+fn pass_on(tape: &mut Tape, x: Value, g: Value, formula: impl FnOnce(&mut Writer) -> Result<Formula>) -> Result<()> {
+    if !tape.is_active(x) {
+        return Ok(());
+    }
+    let (formula, chosen) = (formula(&mut tape.writer)?, tape.chosen.get(&g).copied());
+    let cotangent = match (formula, chosen) {
+        (formula @ Formula::Apply(..), Some(chosen)) => tape.writer.emit(select(chosen, formula, 0.0), x)?,
+        (formula, _) => tape.writer.emit(formula, x)?,
+    };
+    tape.chosen.extend(chosen.map(|chosen| (cotangent, chosen)));
+    tape.give_summed(x, |_| Ok(cotangent))
+}
+
 pub(super) fn of_unary(tape: &mut Tape, step: Step<'_>, function: UnaryFn) -> Result<()> {
     if matches!(function, Sign | Floor | Ceil | Round) {
         return Ok(());
     }
     let [x, y, g] = [step.x, step.y, step.g].map(Term);
     let is_length = is_sum_of_squares(&tape.writer, tape.activity.original(x.0));
-    tape.give(x.0, |w| {
+    pass_on(tape, x.0, g.0, |w| {
         let mut once = |formula: Formula| w.emit(formula, x.0).map(Term);
-        let formula = match function {
+        Ok(match function {
             Abs => g * unary(Sign, x),
             Neg => -g,
             // The result serves as well as the operand, and leaves the activation fused with its product.
@@ -39,7 +58,7 @@ pub(super) fn of_unary(tape: &mut Tape, step: Step<'_>, function: UnaryFn) -> Re
             Rsqrt => g * (y * y * y * -0.5),
             Reciprocal => -(g * (y * y)),
             Exp => g * y,
-            Expm1 => g * (y + 1.0),
+            Expm1 => g * unary(Exp, x),
             Log => g / x,
             Log1p => g / (x + 1.0),
             Sin => g * unary(Cos, x),
@@ -62,6 +81,7 @@ pub(super) fn of_unary(tape: &mut Tape, step: Step<'_>, function: UnaryFn) -> Re
                 g * (unary(Erf, x * FRAC_1_SQRT_2) * 0.5 + 0.5 + x * density)
             }
             GeluTanh => {
+                let x = once(binary(Min, binary(Max, x, -GATE_LIMIT), GATE_LIMIT))?;
                 let (scale, square) = (2.0 * SQRT_2_OVER_PI, once(x * x)?);
                 let gate = once(unary(Sigmoid, (square * (scale * GELU_CUBIC) + scale) * x))?;
                 g * (gate * ((1.0 - gate) * x * (square * (3.0 * scale * GELU_CUBIC) + scale) + 1.0))
@@ -72,8 +92,7 @@ pub(super) fn of_unary(tape: &mut Tape, step: Step<'_>, function: UnaryFn) -> Re
             }
             HardSwish => select(binary(LessEqual, x, -3.0), 0.0, select(less(x, 3.0), g * (x / 3.0 + 0.5), g)),
             _ => return Err(no_rule(&Op::Unary(function))),
-        };
-        w.emit(formula, x.0)
+        })
     })
 }
 
@@ -86,11 +105,10 @@ fn is_sum_of_squares(program: &Program, x: Value) -> bool {
 
 pub(super) fn of_binary(tape: &mut Tape, step: Step<'_>, function: BinaryFn) -> Result<()> {
     let [a, b, y, g] = [step.x, step.operands[1], step.y, step.g].map(Term);
-    let is_bound = |x: Term| tape.writer.constant(x.0).is_some_and(|x| x.element_count() == 1) && !tape.is_active(x.0);
     let formulas: [Formula; 2] = match function {
         Add => [g.into(), g.into()],
         Sub => [g.into(), -g],
-        Mul if a.0 == b.0 => return tape.give(a.0, |w| w.emit(g * 2.0 * a, a.0)),
+        Mul if a.0 == b.0 => return pass_on(tape, a.0, g.0, |_| Ok(g * 2.0 * a)),
         Mul => [g * cheaply(&mut tape.writer, b.0)?, g * cheaply(&mut tape.writer, a.0)?],
         Div => [g / b, -(g * (y / b))],
         Rem | Mod => [g.into(), -(g * unary(Round, (a - y) / b))],
@@ -100,18 +118,38 @@ pub(super) fn of_binary(tape: &mut Tape, step: Step<'_>, function: BinaryFn) -> 
             let slope = b * binary(Pow, a, select(is_flat, 1.0, b - 1.0));
             [g * slope, g * (y * unary(Log, select(equal(a, 0.0), 1.0, a)))]
         }
+        Max if is_leaky(tape, a.0, b.0) => [select(less(0.0, a), g, 0.0), select(less(0.0, a), 0.0, g)],
         Min | Max => {
-            let loses = |own: Term, other: Term| if function == Max { less(own, other) } else { less(other, own) };
-            // A fixed bound is a clamp's, and leaves a tie to the other operand. Two variables share it.
-            let share = |own, other| match is_bound(other) {
-                true => select(loses(own, other), 0.0, g),
-                false => select(loses(own, other), 0.0, select(equal(own, other), g * 0.5, g)),
+            let loses = |by, own, other| if function == Max { binary(by, own, other) } else { binary(by, other, own) };
+            // A fixed bound is a clamp's, and takes a tie for itself. Two variables share it.
+            let share = |own: Term, other: Term| match is_bound(tape, other.0) {
+                true => select(loses(LessEqual, own, other), 0.0, g),
+                false => select(loses(Less, own, other), 0.0, select(equal(own, other), g * 0.5, g)),
             };
             [share(a, b), share(b, a)]
         }
         _ => return Err(no_rule(&Op::Binary(function))),
     };
-    [a, b].into_iter().zip(formulas).try_for_each(|(x, formula)| tape.give_summed(x.0, |w| w.emit(formula, x.0)))
+    [a, b].into_iter().zip(formulas).try_for_each(|(x, formula)| pass_on(tape, x.0, g.0, |_| Ok(formula)))
+}
+
+/// Whether `x` is one stored number that is not differentiated by.
+fn is_bound(tape: &Tape, x: Value) -> bool {
+    let cast = tape.writer.producer(x).filter(|step| matches!(step.op, Op::Cast(_)));
+    let stored = tape.writer.constant(cast.map_or(x, |cast| cast.operands[0]));
+    stored.is_some_and(|stored| stored.element_count() == 1) && !tape.is_active(x)
+}
+
+/// Whether `max(x, other)` is a leaky ReLU, whose corner belongs to its negative side.
+fn is_leaky(tape: &Tape, x: Value, other: Value) -> bool {
+    let product = tape.writer.producer(tape.activity.original(other)).filter(|step| step.op == Op::Binary(Mul));
+    let scaled = product.filter(|product| product.operands[0] == tape.activity.original(x));
+    // A bank's slope could be replaced by any other.
+    let slope = scaled.and_then(|product| match &tape.writer.producer(product.operands[1])?.op {
+        Op::Constant(slope) if slope.element_count() == 1 => slope.to_tensor().ok(),
+        _ => None,
+    });
+    slope.is_some_and(|slope| slope.view().to_f64_vec()[0] < 1.0)
 }
 
 /// `x`, or the same computed anew if it is a gate whose operand the backward pass holds anyway.
@@ -139,7 +177,14 @@ pub(super) fn of_select(tape: &mut Tape, Step { operands, x: condition, y, g }: 
                 let cotangent = w.emit(cotangent, g)?;
                 w.apply(Op::SoftmaxBackward(axis), &[weights, cotangent])
             })?,
-            None => tape.give_summed(side, |w| w.emit(cotangent, g))?,
+            None if tape.is_active(side) => {
+                let own = if is_first { condition.into() } else { unary(Not, condition) };
+                let chosen = tape.chosen.get(&g).into_iter().fold(own, |own, &outer| binary(And, own, outer));
+                let (cotangent, chosen) = (tape.writer.emit(cotangent, g)?, tape.writer.emit(chosen, g)?);
+                tape.chosen.insert(cotangent, chosen);
+                tape.give_summed(side, |_| Ok(cotangent))?;
+            }
+            None => {}
         }
     }
     Ok(())

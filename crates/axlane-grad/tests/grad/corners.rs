@@ -27,7 +27,7 @@ fn corners_of_scalar_functions() {
     let with = |function, other| slopes(&[2], &[0.0, -2.0], |s, x| s.with_scalar(function, x, other).unwrap());
     assert_eq!(with(BinaryFn::Pow, 0.0), [0.0, 0.0]);
     assert_eq!(with(BinaryFn::Pow, 2.0), [0.0, -4.0]);
-    assert_eq!(with(BinaryFn::Max, 0.0), [1.0, 0.0]);
+    assert_eq!([with(BinaryFn::Max, 0.0), with(BinaryFn::Min, 0.0)], [[0.0, 0.0], [0.0, 1.0]]);
 }
 
 #[test]

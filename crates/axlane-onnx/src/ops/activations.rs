@@ -34,8 +34,9 @@ pub(super) fn swiglu(node: Node) -> Result<Val> {
     swish(node) * node.input(1)?
 }
 
+/// Zero counts as below, which gives it PyTorch's gradient.
 fn leaky<'a>(x: Val<'a>, below_zero: Result<Val<'a>>) -> Result<Val<'a>> {
-    x.replace(x.less(0.0)?, below_zero)
+    x.where_else(x.greater(0.0)?, below_zero)
 }
 
 /// An activation by its operator's name. `setting` gives an attribute from its name and its default.

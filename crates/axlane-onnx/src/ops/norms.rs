@@ -115,7 +115,8 @@ pub(super) fn mean_variance_normalization(node: Node) -> Result<Val> {
     let (x, mut axes) = (input.widened()?, import::axes(node.ints("axes")?.unwrap_or(&[0, 2, 3]), input.rank())?);
     axes.sort_unstable();
     let (mean, variance) = moments(x, &if axes.is_empty() { (0..x.rank()).collect() } else { axes })?;
-    ((x - mean) / (variance.sqrt()? + node.float("epsilon", 1e-9)?)?)?.cast(input.dtype())
+    let spread = super::pool::length(variance, variance.sqrt())?;
+    ((x - mean) / (spread + node.float("epsilon", 1e-9)?)?)?.cast(input.dtype())
 }
 
 pub(super) fn local_response(node: Node) -> Result<Val> {

@@ -74,13 +74,18 @@ pub(super) fn max_unpool(node: Node) -> Result<Val> {
     zeros.flattened()?.scatter(0, &[indices], x, Combine::Replace)?.reshape(zeros.dims())
 }
 
+/// A root of `powers`, with no gradient where they are zero. Its own would be infinite there.
+pub(super) fn length<'a>(powers: Val<'a>, root: Result<Val<'a>>) -> Result<Val<'a>> {
+    root?.replace(powers.equal(0.0)?, 0.0)
+}
+
 /// The `p`-norm, given a way to sum.
 pub(super) fn lp_norm<'a>(node: Node<'a>, sum: &dyn Fn(Val<'a>) -> Result<Val<'a>>) -> Result<Val<'a>> {
     let x = node.input(0)?.widened()?;
     match node.positive("p", Some(2))? as f64 {
         1.0 => sum(x.abs()?),
-        2.0 => sum((x * x)?)?.sqrt(),
-        p => sum(x.abs()?.pow(p)?)?.pow(p.recip()),
+        2.0 => sum((x * x)?).and_then(|squares| length(squares, squares.sqrt())),
+        p => sum(x.abs()?.pow(p)?).and_then(|powers| length(powers, powers.pow(p.recip()))),
     }
 }
 

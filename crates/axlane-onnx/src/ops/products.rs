@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use axlane_ir::{Contraction, Op, Reduction};
+use axlane_ir::{BinaryFn, Contraction, Dim, Op, Reduction};
 
 use crate::{
     error::Result,
@@ -28,7 +28,7 @@ pub(super) fn matmul(node: Node) -> Result<Val> {
 
 pub(super) fn scaled(x: Val, factor: f64) -> Result<Val> {
     ensure!(x.dtype().is_float() || factor.fract() == 0.0, "integers cannot be scaled by {factor}");
-    if factor == 1.0 { Ok(x) } else { x * factor }
+    if factor == 1.0 { Ok(x) } else { (x.widened()? * factor)?.cast(x.dtype()) }
 }
 
 pub(super) fn gemm(node: Node) -> Result<Val> {
@@ -74,7 +74,9 @@ pub(super) fn grouped_matmul(node: Node) -> Result<Val> {
     products.gather(0, &[groups.positions(0)?, groups])
 }
 
-/// By Gaussian elimination, with the largest element of each column as its pivot.
+/// By Gaussian elimination, with the largest element that is left as each pivot.
+///
+/// A pivot is then zero only if all that is left is, so the gradient is the matrix of cofactors at any rank.
 pub(super) fn determinant(node: Node) -> Result<Val> {
     let x = node.input(0)?;
     let rows = import::axis(-2, x.rank())?;
@@ -84,13 +86,16 @@ pub(super) fn determinant(node: Node) -> Result<Val> {
     let batch = node.graph.iota(rest.size(0)?)?.unsqueeze(1)?;
     let mut product = node.graph.scalar(rest.dtype(), 1.0)?.broadcast(&batch.dims())?;
     for remaining in (0..node.graph.unroll(&size)?).rev() {
-        let best = rest.at(2, 0)?.abs()?.reduce(Reduction::ArgMax, &[1], true)?;
-        let others = (node.graph.iota(remaining)? + 1.0)?;
-        // The pivot's row changes places with the first.
-        let (top, below) =
-            (rest.gather(0, &[batch, best])?, rest.gather(0, &[batch, others.replace(others.equal(best)?, 0.0)?])?);
-        let pivot = top.at(2, 0)?;
-        product = (product * pivot.where_else(best.equal(0.0)?, pivot.negated()))?;
+        let (side, others) = (Dim::from(remaining + 1), (node.graph.iota(remaining)? + 1.0)?);
+        let best = rest.abs()?.merge(1..3)?.reduce(Reduction::ArgMax, &[1], true)?;
+        let (row, column) = ((best / &side)?, best.binary(BinaryFn::Rem, &side)?);
+        // The pivot's row and column change places with the first ones.
+        let [row_order, column_order] =
+            [row, column].map(|first| node.graph.concat(&[first, others.replace(others.equal(first)?, 0.0)?], 1));
+        let turned = rest.gather(0, &[batch.unsqueeze(2)?, row_order?.unsqueeze(2)?, column_order?.unsqueeze(1)?])?;
+        let (top, below) = (turned.slice(1, 0, 1)?, turned.slice(1, 1, remaining)?);
+        let (pivot, is_even) = (top.at(2, 0)?, row.equal(0.0)?.equal(column.equal(0.0))?);
+        product = (product * pivot.where_else(is_even, pivot.negated()))?;
         let multiples = below.slice(2, 0, 1) / pivot.replace(pivot.equal(0.0)?, 1.0)?.unsqueeze(2)?;
         rest = (below - multiples * top)?.slice(2, 1, remaining)?;
     }

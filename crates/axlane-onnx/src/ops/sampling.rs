@@ -72,7 +72,15 @@ pub(super) fn grid_sample<'a>(node: Node<'a>) -> Result<Val<'a>> {
         let taps = match mode {
             "nearest" => vec![Tap { position: centre.round()?, weight: node.graph.scalar(image.dtype(), 1.0)? }],
             "cubic" | "bicubic" => [-1.0, 0.0, 1.0, 2.0].into_iter().map(cubic_tap).collect::<Result<_>>()?,
-            _ => linear_taps(centre)?,
+            _ if padding == "zeros" => linear_taps(centre)?,
+            // Moving the centre gives what moving its neighbours would, and PyTorch's gradient at the edges.
+            _ => {
+                let mirrored =
+                    if padding == "border" { centre } else { super::slicing::mirrored(centre, size, !aligned)? };
+                let inside = mirrored.replace(mirrored.greater_equal(&(size - 1))?, &(size - 1))?.max(0.0)?;
+                all_taps.push(linear_taps(inside)?);
+                continue;
+            }
         };
         let padded = |tap: Tap<'a>| match padding {
             "zeros" => tap.zero_outside(size),

@@ -55,10 +55,11 @@ pub(super) fn range(node: Node) -> Result<Val> {
         step_count(&(limit.to_dim()? - start.to_dim()?), &delta.to_dim()?)
     };
     let mut values = node.graph.iota(count.at_least(0))?.cast(start.dtype())?;
-    if delta.known_floats().is_none_or(|delta| delta != [1.0]) {
+    // Floats stay in the formula, where a gradient can reach them.
+    if delta.known_ints().is_none_or(|delta| delta != [1]) {
         values = (values * delta)?;
     }
-    if start.known_floats().is_none_or(|start| start != [0.0]) {
+    if start.known_ints().is_none_or(|start| start != [0]) {
         values = (values + start)?;
     }
     values.cast(node.input(0)?.dtype())
