@@ -11,15 +11,17 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use crate::os;
 use crate::placement::Placement;
 use crate::share::{Body, End, Share, initial_tasks};
+use crate::{is_interrupted, os};
 
 /// Long enough to bridge the serial steps of a model, since waking a parked thread takes tens of microseconds.
 const SPIN: Duration = Duration::from_millis(1);
 /// A spinning thread offers its core this often, in case the thread it waits for is queued behind it.
 const YIELD_EVERY: Duration = Duration::from_micros(25);
 const POLLS_PER_CLOCK_READ: u32 = 64;
+/// A caller that waits for a long task looks this often whether it should give up.
+const NAP: Duration = Duration::from_millis(10);
 
 /// Keeps a value that is often written off its neighbours' cache lines.
 #[derive(Default)]
@@ -209,7 +211,10 @@ impl Crew {
         let ready = || self.finished.0.load(SeqCst) == finished;
         if !spin_until(ready) {
             self.caller_parked.store(true, SeqCst);
-            drop(self.caller_wake.wait_while(lock(&self.caller_lock), |()| !ready()));
+            while !ready() {
+                drop(self.caller_wake.wait_timeout_while(lock(&self.caller_lock), NAP, |()| !ready()));
+                is_interrupted(usize::MAX);
+            }
             self.caller_parked.store(false, Relaxed);
         }
     }

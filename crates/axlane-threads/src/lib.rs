@@ -21,12 +21,14 @@
 //!   thread has claimed.
 //! - **Workers spin, then park.** They answer at once for a millisecond after a call, and use no CPU after that.
 //! - **A call allocates nothing**, apart from the first parallel one, which starts the workers.
+//! - **A caller can give up.** Inside [`interruptible`], tasks on any thread learn of it from [`is_interrupted`].
 //! - **A pool survives `fork`** from outside its tasks: the child starts workers of its own.
 //!
 //! Which thread runs a task varies. For repeatable results, let the task's index alone decide what it computes.
 
 mod cgroup;
 mod crew;
+mod interrupt;
 #[cfg(test)]
 mod machines;
 mod os;
@@ -36,6 +38,7 @@ mod share;
 mod shared_mut;
 mod topology;
 
+pub use interrupt::{interruptible, is_interrupted};
 pub use pool::{Error, Pool};
 pub use shared_mut::SharedMut;
 pub use topology::{Topology, default_threads};

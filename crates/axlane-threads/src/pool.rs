@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU8};
 use crate::crew::Crew;
 use crate::placement::Placement;
 use crate::share::{Body, MAX_TASKS};
-use crate::{SharedMut, Topology, os};
+use crate::{SharedMut, Topology, interrupt, os};
 
 const MAX_THREADS: usize = 4096;
 /// The smallest page of any supported system.
@@ -158,7 +158,13 @@ impl Pool {
         if tasks <= 1 || self.threads == 1 {
             body(0, 0..tasks);
         } else if tasks <= MAX_TASKS {
-            self.crew().run(tasks, body);
+            interrupt::with_verdict(|verdict| match verdict {
+                None => self.crew().run(tasks, body),
+                Some(verdict) => self.crew().run(tasks, &move |thread, tasks| match thread {
+                    0 => body(0, tasks),
+                    _ => interrupt::follow(verdict, || body(thread, tasks)),
+                }),
+            });
         } else {
             for first in (0..tasks).step_by(MAX_TASKS) {
                 self.run(MAX_TASKS.min(tasks - first), &|thread, run| body(thread, first + run.start..first + run.end));

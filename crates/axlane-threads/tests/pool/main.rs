@@ -1,6 +1,7 @@
 //! The pool through its public interface.
 
 mod allocation;
+mod interrupts;
 mod loops;
 mod panics;
 #[cfg(target_os = "linux")]
