@@ -30,5 +30,6 @@ pub fn gelu<V: Vector>(x: V) -> V {
     for _ in 0..5 {
         tail = tail * tail;
     }
-    tail.mul_add(negative, x.at_least(simd.zero()))
+    // Unlike `max(x, 0)`, this makes NaN of negative infinity, as the formula does.
+    tail.mul_add(negative, x - x.at_most(simd.zero()))
 }

@@ -16,8 +16,7 @@ pub fn sigmoid<V: Vector>(x: V) -> V {
 fn gated<V: Vector>(x: V, gate: V) -> V {
     let simd = x.simd();
     let small = exp_non_positive(gate.abs().neg());
-    // The bound keeps negative infinity from meeting zero.
-    V::select(x.lt(simd.zero()), x.at_least(simd.splat(f32::MIN)) * small, x) / (simd.splat(1.0) + small)
+    V::select(x.lt(simd.zero()), x * small, x) / (simd.splat(1.0) + small)
 }
 
 /// `x * sigmoid(x)`, within 4 ULP plus 1e-28.
@@ -50,5 +49,5 @@ pub fn tanh<V: Vector>(x: V) -> V {
 pub fn hard_swish<V: Vector>(x: V) -> V {
     let simd = x.simd();
     let gate = x.mul_add(simd.splat(1.0 / 6.0), simd.splat(0.5)).at_least(simd.zero()).at_most(simd.splat(1.0));
-    x.at_least(simd.splat(f32::MIN)) * gate
+    x * gate
 }

@@ -34,7 +34,7 @@ const FUNCTIONS: [Function; 11] = [
 /// The exact value, and the error allowed in ULPs and in absolute terms.
 fn specification(function: Function, x: f64) -> (f64, f64, f64) {
     let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
-    let gated = |gate: f64| if gate == 0.0 { 0.0 } else { x * gate };
+    let gated = |gate: f64| x * gate;
     match function {
         Exp => (x.exp(), 2.0, 0.0),
         ExpNonPositive => (if x.abs() > 69.0 { 0.0 } else { (-x.abs()).exp() }, 2.0, 0.0),
