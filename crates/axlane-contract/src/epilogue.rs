@@ -136,7 +136,7 @@ impl RawEpilogue {
         let (kernels, task_rows) = (Microkernels::of(isa), TASK_LEN.div_ceil(cols));
         pool.for_each_chunk(sums, task_rows * cols, |task, sums| {
             let (epilogue, first) = (*shared.get(), task * task_rows);
-            // A tile of no depth that starts from C is the epilogue alone.
+            // A tile of no depth that adds C is the epilogue alone.
             let mut tile = Tile::new();
             (tile.cols, tile.c_row_stride, tile.accumulate) = (cols, cols, true);
             let out = sums.as_mut_ptr().wrapping_sub(first * cols);

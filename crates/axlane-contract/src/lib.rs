@@ -37,7 +37,7 @@ mod tasks;
 mod weigh;
 mod weights;
 
-pub use attention::{Attention, AttentionBackward, AttentionSpec, HeadStrides, MaskedRows};
+pub use attention::{Attention, AttentionBackward, AttentionSpec, HeadStrides, MaskedRows, Masks};
 pub use axlane_simd as simd;
 pub use axlane_threads as threads;
 pub use contraction::{Axis, Contraction};

@@ -6,6 +6,8 @@ use crate::layout::check_len;
 
 /// Vector multiply-adds that a thread must have to itself to repay a fork and join: a few microseconds' worth.
 const WORK_PER_THREAD: usize = 12_000;
+/// The most work in a task that can be interrupted only before it starts: a few milliseconds' worth.
+pub(crate) const LONGEST_TASK: usize = 1 << 23;
 
 /// How many of `threads` threads a job of `work` vector operations should run on: all of them, or one.
 pub(crate) fn useful_threads(work: usize, threads: usize) -> usize {

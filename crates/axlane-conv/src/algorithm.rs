@@ -29,7 +29,7 @@ pub enum Algorithm {
     Winograd43,
 }
 
-/// Whether the Winograd algorithms may be chosen. They round differently, and spread a NaN or infinity over a tile.
+/// Whether the Winograd algorithms may be chosen. They round differently, and a few times more.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Winograd {

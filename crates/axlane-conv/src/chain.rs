@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use axlane_threads::{Pool, SharedMut};
+use axlane_threads::{Pool, SharedMut, is_interrupted};
 
 use crate::direct::Direct;
 use crate::error::{Error, check_len};
@@ -163,7 +163,9 @@ impl ChainPlan {
             // SAFETY: steps are disjoint rows of the output.
             let output =
                 unsafe { output.slice((image * height + ys.start) * row_len..(image * height + ys.end) * row_len) };
-            self.run_step(input, stages, image, ys, output, scratch);
+            if !is_interrupted(output.len() * last.in_channels) {
+                self.run_step(input, stages, image, ys, output, scratch);
+            }
         });
         Ok(())
     }

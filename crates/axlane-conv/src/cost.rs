@@ -79,7 +79,9 @@ pub(crate) fn cycles(algorithm: Algorithm, shape: &Shape, isa: Isa) -> f64 {
             let (tiles, positions) =
                 (winograd::tiles(shape, algorithm) as f64, winograd::side(algorithm).pow(2) as f64);
             let transforms = tiles * (4.0 * vectors(shape.in_channels) + 4.0 * vectors(shape.out_channels));
-            positions * (product(tiles, 1.0, depth) + transforms)
+            let is_mended = shape.groups > 1 && shape.group_inputs() < winograd::STEADY_GROUP;
+            let mending = if is_mended { product(pixels, taps, taps * depth) } else { 0.0 };
+            positions * (product(tiles, 1.0, depth) + transforms) + mending
         }
     }
 }

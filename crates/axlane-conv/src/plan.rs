@@ -1,7 +1,7 @@
 //! A checked convolution, ready to run.
 
 use axlane_simd::Isa;
-use axlane_threads::{Pool, SharedMut};
+use axlane_threads::{Pool, SharedMut, is_interrupted};
 
 use crate::depthwise;
 use crate::direct::{self, Direct};
@@ -52,7 +52,7 @@ enum Kernel {
     Nothing,
     Direct(Direct),
     Depthwise,
-    Winograd(Transformed),
+    Winograd(Box<Transformed>),
 }
 
 /// A planned convolution. The crate's front page has an example.
@@ -99,7 +99,10 @@ impl ConvPlan {
                 Kernel::Direct(Direct::new(shape, key, tiling))
             }
             Algorithm::Depthwise | Algorithm::Grouped => Kernel::Depthwise,
-            Algorithm::Winograd23 | Algorithm::Winograd43 => Kernel::Winograd(Transformed::new(shape, key, tiling)?),
+            Algorithm::Winograd23 | Algorithm::Winograd43 => {
+                let plain_tiling = default_tiling(shape, &key.plain(), self.threads);
+                Kernel::Winograd(Box::new(Transformed::new(shape, key, [tiling, plain_tiling])?))
+            }
         };
         Ok(Self { tiling, kernel, ..self })
     }
@@ -182,7 +185,7 @@ impl ConvPlan {
         }
     }
 
-    /// Convolves `input` into `output`. Allocates nothing.
+    /// Convolves `input` into `output`. Allocates nothing, unless the filter is [lean](PackedFilter::lean).
     ///
     /// # Errors
     /// If a slice does not have the length that the geometry gives it, the scratch is too short for the pool, or the
@@ -205,11 +208,13 @@ impl ConvPlan {
         match &self.kernel {
             Kernel::Nothing => {}
             Kernel::Direct(direct) => direct.run(pool, &operands(output), scratch),
-            Kernel::Winograd(winograd) => winograd.run(pool, &operands(output), scratch),
+            Kernel::Winograd(winograd) => winograd.run(pool, &operands(output), filter, scratch)?,
             Kernel::Depthwise => {
                 pool.for_each_chunk(output, self.tiling.pixels * shape.out_channels, |block, output| {
                     let first = block * self.tiling.pixels;
-                    depthwise::run(&self.key, shape, weights, input, &epilogue, first, output);
+                    if !is_interrupted(output.len() * shape.taps() * shape.group_inputs()) {
+                        depthwise::run(&self.key, shape, weights, input, &epilogue, first, output);
+                    }
                 })
             }
         }

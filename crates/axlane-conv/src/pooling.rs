@@ -229,7 +229,8 @@ fn reduce<S: Simd, const N: usize>(simd: S, taps: Taps, load: impl Fn(usize) -> 
         }
         return largest;
     };
-    let mut totals = [simd.zero(); N];
+    // Taps are added in runs, and the runs in runs again, so that no chain is long.
+    let (mut totals, mut recent, mut runs) = ([simd.zero(); N], [simd.zero(); N], 0);
     for row in 0..rows {
         for first in (0..columns).step_by(SUM_RUN) {
             let mut sums = [simd.zero(); N];
@@ -239,13 +240,17 @@ fn reduce<S: Simd, const N: usize>(simd: S, taps: Taps, load: impl Fn(usize) -> 
                     sums[index] = sums[index] + values[index];
                 }
             }
+            runs += 1;
             for index in 0..N {
-                totals[index] = totals[index] + sums[index];
+                recent[index] = recent[index] + sums[index];
+                if runs % SUM_RUN == 0 {
+                    (totals[index], recent[index]) = (totals[index] + recent[index], simd.zero());
+                }
             }
         }
     }
-    for total in &mut totals {
-        *total = *total / simd.splat(divisor);
+    for (total, recent) in totals.iter_mut().zip(recent) {
+        *total = (*total + recent) / simd.splat(divisor);
     }
     totals
 }

@@ -15,6 +15,8 @@ pub enum MaskedRow {
     Nan,
     /// Zeros, as attention wants.
     Zeros,
+    /// Zeros, and also for a row that a NaN or a positive infinity leaves undefined.
+    ZerosIfUndefined,
 }
 
 /// Softmax, or its logarithm, over dense `f32` rows.
@@ -98,6 +100,8 @@ impl SimdOp for SoftmaxRows<'_> {
                         #[inline(always)]
                         |[x]| x - peak - log_sum,
                     );
+                } else if sum.is_nan() && plan.masked == MaskedRow::ZerosIfUndefined {
+                    output.fill(0.0);
                 } else if sum != 0.0 || plan.masked == MaskedRow::Nan {
                     multiply(simd, output, 1.0 / sum);
                 }

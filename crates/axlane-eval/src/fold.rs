@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use axlane_ir::{BinaryFn, Contraction, Reduction};
 use axlane_tensor::{TensorView, TensorViewMut};
+use axlane_threads::is_interrupted;
 
 use crate::{
     Result,
@@ -43,6 +44,9 @@ impl<N: Number> Fold<'_, N> {
             totals[..lanes].fill(self.identity);
             let mut left = self.term_count;
             while left > 0 {
+                if is_interrupted(BLOCK) {
+                    bail!("interrupted");
+                }
                 let depth = if across_terms { self.run_length(|factor| &factor.combined) } else { 1 };
                 let blocks = [&mut terms[..depth * width], &mut other[..depth * width]];
                 for ((factor, place), block) in self.factors.iter_mut().zip(places).zip(blocks) {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use axlane_ir::{BinaryFn, PoolKind, Window};
 use axlane_tensor::{TensorView, TensorViewMut};
+use axlane_threads::is_interrupted;
 
 use crate::{
     Result,
@@ -57,8 +58,8 @@ impl Geometry {
         Ok(Self(slides))
     }
 
-    /// Calls `visit(plane, row, offset in the result)` for every block of the result.
-    fn for_each_row(&self, planes: usize, visit: &mut dyn FnMut(usize, &Row, usize)) {
+    /// Calls `visit(plane, row, offset in the result)` for every block of the result, each of which takes about `work`.
+    fn for_each_row(&self, planes: usize, work: usize, visit: &mut dyn FnMut(usize, &Row, usize)) -> Result<()> {
         let (others, width) = (&self.0[..self.0.len() - 1], self.0[self.0.len() - 1].windows);
         let mut leading = vec![0; others.len()];
         for index in 0..planes * others.iter().map(|slide| slide.windows).product::<usize>() {
@@ -67,10 +68,14 @@ impl Geometry {
                 (*window, plane) = (plane % slide.windows, plane / slide.windows);
             }
             for windows in blocks(width) {
+                if is_interrupted(work) {
+                    bail!("interrupted");
+                }
                 let offset = index * width + windows.start;
                 visit(plane, &Row { leading: &leading, windows }, offset);
             }
         }
+        Ok(())
     }
 
     /// Calls `visit(tap, run within a plane, lanes)` for each tap, with the lanes of `row` in which it meets data.
@@ -122,7 +127,7 @@ pub(crate) fn conv<N: Number>(
     let (filter_count, depth) = (filters.shape()[0], filters.shape()[1]);
     let (area, taps) = (count(&x.shape()[2..]), count(&filters.shape()[2..]));
     let [mut totals, mut weights, mut samples] = [[N::from(0); BLOCK]; 3];
-    geometry.for_each_row(count(&result.shape()[..2]), &mut |plane, row, offset| {
+    geometry.for_each_row(count(&result.shape()[..2]), BLOCK * depth * taps, &mut |plane, row, offset| {
         let (image, filter) = (plane / filter_count, plane % filter_count);
         let first_plane = (image * groups + filter / (filter_count / groups)) * depth;
         let totals = &mut totals[..row.windows.len()];
@@ -140,8 +145,7 @@ pub(crate) fn conv<N: Number>(
             });
         }
         store(result, Run::new(offset, 1), totals);
-    });
-    Ok(())
+    })
 }
 
 pub(crate) fn pool<N: Number>(
@@ -158,7 +162,7 @@ pub(crate) fn pool<N: Number>(
     };
     let area = count(&x.shape()[2..]);
     let [mut totals, mut samples] = [[identity; BLOCK]; 2];
-    geometry.for_each_row(count(&result.shape()[..2]), &mut |plane, row, offset| {
+    geometry.for_each_row(count(&result.shape()[..2]), area, &mut |plane, row, offset| {
         let totals = &mut totals[..row.windows.len()];
         totals.fill(identity);
         geometry.for_each_tap(row, &mut |_, run, lanes| {
@@ -171,6 +175,5 @@ pub(crate) fn pool<N: Number>(
             }
         }
         store(result, Run::new(offset, 1), totals);
-    });
-    Ok(())
+    })
 }

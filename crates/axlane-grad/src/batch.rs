@@ -122,7 +122,8 @@ impl Batch {
             Op::Conv { .. } if given[0].is_stacked => {
                 let images = w.merge(operands[0], 0)?;
                 let result = w.apply(op, &[images, operands[1]])?;
-                return w.split(result, 0, &[self.count.clone(), w.size(singles[0], 0)]).map(Some);
+                let parts = [self.count.clone(), w.size(singles[0], 0)];
+                return w.split(result, 0, &parts).map(Some);
             }
             &mut Op::Conv { groups, .. } => return self.convolve_by_stack(w, op, groups, &operands).map(Some),
             _ => return Ok(None),

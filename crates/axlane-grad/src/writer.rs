@@ -68,13 +68,6 @@ impl Writer {
         if self.type_of(x).same_sizes(ty) { Ok(x) } else { self.reshape(x, ty.axes.clone()) }
     }
 
-    /// `x` with one axis replaced by others.
-    pub(crate) fn split(&mut self, x: Value, axis: usize, parts: &[Dim]) -> Result<Value> {
-        let mut axes = self.axes(x);
-        axes.splice(axis..=axis, parts.iter().map(Axis::from));
-        self.reshape(x, axes)
-    }
-
     /// `x` with an axis and the next as one.
     pub(crate) fn merge(&mut self, x: Value, axis: usize) -> Result<Value> {
         let mut axes = self.axes(x);
@@ -129,29 +122,13 @@ impl Writer {
         self.pad(x, padding, 0.0)
     }
 
-    pub(crate) fn reverse(&mut self, x: Value, axis: usize) -> Result<Value> {
-        let length = self.size(x, axis);
-        if length.is(1) {
-            return Ok(x);
-        }
-        self.apply(Op::Slice { axis, start: &length - 1, length, step: -1 }, &[x])
-    }
-
     /// `x` with `step - 1` zeros between neighbours along `axis`.
     pub(crate) fn dilate(&mut self, x: Value, axis: usize, step: u64) -> Result<Value> {
-        let length = self.size(x, axis);
-        if step == 1 || length.is(1) {
+        if step == 1 {
             return Ok(x);
         }
-        let step = Dim::fixed(i64::try_from(step).unwrap_or(i64::MAX));
-        let column = self.split(x, axis, &[length.clone(), 1.into()])?;
-        let spaced = self.pad_axis(column, axis + 1, [0.into(), &step - 1])?;
-        let line = self.merge(spaced, axis)?;
-        self.slice(line, axis, 0, ((length - 1) * step + 1).at_least(0))
-    }
-
-    pub(crate) fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
-        if let [only] = parts { Ok(*only) } else { self.apply(Op::Concat(axis), parts) }
+        let zero = self.number(0.0, x)?;
+        self.asm.dilate(x, axis, step, zero)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use axlane_ir::{Builder, Combine, Comparison, DType, EmptyRows, Error, NormKind, Op, Real, UnaryFn, Var};
+use axlane_ir::{Builder, Combine, Comparison, DType, EmptyRows, Error, NormKind, Op, Real, Reduction, UnaryFn, Var};
 use axlane_tensor::Tensor;
 
 use crate::{Config, cache, weights::Weights};
@@ -61,7 +61,8 @@ pub(crate) struct Sequence<'a> {
     positions: Var,
     cos: Var,
     sin: Var,
-    is_cached: bool,
+    /// Only with a cache. Attention reads none of the spare slots.
+    filled_slots: Option<Var>,
     /// By window. Layers share them.
     masks: HashMap<Option<usize>, Var>,
 }
@@ -73,7 +74,9 @@ impl<'a> Sequence<'a> {
         let table = ["batch=1", "head=1", "time", &format!("dim={}", config.head_dim)];
         let angles = b.mul(b.broadcast(b.cast(positions, DType::F32)?, &table)?, b.literal(&["dim"], frequencies)?)?;
         let (cos, sin) = (b.map(UnaryFn::Cos, angles)?, b.map(UnaryFn::Sin, angles)?);
-        Ok(Self { b, config, positions, cos, sin, is_cached, masks: HashMap::new() })
+        let last = is_cached.then(|| b.reduce(Reduction::Max, positions, "time")).transpose()?;
+        let filled_slots = last.map(|last| b.add(last, 1.0)).transpose()?;
+        Ok(Self { b, config, positions, cos, sin, filled_slots, masks: HashMap::new() })
     }
 
     /// Turns each pair of elements of `x[batch, heads, time, dim]` by an angle that grows with its position.
@@ -84,18 +87,19 @@ impl<'a> Sequence<'a> {
     /// `softmax(q k / sqrt(dim)) v`, over the keys up to each query's own. Query heads share key heads in groups.
     pub(crate) fn attend(&mut self, layer: usize, q: Var, mut k: Var, mut v: Var) -> Result<Var> {
         let (mut key_axis, window) = ("time", self.config.windows[layer]);
-        if self.is_cached {
+        if self.filled_slots.is_some() {
             let [keys, values] = cache::names(layer);
             (k, v, key_axis) = (self.remember(&keys, k)?, self.remember(&values, v)?, "slot");
         }
         let mut operands = vec![q, k, v];
-        let causal = !self.is_cached && window.is_none();
+        let causal = self.filled_slots.is_none() && window.is_none();
         if !causal {
             if !self.masks.contains_key(&window) {
                 self.masks.insert(window, self.mask(self.b.positions(k, key_axis)?, window)?);
             }
             operands.push(self.masks[&window]);
         }
+        operands.extend(self.filled_slots);
         let scale = Real((self.config.head_dim as f64).sqrt().recip());
         Ok(self.b.apply(Op::Attention { scale, causal, empty_rows: EmptyRows::Nan }, &operands)?[0])
     }

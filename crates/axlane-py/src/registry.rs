@@ -90,7 +90,7 @@ fn settings<'py>(py: Python<'py>, op: &Op) -> PyResult<Bound<'py, PyDict>> {
         }
         Op::Softmax { axis, empty_rows } => {
             settings.set_item("axis", axis)?;
-            settings.set_item("zero_empty_rows", *empty_rows == ir::EmptyRows::Zero)?;
+            settings.set_item("zero_empty_rows", *empty_rows != ir::EmptyRows::Nan)?;
         }
         Op::Norm { axis, epsilon, .. } => {
             settings.set_item("axis", axis)?;

@@ -59,7 +59,8 @@ impl Options {
 
     /// Whether 3x3 convolutions may use Winograd's algorithms, and large products by stored weights Strassen's.
     ///
-    /// Both are faster and round more. On by default.
+    /// Both are faster and round a few times more. Whatever they would get wrong by more than rounding is computed
+    /// plainly. On by default.
     #[must_use]
     pub fn winograd(self, winograd: bool) -> Self {
         Self { winograd, ..self }

@@ -180,7 +180,17 @@ impl Request {
                 plan.run(context, &self.arrange(&given)?, overwritten, run)
             }
         };
-        let mut outputs = self.checked(outputs.map_err(|error| run.classify(error))?)?;
+        let noted = |error| match run.has_overwritten {
+            true => {
+                axlane_ir::Error::new(format_args!("{error}; the donated state was half updated, and is now empty"))
+            }
+            false => error,
+        };
+        let outputs = outputs.map_err(|error| run.classify(noted(error))).and_then(|outputs| self.checked(outputs));
+        if outputs.is_err() && run.has_overwritten {
+            state.iter_mut().for_each(Donated::discard);
+        }
+        let mut outputs = outputs?;
         let is_replaced = |output| plan.as_ref().is_none_or(|plan| !plan.overwrites(output));
         let replaced = state.iter_mut().zip(self.first_replacement..).filter(|&(_, output)| is_replaced(output));
         replaced.zip(outputs.drain(self.first_replacement..)).for_each(|((donated, _), new)| *donated.tensor = new);

@@ -66,7 +66,8 @@ impl Session {
     /// Updates `state`, and gives the program's other outputs.
     ///
     /// A tensor is updated in place if its last reader is the scatter or elementwise step that computes its new value,
-    /// and is otherwise replaced. A run that fails part of the way may have updated some tensors and not others.
+    /// and is otherwise replaced. A run that fails leaves all of `state` as it was or, once it has written to any of it,
+    /// empties all of it, so that no later run takes it.
     pub fn run_donating(
         &self,
         inputs: &[(&str, TensorView<'_>)],

@@ -68,6 +68,7 @@ struct Sum {
     variable: String,
     input: String,
     output: String,
+    shape: Vec<usize>,
     tensor: Tensor,
 }
 
@@ -116,7 +117,8 @@ impl Trainer {
         let mut sums = Vec::new();
         for (&name, output) in trained.iter().zip(&program.outputs()[1..]) {
             let tensor = Tensor::zeros(DType::F32, snapshot.tensor(name)?.shape())?;
-            sums.push(Sum { variable: name.into(), input: format!("{name}.sum"), output: output.name.clone(), tensor });
+            let (input, output, shape) = (format!("{name}.sum"), output.name.clone(), tensor.shape().to_vec());
+            sums.push(Sum { variable: name.into(), input, output, shape, tensor });
         }
         let (session, training) = (Session::new(program, options)?, training.clone());
         Ok(Self { session, variables, training, supplied, sums, has_gradient: false })
@@ -140,7 +142,12 @@ impl Trainer {
         let snapshot = self.variables.snapshot();
         let inputs = with_variables(inputs, &self.supplied, &snapshot)?;
         let mut sums = Vec::from_iter(self.sums.iter_mut().map(|x| Donated::new(&x.input, &x.output, &mut x.tensor)));
-        finite_loss(&self.session.run_donating(&inputs, &mut sums)?)
+        let outputs = self.session.run_donating(&inputs, &mut sums);
+        // A run that fails half way empties them.
+        for sum in self.sums.iter_mut().filter(|sum| sum.tensor.shape() != sum.shape) {
+            sum.tensor = Tensor::zeros(sum.tensor.dtype(), &sum.shape)?;
+        }
+        finite_loss(&outputs?)
     }
 
     /// Updates the variables, all at once, by `scale` times the accumulated gradients, and discards those.

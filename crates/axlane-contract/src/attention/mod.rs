@@ -1,15 +1,15 @@
 //! Scaled dot-product attention, fused so that scores never leave the cache.
 
 mod backward;
+mod masks;
 mod softmax;
 mod split;
 mod task;
-mod visible;
 
 use axlane_simd::Isa;
 use axlane_threads::Pool;
 
-pub use self::backward::AttentionBackward;
+pub use self::{backward::AttentionBackward, masks::Masks};
 use self::{split::Split, task::Operands};
 use crate::{
     Error,
@@ -65,8 +65,17 @@ pub enum MaskedRows {
     /// NaN, as a plain softmax does. With no keys at all, the result is still zero.
     #[default]
     Nan,
-    /// Zeros.
+    /// What weights of zero give.
     Zero,
+    /// The same, and also when a NaN or an infinity among its scores leaves the softmax undefined.
+    ZeroIfUndefined,
+}
+
+impl MaskedRows {
+    /// Whether a row whose exponentials have this sum gets weights of zero, rather than NaN or a softmax.
+    fn zeroes(self, sum: f32) -> bool {
+        self != Self::Nan && sum == 0.0 || self == Self::ZeroIfUndefined && sum.is_nan()
+    }
 }
 
 /// The sizes, layouts and options of `softmax(scale * q . k + bias) . v`. Make one with [`dense`](Self::dense).
@@ -98,10 +107,9 @@ pub struct AttentionSpec {
     /// The factor of the dot products.
     pub scale: f32,
     /// The layout of a `[batch, heads, queries, keys]` tensor added to the scores; a stride of 0 broadcasts.
-    ///
-    /// Keys at either end of a row whose bias is `-inf`, or below -1e30 while another key's is not, are skipped: NaN or
-    /// infinity in such a key or its value need not reach the output.
     pub bias: Option<HeadStrides>,
+    /// The layout of a tensor of bytes with the same axes. Where it holds 0, the score is the bias alone.
+    pub shown: Option<HeadStrides>,
     /// With an offset, query `i` sees only the keys up to and including `i + offset`.
     pub causal: Option<isize>,
     /// What a query that sees no key gives.
@@ -126,13 +134,14 @@ impl AttentionSpec {
             out: HeadStrides::dense(heads, queries, value_depth),
             scale: 1.0 / (depth.max(1) as f32).sqrt(),
             bias: None,
+            shown: None,
             causal: None,
             masked_rows: MaskedRows::default(),
         }
     }
 
-    /// Checks the sizes, and gives the lengths of the queries, keys, values, bias and output.
-    fn extents(&self) -> Result<[usize; 5], Error> {
+    /// Checks the sizes, and gives the lengths of the queries, keys, values and output.
+    fn extents(&self) -> Result<[usize; 4], Error> {
         let Self { batch, heads, kv_heads, queries, keys, depth, value_depth, .. } = *self;
         ensure!(heads.is_multiple_of(kv_heads), "{heads} query heads cannot be shared evenly by {kv_heads} key heads");
         ensure!(u32::try_from(keys).is_ok(), "attention takes fewer than 2^32 keys, not {keys}");
@@ -144,19 +153,36 @@ impl AttentionSpec {
             ensure!(stride >= inner, "the output's rows overlap: its strides are {:?}", self.out);
             inner += (size - 1) * stride;
         }
+        for mask in self.bias.iter().chain(&self.shown) {
+            extent("a mask", mask.axes([batch, heads, queries, keys]))?;
+        }
         Ok([
             extent("the queries", self.q.axes([batch, heads, queries, depth]))?,
             extent("the keys", self.k.axes([batch, kv_heads, keys, depth]))?,
             extent("the values", self.v.axes([batch, kv_heads, keys, value_depth]))?,
-            self.bias.map_or(Ok(0), |bias| extent("the bias", bias.axes([batch, heads, queries, keys])))?,
             out_len,
         ])
+    }
+
+    /// Panics unless `masks` are those that were planned for.
+    #[track_caller]
+    fn check_masks(&self, masks: &Masks<'_>) {
+        let given = [masks.bias.map(<[_]>::len), masks.shown.map(<[_]>::len)];
+        for ((name, planned), given) in [("the bias", self.bias), ("the mask", self.shown)].into_iter().zip(given) {
+            assert_eq!(given.is_some(), planned.is_some(), "{name} is given exactly when it was planned for");
+            if let Some((strides, len)) = planned.zip(given) {
+                let axes = strides.axes([self.batch, self.heads, self.queries, self.keys]);
+                check_len(name, len, extent(name, axes).unwrap_or(usize::MAX));
+            }
+        }
+        let count = masks.lengths.map_or(1, <[_]>::len);
+        assert!(count == 1 || count == self.batch, "there are {count} lengths for a batch of {}", self.batch);
     }
 
     /// With one query per head, makes the heads that share keys into the rows of one head, so keys are read once.
     fn stack_shared_heads(&mut self) {
         let group = self.heads / self.kv_heads;
-        for strides in [&mut self.q, &mut self.out].into_iter().chain(&mut self.bias) {
+        for strides in [&mut self.q, &mut self.out].into_iter().chain(&mut self.bias).chain(&mut self.shown) {
             (strides.row, strides.head) = (strides.head, strides.head.wrapping_mul(group));
         }
         (self.heads, self.queries) = (self.kv_heads, group);
@@ -184,7 +210,7 @@ pub struct Attention {
     isa: Isa,
     kernels: &'static Microkernels,
     spec: AttentionSpec,
-    lens: [usize; 5],
+    lens: [usize; 4],
     /// How far the causal limit moves from one row to the next: 0 if the rows are stacked heads.
     causal_step: usize,
     threads: usize,
@@ -259,14 +285,29 @@ impl Attention {
     /// If a slice is shorter than the plan needs, a bias is given or missing against the plan, or the pool has more
     /// threads than were planned for.
     #[track_caller]
-    pub fn run(&self, pool: &Pool, [q, k, v]: [&[f32]; 3], bias: Option<&[f32]>, out: &mut [f32], scratch: &mut [f32]) {
-        assert_eq!(bias.is_some(), self.spec.bias.is_some(), "a bias is given exactly when one was planned for");
-        let bias = bias.unwrap_or_default();
-        let names = ["the queries", "the keys", "the values", "the bias", "the output"];
-        for (index, len) in [q.len(), k.len(), v.len(), bias.len(), out.len()].into_iter().enumerate() {
+    pub fn run(&self, pool: &Pool, inputs: [&[f32]; 3], bias: Option<&[f32]>, out: &mut [f32], scratch: &mut [f32]) {
+        self.run_masked(pool, inputs, Masks { bias, ..Masks::default() }, out, scratch);
+    }
+
+    /// As [`run`](Self::run), with any masks.
+    ///
+    /// # Panics
+    /// As for `run`.
+    #[track_caller]
+    pub fn run_masked(
+        &self,
+        pool: &Pool,
+        [q, k, v]: [&[f32]; 3],
+        masks: Masks<'_>,
+        out: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        self.spec.check_masks(&masks);
+        let names = ["the queries", "the keys", "the values", "the output"];
+        for (index, len) in [q.len(), k.len(), v.len(), out.len()].into_iter().enumerate() {
             check_len(names[index], len, self.lens[index]);
         }
-        if self.lens[4] == 0 {
+        if self.lens[3] == 0 {
             return;
         }
         check_len("the scratch", scratch.len(), self.results_len());
@@ -274,7 +315,7 @@ impl Attention {
         let target = if self.split.is_some() { results.as_mut_ptr() } else { out.as_mut_ptr() };
         // SAFETY: each task writes its own rows of the output or of its part's results, which do not overlap.
         let operands =
-            unsafe { Shared::new(Operands { q: q.as_ptr(), k: k.as_ptr(), v: v.as_ptr(), bias, out: target }) };
+            unsafe { Shared::new(Operands { q: q.as_ptr(), k: k.as_ptr(), v: v.as_ptr(), masks, out: target }) };
         let tasks = self.spec.batch * self.spec.heads * self.spec.queries.div_ceil(self.task_queries);
         let parts = self.split.map_or(1, |split| split.parts);
         run_tasks(pool, self.threads, tasks * parts, scratch, self.scratch.iter().sum(), &|task, scratch| {

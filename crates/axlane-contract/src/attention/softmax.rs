@@ -3,6 +3,7 @@
 use axlane_simd::{Bits, Simd, SimdOp, Vector};
 use bytemuck::{Pod, Zeroable};
 
+use super::masks::hide;
 use crate::micro::MAX_MR;
 
 pub(super) const ROW_STATE_LEN: usize = size_of::<RowState>() / size_of::<f32>();
@@ -41,6 +42,8 @@ pub(super) struct Weigh<'a> {
     pub scale: f32,
     /// The bias of the tile's first row from `first_key` on, and the distance between rows.
     pub bias: Option<(&'a [f32], usize)>,
+    /// The same of a mask. The dot products that it does not show count as zero.
+    pub shown: Option<(&'a [u8], usize)>,
     pub states: &'a mut [RowState],
 }
 
@@ -57,6 +60,9 @@ impl SimdOp for Weigh<'_> {
         for (row, state) in self.states.iter_mut().enumerate() {
             let seen = seen(state);
             let scores = &mut self.scores[row * self.stride..][..seen.next_multiple_of(S::LANES)];
+            if let Some((shown, stride)) = self.shown {
+                hide(scores, &shown[row * stride..]);
+            }
             let (whole, tail) = scores.split_at_mut(seen - seen % S::LANES);
             let bias = self.bias.map(|(bias, stride)| &bias[row * stride..]);
             let mut max = simd.splat(state.max);

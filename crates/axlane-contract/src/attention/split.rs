@@ -39,23 +39,20 @@ impl Split {
         edge(part)..edge(part + 1)
     }
 
-    /// Weighs each part's row by its share of the whole softmax. A row that saw no key is the same in all parts.
+    /// Weighs each part's row by its share of the whole softmax.
     pub(super) fn merge(&self, spec: &AttentionSpec, results: &[f32], out: &mut [f32]) {
         let width = spec.value_depth;
         for index in 0..self.part_len / spec.out.row {
             let (head, query) = (index / spec.queries, index % spec.queries);
             let out = &mut out[self.out.offset(head / spec.heads, head % spec.heads, query)..][..width];
             let row = |part: usize| &results[part * self.part_len + index * spec.out.row..][..width + 2];
-            let seeing = || (0..self.parts).map(row).filter(|row| row[width + 1] != 0.0);
-            let Some(max) = seeing().map(|row| row[width]).reduce(f32::max) else {
-                out.copy_from_slice(&row(0)[..width]);
-                continue;
-            };
+            let rows = || (0..self.parts).map(row);
+            let max = rows().map(|row| row[width]).fold(f32::MIN, f32::max);
             let weight = |row: &[f32]| row[width + 1] * (row[width] - max).exp();
-            let total: f32 = seeing().map(weight).sum();
+            let total: f32 = rows().map(weight).sum();
             out.fill(0.0);
-            for row in seeing() {
-                let share = weight(row) / total;
+            for row in rows() {
+                let share = if spec.masked_rows.zeroes(total) { 0.0 } else { weight(row) / total };
                 out.iter_mut().zip(row).for_each(|(out, value)| *out += share * value);
             }
         }

@@ -3,11 +3,12 @@
 use std::{ops::Range, slice};
 
 use axlane_simd::prefetch;
+use axlane_threads::is_interrupted;
 
 use super::{
-    Attention, MaskedRows,
+    Attention, HeadStrides, MaskedRows, Masks,
+    masks::{IsTame, visible_keys},
     softmax::{ROW_STATE_LEN, RowState, ScaleRows, Weigh},
-    visible::visible_keys,
 };
 use crate::{
     Strides,
@@ -26,7 +27,7 @@ pub(super) struct Operands<'a> {
     pub q: *const f32,
     pub k: *const f32,
     pub v: *const f32,
-    pub bias: &'a [f32],
+    pub masks: Masks<'a>,
     pub out: *mut f32,
 }
 
@@ -47,37 +48,53 @@ impl Attention {
         let queries = span(task % per_head * self.task_queries, self.task_queries, spec.queries);
         let (batch, head) = (task / per_head / spec.heads, task / per_head % spec.heads);
         let kv_head = head / (spec.heads / spec.kv_heads);
-        let bias_start = spec.bias.map_or(0, |bias| bias.offset(batch, head, queries.start));
+        let corner = |mask: Option<HeadStrides>| mask.map_or(0, |mask| mask.offset(batch, head, queries.start));
         let part_start = self.split.map_or(0, |split| part * split.part_len);
         let operands = Operands {
             q: whole.q.wrapping_add(spec.q.offset(batch, head, queries.start)),
             k: whole.k.wrapping_add(spec.k.offset(batch, kv_head, 0)),
             v: whole.v.wrapping_add(spec.v.offset(batch, kv_head, 0)),
-            bias: whole.bias.get(bias_start..).unwrap_or_default(),
+            masks: Masks {
+                bias: whole.masks.bias.and_then(|bias| bias.get(corner(spec.bias)..)),
+                shown: whole.masks.shown.and_then(|shown| shown.get(corner(spec.shown)..)),
+                lengths: None,
+            },
             out: whole.out.wrapping_add(part_start).wrapping_add(spec.out.offset(batch, head, queries.start)),
         };
         let (key_scratch, scratch) = scratch.split_at_mut(self.scratch[0]);
         let (value_scratch, scratch) = scratch.split_at_mut(self.scratch[1]);
         let (scores, states) = scratch.split_at_mut(self.scratch[2]);
         let states = bytemuck::cast_slice_mut(&mut states[..queries.len() * ROW_STATE_LEN]);
-        self.start_rows(queries.start, operands.bias, states);
-        if let Some(split) = self.split {
-            let keys = split.keys(part, spec.keys, self.key_block);
-            for state in &mut *states {
-                let (first, end) = (state.first_key.max(keys.start as u32), state.end_key.min(keys.end as u32));
-                (state.first_key, state.end_key) = if first < end { (first, end) } else { (0, 0) };
-            }
+        if is_interrupted(queries.len() * spec.keys) {
+            return;
         }
+        let length = whole.masks.length(batch, spec.keys);
+        let own = self.split.map_or(0..spec.keys, |split| split.keys(part, spec.keys, self.key_block));
+        let own = own.start.min(length)..own.end.min(length);
+        self.start_rows(queries.start, operands.masks.bias, length, &own, states);
+
+        // Even a hidden key passes on a NaN, through a sum with its bias or a product with its weight of zero.
+        let skips = states.iter().any(|state| (state.end_key - state.first_key) as usize != own.len());
+        // SAFETY: these queries and keys exist.
+        let is_tame = skips && unsafe { self.is_tame(&operands, queries.len(), &own) };
+        let must_visit = skips && !is_tame;
+        if must_visit {
+            self.start_rows(queries.start, None, length, &own, states);
+        }
+        let keys_seen = |states: &[RowState]| if must_visit { own.clone() } else { self.keys_seen(states) };
 
         // Blocks and tiles lie where they would for any other division into tasks, so the bits are the same.
-        let needed = self.keys_seen(states);
+        let needed = keys_seen(states);
         for block in pieces(needed.start - needed.start % self.key_block..needed.end, self.key_block) {
             let keys = block.start.max(needed.start)..block.end;
+            if is_interrupted(states.len() * keys.len() * (spec.depth + spec.value_depth)) {
+                return;
+            }
             // SAFETY: these keys exist, and the rows are the task's.
             unsafe {
                 let block = self.key_block(&operands, keys.clone(), key_scratch, value_scratch);
                 for rows in pieces(0..states.len(), self.kernels.mr()) {
-                    let seen = self.keys_seen(&states[rows.clone()]);
+                    let seen = keys_seen(&states[rows.clone()]);
                     let here = seen.start.max(keys.start)..seen.end.min(keys.end);
                     if !here.is_empty() {
                         self.attend(&operands, &block, (rows.start, &mut states[rows]), here, seen, scores);
@@ -85,28 +102,57 @@ impl Attention {
                 }
             }
         }
-        let nothing = if spec.masked_rows == MaskedRows::Nan && spec.keys > 0 { f32::NAN } else { 0.0 };
-        for (row, _) in states.iter().enumerate().filter(|(_, state)| state.sum == 0.0) {
-            // SAFETY: the row is the task's.
-            unsafe { slice::from_raw_parts_mut(operands.out.add(row * spec.out.row), spec.value_depth) }.fill(nothing);
-        }
-        for (row, state) in states.iter().enumerate().filter(|_| self.split.is_some()) {
-            // SAFETY: a row of a part's results has room for these after its values.
-            unsafe { *operands.out.add(row * spec.out.row + spec.value_depth).cast() = [state.max, state.sum] };
+        // Whether an empty part makes NaN is for the merge to say.
+        let makes_nan = spec.masked_rows == MaskedRows::Nan && spec.keys > 0 && self.split.is_none();
+        for (row, state) in states.iter().enumerate() {
+            let out = operands.out.wrapping_add(row * spec.out.row);
+            // SAFETY: the row is the task's, these values exist, and a row of a part's results has room for two more.
+            unsafe {
+                if state.sum == 0.0 || spec.masked_rows.zeroes(state.sum) {
+                    let out = slice::from_raw_parts_mut(out, spec.value_depth);
+                    out.fill(if makes_nan { f32::NAN } else { 0.0 });
+                    for key in if is_tame { 0..0 } else { own.clone() } {
+                        let values = slice::from_raw_parts(operands.v.add(key * spec.v.row), spec.value_depth);
+                        out.iter_mut().zip(values).for_each(|(out, value)| *out += 0.0 * value);
+                    }
+                }
+                if self.split.is_some() {
+                    *out.add(spec.value_depth).cast() = [state.max, state.sum];
+                }
+            }
         }
     }
 
-    fn start_rows(&self, first_query: usize, bias: &[f32], states: &mut [RowState]) {
+    unsafe fn is_tame(&self, operands: &Operands<'_>, queries: usize, keys: &Range<usize>) -> bool {
+        let spec = &self.spec;
+        let matrices = [
+            IsTame { start: operands.q, stride: spec.q.row, rows: 0..queries, width: spec.depth },
+            IsTame { start: operands.k, stride: spec.k.row, rows: keys.clone(), width: spec.depth },
+            IsTame { start: operands.v, stride: spec.v.row, rows: keys.clone(), width: spec.value_depth },
+        ];
+        matrices.into_iter().all(|matrix| self.isa.dispatch(matrix))
+    }
+
+    /// Gives each row those of `own`, a part of the first `length` keys, that the causal limit and `bias` leave it.
+    fn start_rows(
+        &self,
+        first_query: usize,
+        bias: Option<&[f32]>,
+        length: usize,
+        own: &Range<usize>,
+        states: &mut [RowState],
+    ) {
         let spec = &self.spec;
         let mut previous = (usize::MAX, 0, 0..0);
         for (row, state) in states.iter_mut().enumerate() {
-            let end = spec.causal.map_or(spec.keys, |offset| {
-                ((first_query + row) * self.causal_step + 1).saturating_add_signed(offset).min(spec.keys)
+            let end = spec.causal.map_or(length, |offset| {
+                ((first_query + row) * self.causal_step + 1).saturating_add_signed(offset).min(length)
             });
             let start = spec.bias.map_or(0, |strides| row.wrapping_mul(strides.row));
             if (start, end) != (previous.0, previous.1) {
-                let keys = if spec.bias.is_some() && end > 0 { visible_keys(&bias[start..][..end]) } else { 0..end };
-                previous = (start, end, keys);
+                let keys = bias.filter(|_| end > 0).map_or(0..end, |bias| visible_keys(&bias[start..][..end]));
+                let keys = keys.start.max(own.start)..keys.end.min(own.end);
+                previous = (start, end, if keys.is_empty() { 0..0 } else { keys });
             }
             let (first_key, end_key) = (previous.2.start as u32, previous.2.end as u32);
             *state = RowState { first_key, end_key, max: f32::NEG_INFINITY, sum: 0.0 };
@@ -195,8 +241,11 @@ impl Attention {
             }
         }
 
-        let bias = spec.bias.map(|strides| (&operands.bias[first_row * strides.row + keys.start..], strides.row));
-        let weigh = Weigh { scores, stride, first_key: keys.start, keys: keys.len(), scale: spec.scale, bias, states };
+        let corner = |strides: HeadStrides| first_row * strides.row + keys.start;
+        let bias = operands.masks.bias.zip(spec.bias).map(|(bias, strides)| (&bias[corner(strides)..], strides.row));
+        let shown = operands.masks.shown.zip(spec.shown).map(|(mask, strides)| (&mask[corner(strides)..], strides.row));
+        let (first_key, scale) = (keys.start, spec.scale);
+        let weigh = Weigh { scores, stride, first_key, keys: keys.len(), scale, bias, shown, states };
         let shrinking = self.isa.dispatch(weigh);
         let out = operands.out.wrapping_add(first_row.wrapping_mul(spec.out.row));
         let scale =

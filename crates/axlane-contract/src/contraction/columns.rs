@@ -3,9 +3,12 @@
 //! The gradient of a depthwise filter is one: each tap's view of the image has gaps between its rows.
 
 use axlane_simd::{Isa, Simd, SimdOp, Vector};
-use axlane_threads::Pool;
+use axlane_threads::{Pool, is_interrupted};
 
-use super::nest::{self, A, B, Loop, Nest};
+use super::{
+    nest::{self, A, B, Loop, Nest},
+    parts::MAX_CHAIN,
+};
 use crate::{
     layout::{LINE, span},
     tasks::useful_threads,
@@ -13,7 +16,7 @@ use crate::{
 
 /// With fewer columns, copying the operands into long rows is quicker.
 const MIN_COLS: usize = 8;
-/// The sum is cut into parts of at least this many products, whatever the thread count.
+/// The sum is cut into parts of about this many products, or of fewer terms than a chain, whatever the thread count.
 const PART_PRODUCTS: usize = 32 << 10;
 const MAX_PARTS: usize = 16;
 
@@ -31,9 +34,14 @@ impl Columns {
         let (&[Loop { size: cols @ MIN_COLS.., strides: [1, 1, 1] }], &[ref outer @ .., inner]) = (kept, summed) else {
             return None;
         };
-        let parts = (nest::steps(summed).saturating_mul(cols) / PART_PRODUCTS).clamp(1, MAX_PARTS);
+        let terms = nest::steps(summed);
+        let parts = (terms.saturating_mul(cols) / PART_PRODUCTS).max(2 * terms / MAX_CHAIN).clamp(1, MAX_PARTS);
         let part_steps = nest::steps(outer).div_ceil(parts);
         (!outer.is_empty()).then(|| Self { outer: outer.into(), inner, cols, part_steps })
+    }
+
+    pub(super) fn part_terms(&self) -> usize {
+        self.part_steps * self.inner.size
     }
 
     pub(super) fn scratch_len(&self) -> usize {
@@ -45,7 +53,11 @@ impl Columns {
         let work =
             [nest::steps(&self.outer), self.inner.size, self.cols / 2].into_iter().fold(1, usize::saturating_mul);
         let pool = if useful_threads(work, pool.threads()) > 1 { pool } else { Pool::serial() };
-        pool.for_each_chunk(parts, stride, |part, sums| isa.dispatch(Part { plan: self, a, b, part, sums }));
+        pool.for_each_chunk(parts, stride, |part, sums| {
+            if !is_interrupted(self.part_terms() * self.cols) {
+                isa.dispatch(Part { plan: self, a, b, part, sums });
+            }
+        });
         out.copy_from_slice(&parts[..self.cols]);
         for sums in parts.chunks_exact(stride).skip(1) {
             out.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);

@@ -5,12 +5,12 @@
 use std::ops::Range;
 
 use axlane_simd::{Isa, Simd, SimdOp, Vector};
-use axlane_threads::Pool;
+use axlane_threads::{Pool, is_interrupted};
 
 use super::nest::{self, A, B, Loop, Nest, OUT};
 use crate::{
     layout::{even_size, pieces},
-    tasks::{useful_tasks, useful_threads},
+    tasks::{LONGEST_TASK, useful_tasks, useful_threads},
 };
 
 /// Vectors of a long row that are summed together.
@@ -27,7 +27,7 @@ pub(super) struct Direct {
     planes: Loop,
     rows: Loop,
     cols: Loop,
-    depth: Loop,
+    pub depth: Loop,
 }
 
 impl Direct {
@@ -60,11 +60,14 @@ impl Direct {
         assert!(last[A] < a.len() && last[B] < b.len() && last[OUT] + 1 == out.len());
 
         let work = self.cost(8) as usize;
-        let tasks = useful_tasks(work, useful_threads(work, pool.threads()));
+        let tasks = useful_tasks(work, useful_threads(work, pool.threads())).max(work / LONGEST_TASK);
         let unit = if out.len() / self.cols.size >= 4 * tasks { self.cols.size } else { 64 };
         let chunk = even_size(out.len(), out.len().div_ceil(tasks), unit);
         let pool = if tasks == 1 { Pool::serial() } else { pool };
         pool.for_each_chunk(out, chunk, |index, out| {
+            if is_interrupted(out.len() * self.depth.size) {
+                return;
+            }
             // With one lane, any stride along the row will do.
             let isa = if self.uses_vectors() { isa } else { Isa::SCALAR };
             isa.dispatch(Part { plan: self, a, b, first: index * chunk, out });

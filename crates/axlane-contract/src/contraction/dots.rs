@@ -1,21 +1,25 @@
 //! Contractions done as dot products.
 
-use axlane_simd::Isa;
-use axlane_threads::Pool;
+use std::ops::Range;
 
-use super::nest::{self, A, B, Loop, Nest, OUT};
+use axlane_simd::Isa;
+use axlane_threads::{Pool, is_interrupted};
+
+use super::{
+    nest::{self, A, B, Loop, Nest, OUT},
+    parts::MAX_CHAIN,
+};
 use crate::{
     Strides,
     dot::{DOT_COLS, Dots},
     layout::{Shared, even_size, span},
-    tasks::{run_tasks, useful_tasks, useful_threads},
+    tasks::{LONGEST_TASK, run_tasks, useful_tasks, useful_threads},
 };
 
 /// The rows are read again for every few columns, so they must be few.
 const MAX_ROWS: usize = 16;
 /// A sum with this few results is cut into parts, to give threads something to share.
 const FEW_RESULTS: usize = 256;
-const PART_DEPTH: usize = 8 << 10;
 
 #[derive(Clone, Debug)]
 pub(super) struct DotLoops {
@@ -27,21 +31,23 @@ pub(super) struct DotLoops {
     side_by_side: bool,
     /// The sum is cut into this many parts, whatever the thread count.
     parts: usize,
+    pub part_depth: usize,
 }
 
 impl DotLoops {
-    pub(super) fn new(mut kept: Nest, depth: Loop) -> Option<Self> {
+    pub(super) fn new(mut kept: Nest, depth: Loop, lanes: usize) -> Option<Self> {
         if depth.strides != [1, 1, 0] {
             return None;
         }
-        let parts = if nest::steps(&kept) <= FEW_RESULTS { (depth.size / PART_DEPTH).max(1) } else { 1 };
+        let part_depth = if nest::steps(&kept) <= FEW_RESULTS { depth.size.min(MAX_CHAIN * lanes) } else { depth.size };
+        let parts = depth.size.div_ceil(part_depth);
         let mut cols = nest::take_longest(&mut kept, |each| each.strides[A] == 0);
         let side_by_side = cols.size == 1;
         if side_by_side {
             cols = kept.pop().unwrap_or(Loop::ONCE);
         }
         let rows = nest::take_longest(&mut kept, |each| each.strides[B] == 0 && each.size <= MAX_ROWS && !side_by_side);
-        Some(Self { outer: kept, rows, cols, depth: depth.size, side_by_side, parts })
+        Some(Self { outer: kept, rows, cols, depth: depth.size, side_by_side, parts, part_depth })
     }
 
     fn results(&self) -> usize {
@@ -79,13 +85,16 @@ impl DotLoops {
         let shared = unsafe { Shared::new((a, b, target.as_mut_ptr())) };
         let work = self.cost(8) as usize;
         let threads = useful_threads(work, pool.threads());
-        let across = useful_tasks(work, threads).div_ceil(products);
+        let across = useful_tasks(work, threads).max(work / LONGEST_TASK).div_ceil(products);
         let task_cols = even_size(self.cols.size, self.cols.size.div_ceil(across), DOT_COLS);
         let across = self.cols.size.div_ceil(task_cols);
         run_tasks(pool, threads, products * across, &mut [], 0, &|task, _| {
             let (product, cols) = (task / across, span(task % across * task_cols, task_cols, self.cols.size));
             let (index, part) = (product / self.parts, product % self.parts);
-            let first = part * PART_DEPTH;
+            let Range { start: first, end } = span(part * self.part_depth, self.part_depth, self.depth);
+            if is_interrupted(self.rows.size * cols.len() * (end - first)) {
+                return;
+            }
             let at = self.cols.step(nest::offsets(&self.outer, index), cols.start);
             let &(a, b, out) = shared.get();
             let dots = Dots {
@@ -97,14 +106,15 @@ impl DotLoops {
                 out_strides: Strides { row: self.rows.strides[OUT], col: self.cols.strides[OUT] },
                 rows: self.rows.size,
                 cols: cols.len(),
-                depth: if part + 1 == self.parts { self.depth - first } else { PART_DEPTH },
+                depth: end - first,
             };
             // SAFETY: the vectors lie in the operands, and the results in this part's copy of the output.
             unsafe { if self.side_by_side { dots.side_by_side(isa) } else { dots.all_pairs(isa) } }
         });
         if self.parts > 1 {
             for (index, out) in out[..results].iter_mut().enumerate() {
-                *out = scratch[index..self.scratch_len()].iter().step_by(results).sum();
+                let parts = scratch[index..self.scratch_len()].iter().step_by(results);
+                *out = parts.map(|&part| f64::from(part)).sum::<f64>() as f32;
             }
         }
     }

@@ -4,6 +4,7 @@ mod columns;
 mod direct;
 mod dots;
 mod nest;
+mod parts;
 mod permute;
 mod products;
 mod route;
@@ -13,6 +14,7 @@ use axlane_threads::Pool;
 
 use self::{
     nest::{A, B, Loop, Nest, OUT},
+    parts::{MAX_CHAIN, Parts},
     permute::Permutation,
     route::{Kernel, Route},
 };
@@ -63,8 +65,9 @@ pub struct Contraction {
     /// The lengths of the left operand, the right one and the output.
     lens: [usize; 3],
     last_axis: usize,
-    /// `None` if the output or the sum is empty.
+    /// `None` if the output or the sum is empty, or the sum is done in parts.
     route: Option<Route>,
+    parts: Option<Box<Parts>>,
     product: Option<Product>,
 }
 
@@ -81,7 +84,7 @@ impl Contraction {
             extent("the output", output.iter().map(|axis| (axis.size, 0)))?,
         ];
         let out_len = if lens[OUT] == 0 { 0 } else { output.iter().map(|axis| axis.size).product() };
-        let route = (lens[A] > 0).then(|| {
+        let mut route = (lens[A] > 0).then(|| {
             let mut stride = out_len;
             let kept = nest::fold(output.iter().map(|axis| {
                 stride /= axis.size;
@@ -91,17 +94,20 @@ impl Contraction {
                 nest::fold(summed.iter().map(|axis| Loop { size: axis.size, strides: [axis.lhs, axis.rhs, 0] }));
             Route::cheapest(Microkernels::of(isa), &kept, &summed)
         });
+        let chain = route.as_ref().map_or(0, |route| route.kernel.longest_chain(Microkernels::of(isa).lanes()));
+        let parts = route.take_if(|_| chain > MAX_CHAIN).map(|_| Parts::new(isa, output, summed, chain, threads));
+        let parts = parts.transpose()?.map(Box::new);
         let product = match &route {
             Some(Route { kernel: Kernel::Products(loops), .. }) => Some(loops.plan(isa, threads)),
             _ => None,
         };
         let last_axis = output.last().map_or(1, |axis| axis.size);
-        Ok(Self { isa, lens: [lens[A], lens[B], out_len], last_axis, route, product })
+        Ok(Self { isa, lens: [lens[A], lens[B], out_len], last_axis, route, parts, product })
     }
 
     /// The number of values that [`run`](Self::run) needs as scratch.
     pub fn scratch_len(&self) -> usize {
-        let Some(route) = &self.route else { return 0 };
+        let Some(route) = &self.route else { return self.parts.as_ref().map_or(0, |parts| parts.scratch_len()) };
         let kernel = match (&route.kernel, &self.product) {
             (Kernel::Dots(loops), _) => loops.scratch_len(),
             (Kernel::Columns(loops), _) => loops.scratch_len(),
@@ -113,6 +119,9 @@ impl Contraction {
 
     /// The kernel, the type and the level, such as `contract_gemm_f32_avx2`.
     pub fn kernel_name(&self) -> String {
+        if let Some(parts) = &self.parts {
+            return parts.whole.kernel_name();
+        }
         let kernel = match self.route.as_ref().map(|route| &route.kernel) {
             Some(Kernel::Products(_)) => "gemm",
             Some(Kernel::Dots(_)) => "dot",
@@ -179,6 +188,8 @@ impl Contraction {
                 // SAFETY: the result is the dense tensor that the copy was planned for.
                 unsafe { plan.run(self.isa, pool, result.as_ptr(), out) };
             }
+        } else if let Some(parts) = &self.parts {
+            parts.run(pool, lhs, rhs, out, scratch);
         } else {
             out.fill(0.0);
         }

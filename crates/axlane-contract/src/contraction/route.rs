@@ -27,6 +27,18 @@ pub(super) enum Kernel {
     Direct(Direct),
 }
 
+impl Kernel {
+    /// The most terms that it adds one after another in `f32`. A product cuts its own sums.
+    pub(super) fn longest_chain(&self, lanes: usize) -> usize {
+        match self {
+            Self::Products(_) => 0,
+            Self::Dots(loops) => loops.part_depth.div_ceil(lanes),
+            Self::Columns(loops) => loops.part_terms(),
+            Self::Direct(loops) => loops.depth.size,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Route {
     /// Whether the caller's right operand is A.
@@ -110,7 +122,7 @@ impl Route {
         let direct = Direct::new(kept.clone(), depth);
         let options = [
             ProductLoops::new(kept.clone(), depth).map(|loops| (loops.cost(kernels), Kernel::Products(loops))),
-            DotLoops::new(kept, depth).map(|loops| (loops.cost(kernels.lanes()), Kernel::Dots(loops))),
+            DotLoops::new(kept, depth, kernels.lanes()).map(|loops| (loops.cost(kernels.lanes()), Kernel::Dots(loops))),
             Some((direct.cost(kernels.lanes()), Kernel::Direct(direct))),
         ];
         let (cost, kernel) = options.into_iter().flatten().min_by(|left, right| left.0.total_cmp(&right.0))?;

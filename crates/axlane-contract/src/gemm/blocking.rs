@@ -1,7 +1,7 @@
 //! How a product is cut into tasks and cache blocks, and which operands are copied.
 //!
 //! A task is a block of the output. It takes B one cache block at a time, and sweeps each tile of A's rows across that
-//! block. No choice made here changes a bit of the result.
+//! block. Only the depth of a block changes the bits of the result, and the threads have no say in it.
 
 use axlane_simd::Isa;
 
@@ -9,7 +9,7 @@ use super::GemmShape;
 use crate::{
     PackedWeights, Strides, WeightType,
     layout::{LINE, even_size},
-    micro::Microkernels,
+    micro::{LongSum, Microkernels},
     tasks::{useful_tasks, useful_threads},
     weights::MAX_DEPTH_BLOCK,
 };
@@ -64,6 +64,9 @@ pub(crate) struct Product {
     pub(super) copies_b: bool,
     /// The part of the scratch that holds bands of A; 0 if A is read in place.
     pub(super) a_scratch_len: usize,
+    pub(super) sum: LongSum,
+    /// The part of the scratch that holds the totals of a long sum.
+    pub(super) totals_len: usize,
     tasks: usize,
 }
 
@@ -78,7 +81,9 @@ impl Product {
             RhsLayout::Packed { element, depth_block } => {
                 (element != WeightType::F32 && (m > 4 * FEW_ROWS || !kernels.reads(element)), depth_block)
             }
-            RhsLayout::Strided(b) if (b.col == 1 || n == 1) && k.saturating_mul(b.row.max(n)) <= SMALL_B => (false, k),
+            RhsLayout::Strided(b) if (b.col == 1 || n == 1) && k.saturating_mul(b.row.max(n)) <= SMALL_B => {
+                (false, even_size(k, MAX_DEPTH_BLOCK, LINE))
+            }
             RhsLayout::Strided(b) if b.col == 1 && m <= 2 * mr && n > 4 * nr => {
                 block = STREAMS * 512;
                 (false, STREAMS)
@@ -123,6 +128,8 @@ impl Product {
         };
         let copies_a = a.col > LINE && a.row == 1 && m >= 8 && block_cols.min(n) > 2 * nr && block_depth >= LINE;
         let a_scratch_len = if copies_a { A_BAND * block_depth.next_multiple_of(LINE) } else { 0 };
+        let sum = LongSum::new(k.div_ceil(block_depth));
+        let totals_len = sum.scratch_len(task_rows.min(m) * block_cols.min(n)).next_multiple_of(LINE);
         let tasks_across = n.div_ceil(task_cols);
         Self {
             isa,
@@ -130,7 +137,7 @@ impl Product {
             shape,
             rhs,
             threads,
-            scratch_len: a_scratch_len + b_scratch_len.next_multiple_of(LINE),
+            scratch_len: totals_len + a_scratch_len + b_scratch_len.next_multiple_of(LINE),
             task_rows,
             task_cols,
             tasks_across,
@@ -138,6 +145,8 @@ impl Product {
             block_cols,
             copies_b,
             a_scratch_len,
+            sum,
+            totals_len,
             tasks: m.div_ceil(task_rows) * tasks_across,
         }
     }

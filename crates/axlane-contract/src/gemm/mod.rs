@@ -80,8 +80,8 @@ impl Gemm {
 
     /// As [`packed`](Self::packed), but with one level of Strassen's algorithm where that is faster and suits the weights.
     ///
-    /// It rounds a few times more, and a row's last bits then depend on the row beside it. A NaN, an infinity or a very
-    /// large value still affects only its own row.
+    /// It rounds a few times more, and a row's last bits then depend on the row beside it. Results that it could get
+    /// wrong by more than rounding, such as exact zeros or those of a row with an outlier, are computed plainly.
     ///
     /// # Errors
     /// As for `packed`.

@@ -2,6 +2,8 @@
 
 use std::{ops::Range, ptr, slice};
 
+use axlane_threads::is_interrupted;
+
 use super::{Product, RhsLayout, blocking::A_BAND};
 use crate::{
     PackedWeights, Strides,
@@ -51,15 +53,22 @@ impl Product {
         operands: &Operands<'_>,
         scratch: &mut [f32],
     ) {
+        let (totals, scratch) = scratch.split_at_mut(self.totals_len);
         let (a_scratch, b_scratch) = scratch.split_at_mut(self.a_scratch_len);
+        let stride = self.shape.out_row_stride;
         for cols in pieces(cols, self.block_cols) {
             // An empty sum still takes one pass, for the epilogue.
-            for depth in pieces(0..self.shape.k.max(1), self.block_depth) {
+            for (index, depth) in pieces(0..self.shape.k.max(1), self.block_depth).enumerate() {
+                if is_interrupted(rows.len() * cols.len().max(LINE) * depth.len()) {
+                    return;
+                }
                 let depth = depth.start..depth.end.min(self.shape.k);
                 let panels = Panels::f32(ptr::null(), 0, 0);
                 let block = Block { rows: rows.clone(), cols: cols.clone(), depth, panels, next: ptr::null() };
                 // SAFETY: the block lies within the shape, and its output within the task.
                 unsafe {
+                    let corner = operands.out.wrapping_add(rows.start * stride + cols.start);
+                    self.sum.carry(index, corner, [rows.len(), cols.len(), stride], totals);
                     match (self.rhs, operands.weights) {
                         (RhsLayout::Strided(b), _) => self.by_strided(block, b, operands, a_scratch, b_scratch),
                         (_, Some(weights)) => self.by_packed(block, weights, operands, a_scratch, b_scratch),

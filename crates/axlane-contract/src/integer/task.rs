@@ -5,6 +5,7 @@
 use std::{ops::Range, slice};
 
 use axlane_simd::{Bits, Simd, SimdOp, Vector};
+use axlane_threads::is_interrupted;
 
 use super::{
     IntActivations, IntGemm, PackedIntWeights,
@@ -40,6 +41,9 @@ impl IntGemm {
         let (isa, row_words, nr) = (self.isa, self.row_words, Microkernels::of(self.isa).nr());
         let across = self.shape.n.div_ceil(self.task_cols);
         let rows = span(task / across * self.task_rows, self.task_rows, self.shape.m);
+        if is_interrupted(rows.len() * self.shape.k) {
+            return;
+        }
         let (a, scratch) = scratch.split_at_mut(self.scratch[0]);
         let (row_terms, scratch) = scratch.split_at_mut(self.scratch[1]);
         let (widened, sums) = scratch.split_at_mut(self.scratch[2]);
@@ -59,6 +63,9 @@ impl IntGemm {
 
         let packed_words = 2 * depth.div_ceil(STEP_DEPTH);
         for cols in pieces(span(task % across * self.task_cols, self.task_cols, self.shape.n), self.block_cols) {
+            if is_interrupted(rows.len() * cols.len() * depth) {
+                return;
+            }
             let panels = cols.len().div_ceil(nr);
             let mut b = &job.weights.words()[cols.start * packed_words..][..panels * nr * packed_words];
             if crossed {

@@ -105,14 +105,6 @@ unsafe fn walk_panels<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usiz
         }
         // SAFETY: each step touches only the tile's rows and the columns from `col` to `end`.
         unsafe {
-            if tile.accumulate && partial {
-                let mut spill = sums;
-                simd.outline(Edge::<false> { tile, first, end, spill: spill.as_mut_ptr().cast(), vectors: VECTORS });
-                sums = spill;
-            } else if tile.accumulate {
-                update::<S, ROWS, VECTORS>(simd, &mut sums, tile.c.add(col), tile.c_row_stride, |_, old| old);
-            }
-            pairs::swap_sums::<S, W, ROWS, VECTORS>(&mut sums);
             if const { S::HAS_FMA && VECTORS * S::LANES > tiles::panel_width(S::LEVEL) } && streams::<S, W>(tile) {
                 stream_products::<S, W, ROWS, VECTORS>(simd, tile, col, &mut sums);
             } else {
@@ -120,8 +112,8 @@ unsafe fn walk_panels<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usiz
             }
             pairs::swap_sums::<S, W, ROWS, VECTORS>(&mut sums);
             if partial {
-                let mut spill = sums;
-                simd.outline(Edge::<true> { tile, first, end, spill: spill.as_mut_ptr().cast(), vectors: VECTORS });
+                let spill = sums;
+                simd.outline(Edge { tile, first, end, spill: spill.as_ptr().cast(), vectors: VECTORS });
             } else {
                 store::<S, ROWS, VECTORS>(simd, tile, col, sums);
             }
@@ -274,20 +266,19 @@ unsafe fn add_row<S: Simd, W: Weight, const ROWS: usize, const VECTORS: usize>(
     }
 }
 
-/// Combines each sum with its element of a matrix in memory.
+/// Adds to each sum its element of a matrix in memory.
 #[inline(always)]
-unsafe fn update<S: Simd, const ROWS: usize, const VECTORS: usize>(
+unsafe fn add_matrix<S: Simd, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     sums: &mut Sums<S, ROWS, VECTORS>,
     matrix: *const f32,
     row_stride: usize,
-    combine: impl Fn(S::F32, S::F32) -> S::F32,
 ) {
     for row in 0..ROWS {
         for vector in 0..VECTORS {
             // SAFETY: the caller vouches for a whole tile of the matrix.
             let value = unsafe { simd.load_ptr(matrix.add(row * row_stride + vector * S::LANES)) };
-            sums[row][vector] = combine(sums[row][vector], value);
+            sums[row][vector] = sums[row][vector] + value;
         }
     }
 }
@@ -308,13 +299,17 @@ unsafe fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
             }
         };
     }
+    if tile.accumulate {
+        // SAFETY: these are the tile's results.
+        unsafe { add_matrix::<S, ROWS, VECTORS>(simd, &mut sums, tile.c.add(col), tile.c_row_stride) };
+    }
     if tile.alpha != 1.0 {
         each!(|row, vector| sums[row][vector] = sums[row][vector] * simd.splat(tile.alpha));
     }
     for (matrix, stride) in [(tile.bias, 0), (tile.residual, tile.residual_row_stride)] {
         if !matrix.is_null() {
             // SAFETY: the operand covers the tile.
-            unsafe { update::<S, ROWS, VECTORS>(simd, &mut sums, matrix.add(col), stride, std::ops::Add::add) };
+            unsafe { add_matrix::<S, ROWS, VECTORS>(simd, &mut sums, matrix.add(col), stride) };
         }
     }
     if let Some([low, high]) = tile.clamp {
@@ -326,16 +321,16 @@ unsafe fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
     unsafe { each!(|row, vector| sums[row][vector].store_ptr(c.add(row * stride + col + vector * S::LANES))) }
 }
 
-/// Moves a tile that ends inside a vector between C and spilled sums. One copy serves all of a level's kernels.
-struct Edge<'a, const STORE: bool> {
+/// Stores the spilled sums of a tile that ends inside a vector. One copy serves all of a level's kernels.
+struct Edge<'a> {
     tile: &'a Tile,
     first: usize,
     end: usize,
-    spill: *mut f32,
+    spill: *const f32,
     vectors: usize,
 }
 
-impl<const STORE: bool> SimdOp for Edge<'_, STORE> {
+impl SimdOp for Edge<'_> {
     type Output = ();
 
     #[inline(always)]
@@ -346,16 +341,16 @@ impl<const STORE: bool> SimdOp for Edge<'_, STORE> {
             let len = S::LANES.min(self.end - col);
             // SAFETY: the kernel's caller vouches for these columns of each operand; the spill holds the whole tile.
             unsafe {
-                let bias = (STORE && !tile.bias.is_null()).then(|| slice::from_raw_parts(tile.bias.add(col), len));
+                let bias = (!tile.bias.is_null()).then(|| slice::from_raw_parts(tile.bias.add(col), len));
                 let bias_vector = simd.load_partial(bias.unwrap_or_default());
                 for row in 0..tile.rows {
                     let spill = self.spill.add(row * self.vectors * S::LANES + col - self.first);
                     let c = tile.c.add(row * tile.c_row_stride + col);
-                    if !STORE {
-                        simd.load_partial(slice::from_raw_parts(c, len)).store_ptr(spill);
-                        continue;
+                    let mut sum = simd.load_ptr(spill);
+                    if tile.accumulate {
+                        sum = sum + simd.load_partial(slice::from_raw_parts(c, len));
                     }
-                    let mut sum = simd.load_ptr(spill) * simd.splat(tile.alpha);
+                    sum = sum * simd.splat(tile.alpha);
                     if bias.is_some() {
                         sum = sum + bias_vector;
                     }

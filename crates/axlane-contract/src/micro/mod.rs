@@ -2,7 +2,8 @@
 //!
 //! [`Microkernels::run`] multiplies up to [`mr`](Microkernels::mr) rows of A, read where they lie, by panels of B.
 //! A panel is [`nr`](Microkernels::nr) columns wide. Each result is one chain of multiply-adds in order of depth, so
-//! its bits do not depend on how a product is cut into tiles and blocks.
+//! its bits do not depend on how rows and columns are cut into tiles. A chain of more than about 1,000 terms loses digits:
+//! cut a deeper sum into blocks, and see [`LongSum`].
 //!
 //! ```
 //! use axlane_contract::micro::{Microkernels, Tile};
@@ -28,6 +29,7 @@
 //! ```
 
 mod kernel;
+mod long_sum;
 mod pairs;
 #[macro_use]
 mod table;
@@ -35,7 +37,9 @@ mod tiles;
 
 use std::ptr;
 
+use axlane_simd::{Simd, Vector};
 pub(crate) use kernel::{Bf16, F16, Weight};
+pub use long_sum::LongSum;
 pub use table::Microkernels;
 pub(crate) use tiles::panel_width;
 
@@ -72,8 +76,8 @@ impl Panels {
 
 /// The arguments of one microkernel call. Strides count elements.
 ///
-/// For each of `rows` by `cols` results, the kernel starts from C or from zero. For every tap and every `k` below
-/// `depth`, it adds `A(row, tap, k) * B(tap * depth + k, col)`. It stores `clamp(alpha * sum + bias + residual)` in C.
+/// For each of `rows` by `cols` results, the kernel sums `A(row, tap, k) * B(tap * depth + k, col)` over every tap and
+/// every `k` below `depth`, and then adds C if it is to `accumulate`. It stores `clamp(alpha * sum + bias + residual)` in C.
 /// Leave those four at their defaults until the last block of the sum.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -107,7 +111,7 @@ pub struct Tile {
     pub c: *mut f32,
     /// From one row of results to the next.
     pub c_row_stride: usize,
-    /// Whether the sums start from what C holds.
+    /// Whether what C holds is added to the sums.
     pub accumulate: bool,
 
     /// The factor of the sums. The default is 1.
@@ -167,4 +171,13 @@ impl Default for Tile {
     fn default() -> Self {
         Self::new()
     }
+}
+
+/// Which weights are not whole sixteenths. Sums over a column that has no other are often exact, and programs rely on
+/// that, so an algorithm that rounds in its own way must leave such a column alone.
+#[inline(always)]
+pub fn has_fraction<V: Vector>(weights: V) -> V::Mask {
+    // Adding this rounds to sixteenths, as every larger number already is.
+    let (rounder, sizes) = (weights.simd().splat((1 << 19) as f32), weights.abs());
+    weights.simd().zero().lt((sizes + rounder - rounder - sizes).abs()) & sizes.lt(rounder)
 }

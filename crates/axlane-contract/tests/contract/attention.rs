@@ -1,4 +1,4 @@
-use axlane_contract::{Attention, AttentionSpec, HeadStrides, MaskedRows};
+use axlane_contract::{Attention, AttentionSpec, HeadStrides, MaskedRows, Masks};
 use axlane_simd::Isa;
 use proptest::prelude::*;
 
@@ -18,31 +18,42 @@ pub(crate) fn interleaved(heads: usize, rows: usize, width: usize) -> HeadStride
     HeadStrides { batch: rows * row, head: width, row }
 }
 
-fn reference(spec: &AttentionSpec, [q, k, v]: [&[f32]; 3], bias: &[f32], out_len: usize) -> Vec<f64> {
+fn reference(spec: &AttentionSpec, [q, k, v]: [&[f32]; 3], masks: Masks, out_len: usize) -> Vec<f64> {
     let mut out = vec![f64::NAN; out_len];
     for index in 0..spec.batch * spec.heads * spec.queries {
         let (batch, head, row) =
             (index / spec.queries / spec.heads, index / spec.queries % spec.heads, index % spec.queries);
         let kv_head = head / (spec.heads / spec.kv_heads);
+        let keys = masks.lengths.map_or(spec.keys, |lengths| lengths[batch].clamp(0, spec.keys as i64) as usize);
         let score = |key: usize| {
             let term =
                 |i| f64::from(q[at(spec.q, batch, head, row) + i]) * f64::from(k[at(spec.k, batch, kv_head, key) + i]);
-            let bias = spec.bias.map_or(0.0, |strides| bias[at(strides, batch, head, row) + key]);
+            let bias = spec.bias.map_or(0.0, |strides| masks.bias.unwrap()[at(strides, batch, head, row) + key]);
+            let is_shown =
+                spec.shown.is_none_or(|strides| masks.shown.unwrap()[at(strides, batch, head, row) + key] != 0);
             let future = spec.causal.is_some_and(|offset| key as isize > row as isize + offset);
             if future {
                 f64::NEG_INFINITY
+            } else if !is_shown {
+                bias.into()
             } else {
                 (0..spec.depth).map(term).sum::<f64>() * f64::from(spec.scale) + f64::from(bias)
             }
         };
-        let scores: Vec<f64> = (0..spec.keys).map(score).collect();
+        let scores: Vec<f64> = (0..keys).map(score).collect();
         let max = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         let weights: Vec<f64> = scores.iter().map(|score| (score - max).exp()).collect();
         let total: f64 = weights.iter().sum();
-        let zeroed = spec.masked_rows == MaskedRows::Zero && scores.iter().all(|&score| score == f64::NEG_INFINITY);
+        let zeroed = match spec.masked_rows {
+            MaskedRows::Zero => scores.iter().all(|&score| score == f64::NEG_INFINITY),
+            MaskedRows::ZeroIfUndefined => total.is_nan() || keys == 0,
+            _ => false,
+        };
         for col in 0..spec.value_depth {
-            let term = |key: usize| weights[key] / total * f64::from(v[at(spec.v, batch, kv_head, key) + col]);
-            out[at(spec.out, batch, head, row) + col] = if zeroed { 0.0 } else { (0..spec.keys).map(term).sum() };
+            let weight = |key: usize| if zeroed { 0.0 } else { weights[key] / total };
+            let sum = (0..keys).map(|key| weight(key) * f64::from(v[at(spec.v, batch, kv_head, key) + col])).sum();
+            out[at(spec.out, batch, head, row) + col] =
+                if keys == 0 && spec.keys > 0 && !zeroed { f64::NAN } else { sum };
         }
     }
     out
@@ -81,7 +92,9 @@ proptest! {
         (batch, kv_heads, group) in (1..3usize, 1..3usize, 1..4usize),
         (queries, keys) in lengths(),
         [depth, value_depth] in [0, 1].map(|_| prop_oneof![0..20usize, Just(16), Just(32)]),
-        (merged, zeros, broadcast) in any::<(bool, bool, [bool; 3])>(),
+        (merged, broadcast, [replaces, has_room]) in any::<(bool, [bool; 3], [bool; 2])>(),
+        masked_rows in prop::sample::select(&[MaskedRows::Nan, MaskedRows::Zero, MaskedRows::ZeroIfUndefined]),
+        spoiled in prop::collection::vec((0..3usize, any::<usize>(), prop::sample::select(&[f32::NAN, f32::INFINITY])), 0..3),
         hidden in prop::option::weighted(0.7, prop::sample::select(vec![f32::NEG_INFINITY, f32::MIN])),
         (causal, seed) in (prop::option::of(-3..4isize), any::<u64>()),
     ) {
@@ -94,7 +107,7 @@ proptest! {
         }
         spec.scale *= 3.0;
         spec.causal = causal.map(|offset| offset + (seed >> 8 & 1) as isize * (keys as isize - queries as isize));
-        spec.masked_rows = if zeros { MaskedRows::Zero } else { MaskedRows::Nan };
+        spec.masked_rows = masked_rows;
         let (dense, keep) = (HeadStrides::dense(heads, queries, keys), broadcast.map(usize::from));
         spec.bias = hidden.map(|_| HeadStrides {
             batch: dense.batch * keep[0],
@@ -102,31 +115,28 @@ proptest! {
             row: dense.row * keep[2],
         });
         let bias = hidden.map(|hidden| masks(batch * heads * queries, keys, hidden, seed));
+        spec.shown = spec.bias.filter(|_| replaces);
+        let shown: Vec<_> = bias.iter().flatten().map(|&bias| u8::from(bias > -0.9)).collect();
+        let lengths: Vec<_> = bits(batch, seed).map(|bits| (bits as usize % (keys + 3)) as i64 - 1).collect();
+        let mut masks = Masks::default();
+        (masks.bias, masks.shown, masks.lengths) = (bias.as_deref(), spec.shown.map(|_| &shown[..]), has_room.then_some(&lengths[..]));
 
-        let q = values(len(spec.q, [batch, heads, queries, depth]), 1);
-        let k = values(len(spec.k, [batch, kv_heads, keys, depth]), 2);
-        let v = values(len(spec.v, [batch, kv_heads, keys, value_depth]), 3);
+        let mut inputs = [
+            values(len(spec.q, [batch, heads, queries, depth]), 1),
+            values(len(spec.k, [batch, kv_heads, keys, depth]), 2),
+            values(len(spec.v, [batch, kv_heads, keys, value_depth]), 3),
+        ];
+        for (input, at, value) in spoiled {
+            at.checked_rem(inputs[input].len()).into_iter().for_each(|at| inputs[input][at] = value);
+        }
+        let [q, k, v] = inputs;
         let out_len = len(spec.out, [batch, heads, queries, value_depth]);
         let found = on_every_pool(|pool| {
             let (plan, mut out) = (Attention::new(isa, &spec, pool.threads()).unwrap(), stale(out_len));
-            plan.run(pool, [&q, &k, &v], bias.as_deref(), &mut out, &mut stale(plan.scratch_len()));
+            plan.run_masked(pool, [&q, &k, &v], masks, &mut out, &mut stale(plan.scratch_len()));
             out
         });
-        assert_close(&found, &reference(&spec, [&q, &k, &v], &bias.unwrap_or_default(), out_len), 1e-5);
-    }
-}
-
-#[test]
-fn hidden_keys_are_skipped() {
-    let mut spec = AttentionSpec::dense([1, 1, 12, 16], [1, 200, 16]);
-    spec.bias = Some(HeadStrides { batch: 0, head: 0, row: 0 });
-    let (mut bias, mut kv) = (vec![f32::MIN; 200], stale(200 * 16));
-    bias[64..100].fill(0.0);
-    kv[64 * 16..100 * 16].fill(0.5);
-    for isa in Isa::all() {
-        let (plan, mut out) = (Attention::new(isa, &spec, 1).unwrap(), stale(12 * 16));
-        plan.run(pools()[0], [&values(12 * 16, 1), &kv, &kv], Some(&bias), &mut out, &mut stale(plan.scratch_len()));
-        assert_close(&out, &[0.5; 12 * 16], 1e-6);
+        assert_close(&found, &reference(&spec, [&q, &k, &v], masks, out_len), 1e-5);
     }
 }
 

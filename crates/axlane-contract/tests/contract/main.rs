@@ -6,6 +6,8 @@ mod contraction;
 mod cross_entropy;
 mod gemm;
 mod integer;
+mod long_sums;
 mod micro;
 mod strassen;
+mod strassen_bound;
 mod support;

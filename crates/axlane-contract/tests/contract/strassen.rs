@@ -11,15 +11,22 @@ use crate::{
 };
 
 /// The levels that have the algorithm. The others plan what `Gemm::packed` does.
-fn levels() -> impl Iterator<Item = Isa> {
+pub(crate) fn levels() -> impl Iterator<Item = Isa> {
     Isa::all().into_iter().filter(|isa| isa.level() == Level::Avx2)
 }
 
-fn pack(isa: Isa, b: &[f32], [n, k]: [usize; 2]) -> PackedWeights {
+pub(crate) fn pack(isa: Isa, b: &[f32], [n, k]: [usize; 2]) -> PackedWeights {
     PackedWeights::pack(isa, k, &[WeightSource::f32(b, n, Strides::row_major(n))], Pool::serial()).unwrap()
 }
 
-fn run(gemm: &Gemm, pool: &Pool, a: &[f32], weights: &PackedWeights, epilogue: &Epilogue, len: usize) -> Vec<f32> {
+pub(crate) fn run(
+    gemm: &Gemm,
+    pool: &Pool,
+    a: &[f32],
+    weights: &PackedWeights,
+    epilogue: &Epilogue,
+    len: usize,
+) -> Vec<f32> {
     let (mut out, mut scratch) = (stale(len), stale(gemm.scratch_len()));
     // What a run on other values leaves in the scratch must not matter.
     gemm.run(pool, &vec![1.0; a.len()], Rhs::Packed(weights), epilogue, &mut out, &mut scratch);

@@ -60,7 +60,8 @@ pub(crate) fn on_every_pool(run: impl Fn(&Pool) -> Vec<f32>) -> Vec<f32> {
 pub(crate) fn assert_close(found: &[f32], expected: &[f64], tolerance: f64) {
     assert_eq!(found.len(), expected.len());
     for (index, (&found, &expected)) in found.iter().zip(expected).enumerate() {
-        let close = (f64::from(found) - expected).abs() <= tolerance * (1.0 + expected.abs());
+        let error = (f64::from(found) - expected).abs();
+        let close = f64::from(found) == expected || expected.is_finite() && error <= tolerance * (1.0 + expected.abs());
         assert!(close || found.is_nan() && expected.is_nan(), "element {index} is {found}, not {expected}");
     }
 }

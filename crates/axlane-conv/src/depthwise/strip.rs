@@ -7,6 +7,9 @@ use crate::geometry::Shape;
 /// The pixels of a strip. With a filter row of seven taps and one input, its sums fill 15 of 16 registers.
 pub(crate) const STRIP: usize = 7;
 
+/// The taps of a long filter that are summed before their sum is set aside, which keeps it from losing digits.
+const SUM_RUN: usize = 512;
+
 const LANE_NUMBERS: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
 
 /// Adjacent output pixels of one row.
@@ -85,7 +88,7 @@ impl<const TAPS: usize, const STRIDE: usize, const GROUPS: usize> Strips<'_, TAP
             // visited, and a column is read only if it is within the width.
             unsafe {
                 let bias = if let Some(bias) = bias { simd.load_ptr(bias.as_ptr().add(channel)) } else { simd.zero() };
-                let mut sums = [bias; STRIP];
+                let (mut sums, mut totals, mut terms) = ([bias; STRIP], [simd.zero(); STRIP], 0);
                 for _ in 0..rows {
                     let source = corner.wrapping_add(top);
                     if const { TAPS == 0 } {
@@ -96,6 +99,12 @@ impl<const TAPS: usize, const STRIDE: usize, const GROUPS: usize> Strips<'_, TAP
                                 if !EDGE || left.wrapping_add(at) < width {
                                     *sum =
                                         simd.load_ptr(source.wrapping_add(at.wrapping_mul(step))).mul_add(weight, *sum);
+                                }
+                            }
+                            terms += 1;
+                            if terms % SUM_RUN == 0 {
+                                for (total, sum) in totals.iter_mut().zip(&mut sums) {
+                                    (*total, *sum) = (*total + *sum, simd.zero());
                                 }
                             }
                         }
@@ -110,6 +119,7 @@ impl<const TAPS: usize, const STRIDE: usize, const GROUPS: usize> Strips<'_, TAP
                     weights = weights.add(if TAPS == 0 { columns.size } else { TAPS } * S::LANES);
                 }
                 for (pixel, sum) in sums.into_iter().enumerate() {
+                    let sum = if const { TAPS == 0 } { sum + totals[pixel] } else { sum };
                     if !EDGE || pixel < count {
                         sum.at_least(low).at_most(high).store_ptr(output.add(pixel * channels + channel));
                     }

@@ -6,9 +6,9 @@ mod slabs;
 use std::ops::Range;
 use std::ptr;
 
-use axlane_contract::micro::{MAX_MR, Tile};
+use axlane_contract::micro::{LongSum, MAX_MR, Tile};
 use axlane_simd::Activation;
-use axlane_threads::{Pool, SharedMut};
+use axlane_threads::{Pool, SharedMut, is_interrupted};
 
 use self::gather::Gather;
 pub(crate) use self::slabs::MAX_DEPTH;
@@ -84,6 +84,9 @@ pub(crate) struct Direct {
     columns: Columns,
     blocks: Blocks,
     slabs: Slabs,
+    sum: LongSum,
+    /// The part of the scratch that holds the totals of a long sum.
+    totals_len: usize,
     zeros: Vec<f32>,
 }
 
@@ -92,20 +95,23 @@ impl Direct {
         let (columns, slabs) = (Columns::new(key), Slabs::new(key));
         let padded = shape.window.iter().any(|window| window.pads != [0; 2]);
         let zeros = vec![0.0; if padded { slabs.run_len.max(shape.in_channels) } else { 0 }];
-        Self { shape: *shape, key: *key, tiling, columns, blocks: columns.blocks(tiling.channels), slabs, zeros }
+        let (blocks, sum) = (columns.blocks(tiling.channels), LongSum::new(slabs.count));
+        let widest = [0, blocks.count - 1].map(|block| blocks.panels(block).len() * columns.nr).into_iter().max();
+        let totals_len = sum.scratch_len(tiling.pixels * widest.unwrap_or(0)).next_multiple_of(LINE);
+        Self { shape: *shape, key: *key, tiling, columns, blocks, slabs, sum, totals_len, zeros }
     }
 
     pub(crate) fn scratch(&self) -> Scratch {
         let patches = if self.key.algorithm == Algorithm::Stem { MAX_MR * self.slabs.depth() } else { 0 };
-        Scratch { shared: 0, per_thread: patches.next_multiple_of(LINE) }
+        Scratch { shared: 0, per_thread: self.totals_len + patches.next_multiple_of(LINE) }
     }
 
     pub(crate) fn run(&self, pool: &Pool, operands: &Operands<'_>, scratch: &mut [f32]) {
         let (pixels, size) = (self.shape.pixels(), self.tiling.pixels);
         let grid = [pixels.div_ceil(size), self.blocks.count];
-        self.tiling.for_each_block(grid, pool, scratch, self.scratch().per_thread, &|block, patches| {
+        self.tiling.for_each_block(grid, pool, scratch, self.scratch().per_thread, &|block, scratch| {
             // SAFETY: the plan checked the operands, and blocks are disjoint.
-            unsafe { self.run_block(operands, [0; 2], piece(block.pixels, size, pixels), block, patches) }
+            unsafe { self.run_block(operands, [0; 2], piece(block.pixels, size, pixels), block, scratch) }
         });
     }
 
@@ -116,15 +122,33 @@ impl Direct {
 
     /// Computes, on this thread, the pixels from `first` on that fill the operands' output. The input is either whole,
     /// or for a dense convolution just those pixels.
-    pub(crate) fn run_pixels(&self, operands: &Operands<'_>, first: usize, patches: &mut [f32]) {
+    pub(crate) fn run_pixels(&self, operands: &Operands<'_>, first: usize, scratch: &mut [f32]) {
         let pixels = first..first + operands.output.len() / self.shape.out_channels;
         let whole = operands.input.len() == self.shape.input_len();
         assert!(whole || self.is_dense() && operands.input.len() == pixels.len() * self.shape.in_channels);
         assert!(pixels.end <= self.shape.pixels());
-        for channels in 0..self.blocks.count {
-            let block = Block { pixels: 0, channels, next_channels: None };
-            // SAFETY: the plan checked the weights and the epilogue, and the assertions the rest.
-            unsafe { self.run_block(operands, [if whole { 0 } else { first }, first], pixels.clone(), block, patches) }
+        // SAFETY: the plan checked the weights and the epilogue, and the assertions the rest.
+        unsafe { self.run_span(operands, [if whole { 0 } else { first }, first], pixels, scratch) }
+    }
+
+    /// Computes every channel of some pixels on this thread.
+    ///
+    /// # Safety
+    /// As for [`run_block`](Self::run_block).
+    pub(crate) unsafe fn run_span(
+        &self,
+        operands: &Operands<'_>,
+        origins: [usize; 2],
+        pixels: Range<usize>,
+        scratch: &mut [f32],
+    ) {
+        let most = if self.totals_len > 0 { self.tiling.pixels } else { pixels.len().max(1) };
+        for first in pixels.clone().step_by(most) {
+            for channels in 0..self.blocks.count {
+                let block = Block { pixels: 0, channels, next_channels: None };
+                // SAFETY: the caller vouches for these pixels.
+                unsafe { self.run_block(operands, origins, first..pixels.end.min(first + most), block, scratch) }
+            }
         }
     }
 
@@ -138,8 +162,9 @@ impl Direct {
         origins: [usize; 2],
         pixels: Range<usize>,
         block: Block,
-        patches: &mut [f32],
+        scratch: &mut [f32],
     ) {
+        let (totals, patches) = scratch.split_at_mut(self.totals_len);
         let Operands { input, weights, ref epilogue, output } = *operands;
         let (columns, stride) = (&self.columns, self.shape.out_channels);
         let panels = self.blocks.panels(block.channels);
@@ -155,6 +180,12 @@ impl Direct {
 
         for index in 0..self.slabs.count {
             let (slab, last) = (self.slabs.get(index), index + 1 == self.slabs.count);
+            if is_interrupted(pixels.len() * panels.len() * columns.nr * slab.rows.len()) {
+                return;
+            }
+            let results = output.as_ptr().wrapping_add((pixels.start - origins[1]) * stride + channels.start);
+            // SAFETY: these are the block's results.
+            unsafe { self.sum.carry(index, results, [pixels.len(), channels.len(), stride], totals) };
             let next = match block.next_channels {
                 _ if !last => columns.weights(weights, self.slabs.get(index + 1).rows, &panels),
                 Some(next) if next != block.channels || index > 0 => {

@@ -1,25 +1,31 @@
 //! Winograd convolution of 3x3 filters: transform a block of tiles, multiply each position's plane, transform back.
 
+mod guard;
 mod matrices;
 mod pack;
+mod screen;
 mod transform;
 
 use std::ops::Range;
 
 use axlane_contract::micro::Tile;
-use axlane_threads::{Pool, SharedMut};
+use axlane_threads::{Pool, SharedMut, is_interrupted};
 
+use self::guard::Guard;
 pub(crate) use self::pack::{pack, packed_sizes};
+pub(crate) use self::screen::Screened;
 use self::transform::{Inputs, Outputs, Planes};
 use crate::error::{Error, volume};
 use crate::geometry::Shape;
 use crate::panels::{Blocks, Columns};
 use crate::plan::{Operands, Scratch};
-use crate::tiling::{Axis, Parallel, Tiling, piece, piece_size};
-use crate::{Algorithm, FilterKey};
+use crate::tiling::{Axis, LINE, Parallel, Tiling, piece, piece_size};
+use crate::{Algorithm, FilterKey, PackedFilter};
 
 /// The transforms work on whole vectors of channels, at every level.
 pub(crate) const MIN_CHANNELS: usize = 16;
+/// In a narrower group, a ReLU so often leaves a pixel at zero that most tiles have to be computed again.
+pub(crate) const STEADY_GROUP: usize = 32;
 /// Up to this many transformed weights stay in L2 or just beyond it; and up to this many in L3.
 const NEAR_WEIGHTS: usize = 300 << 10;
 const L3_WEIGHTS: usize = 1 << 20;
@@ -72,6 +78,7 @@ pub(crate) struct Transformed {
     inputs: Planes,
     products: Planes,
     zeros: Vec<f32>,
+    guard: Guard,
 }
 
 /// Whether the whole input is transformed first, for all threads to read.
@@ -80,7 +87,7 @@ fn shares_inputs(tiling: &Tiling) -> bool {
 }
 
 impl Transformed {
-    pub(crate) fn new(shape: &Shape, key: &FilterKey, tiling: Tiling) -> Result<Self, Error> {
+    pub(crate) fn new(shape: &Shape, key: &FilterKey, [tiling, plain_tiling]: [Tiling; 2]) -> Result<Self, Error> {
         let (columns, side, tiles) = (Columns::new(key), side(key.algorithm), tiles(shape, key.algorithm));
         let (blocks, channels) = (columns.blocks(tiling.channels), shape.in_channels.max(shape.out_channels));
         volume("transformed input", &[4 * side * side, tiles, channels])?;
@@ -91,7 +98,8 @@ impl Transformed {
             [channels; 2]
         };
         let ([inputs, products], zeros) = (widths.map(|width| Planes::new(tiling.pixels, width)), vec![0.0; channels]);
-        Ok(Self { shape: *shape, key: *key, tiling, side, tiles, columns, blocks, inputs, products, zeros })
+        let guard = Guard::new(shape, key, side, plain_tiling);
+        Ok(Self { shape: *shape, key: *key, tiling, side, tiles, columns, blocks, inputs, products, zeros, guard })
     }
 
     fn block_len(&self, planes: Planes) -> usize {
@@ -99,6 +107,11 @@ impl Transformed {
     }
 
     pub(crate) fn scratch(&self) -> Scratch {
+        let (own, guard) = (self.planes_scratch(), self.guard.scratch());
+        Scratch { shared: own.shared.max(guard.shared), per_thread: own.per_thread.max(guard.per_thread) }
+    }
+
+    fn planes_scratch(&self) -> Scratch {
         let (inputs, products) = (self.block_len(self.inputs), self.block_len(self.products));
         if shares_inputs(&self.tiling) {
             Scratch { shared: self.tiles.div_ceil(self.tiling.pixels) * inputs, per_thread: products }
@@ -107,13 +120,37 @@ impl Transformed {
         }
     }
 
-    pub(crate) fn run(&self, pool: &Pool, operands: &Operands<'_>, scratch: &mut [f32]) {
+    /// The operands' weights must be the values of `filter`.
+    pub(crate) fn run(
+        &self,
+        pool: &Pool,
+        operands: &Operands<'_>,
+        filter: &PackedFilter,
+        scratch: &mut [f32],
+    ) -> Result<(), Error> {
+        let Some(screened) = filter.screened() else {
+            self.guard.plain.run(pool, &Operands { weights: filter.plain_values(pool)?, ..*operands }, scratch);
+            return Ok(());
+        };
+        self.run_all_tiles(pool, operands, scratch);
+        if is_interrupted(0) { Ok(()) } else { self.guard.mend(pool, operands, (filter, screened), scratch) }
+    }
+
+    /// The multiply-adds of some tiles and output channels.
+    fn work(&self, tiles: usize, channels: usize) -> usize {
+        self.side * self.side * tiles * self.key.group_inputs * channels
+    }
+
+    fn run_all_tiles(&self, pool: &Pool, operands: &Operands<'_>, scratch: &mut [f32]) {
         if shares_inputs(&self.tiling) {
             return self.run_with_shared_inputs(pool, operands, scratch);
         }
         let (size, plane) = (self.tiling.pixels, self.inputs.plane);
-        pool.for_each_with(self.tiles.div_ceil(size), scratch, self.scratch().per_thread, |block, planes| {
+        pool.for_each_with(self.tiles.div_ceil(size), scratch, self.planes_scratch().per_thread, |block, planes| {
             let tiles = piece(block, size, self.tiles);
+            if is_interrupted(self.work(tiles.len(), self.shape.out_channels)) {
+                return;
+            }
             self.transform_inputs(operands.input, tiles.clone(), SharedMut::new(planes), plane);
             // Each position's products replace the inputs of the one before, which halves what the cache must hold.
             for position in 0..self.side * self.side {
@@ -131,16 +168,21 @@ impl Transformed {
 
     fn run_with_shared_inputs(&self, pool: &Pool, operands: &Operands<'_>, scratch: &mut [f32]) {
         let (size, inputs_len, positions) = (self.tiling.pixels, self.block_len(self.inputs), self.side * self.side);
-        let Scratch { shared, per_thread } = self.scratch();
+        let Scratch { shared, per_thread } = self.planes_scratch();
         let (inputs, scratch) = scratch.split_at_mut(shared);
         let shared = SharedMut::new(inputs);
         pool.for_each(self.tiles, |tile| {
             let first = tile / size * inputs_len + tile % size * self.inputs.row;
-            self.transform_inputs(operands.input, tile..tile + 1, shared, first);
+            if !is_interrupted(LINE * positions * self.shape.in_channels) {
+                self.transform_inputs(operands.input, tile..tile + 1, shared, first);
+            }
         });
         let grid = [self.tiles.div_ceil(size), self.blocks.count];
         self.tiling.for_each_block(grid, pool, scratch, per_thread, &|block, products| {
             let (tiles, inputs) = (piece(block.pixels, size, self.tiles), &inputs[block.pixels * inputs_len..]);
+            if is_interrupted(self.work(tiles.len(), self.tiling.channels)) {
+                return;
+            }
             for position in 0..positions {
                 let next = match block.next_channels {
                     Some(next) if position + 1 == positions => (0, next),

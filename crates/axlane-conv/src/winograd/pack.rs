@@ -4,6 +4,7 @@ use axlane_contract::micro::MAX_NR;
 use axlane_simd::{Simd, SimdOp, Vector};
 use axlane_threads::{Pool, SharedMut};
 
+use super::screen::{self, Screened};
 use super::{matrices, side};
 use crate::FilterKey;
 use crate::filter::Matrix;
@@ -19,17 +20,21 @@ pub(crate) fn packed_sizes(key: &FilterKey) -> [usize; 3] {
     [side(key.algorithm).pow(2) * key.group_inputs, columns.panels, columns.nr]
 }
 
-pub(crate) fn pack(key: &FilterKey, filter: &Matrix<'_>, packed: &mut [f32], pool: &Pool) {
+/// Gives `None` if the filter turns out not to suit the algorithm.
+pub(crate) fn pack(key: &FilterKey, filter: &Matrix<'_>, packed: &mut [f32], pool: &Pool) -> Option<Screened> {
     let (columns, depth, side) = (Columns::new(key), key.group_inputs, side(key.algorithm));
     let (nr, packed) = (columns.nr, SharedMut::new(packed));
-    pool.for_each(columns.panels, |panel| {
+    let mut notes = vec![0.0; columns.panels * screen::notes_len(key, nr)];
+    pool.for_each_chunk(&mut notes, screen::notes_len(key, nr), |panel, notes| {
+        let (sizes, counts) = notes.split_at_mut(depth * nr);
         let (mut taps, mut transformed) = ([0.0; TAPS * BATCH], [[0.0; BATCH]; 36]);
         for inputs in (0..depth.div_ceil(BATCH / nr)).map(|batch| piece(batch, BATCH / nr, depth)) {
             let taps = &mut taps[..inputs.len() * TAPS * nr];
             filter.transpose(columns.channels(panel..panel + 1), inputs.start * TAPS, 1, nr, taps);
+            let sizes = &mut sizes[inputs.start * nr..];
             match side {
-                4 => key.isa.dispatch(Filters::<4> { taps, nr, transformed: &mut transformed }),
-                _ => key.isa.dispatch(Filters::<6> { taps, nr, transformed: &mut transformed }),
+                4 => key.isa.dispatch(Filters::<4> { taps, nr, transformed: &mut transformed, sizes, counts }),
+                _ => key.isa.dispatch(Filters::<6> { taps, nr, transformed: &mut transformed, sizes, counts }),
             }
             for (position, values) in transformed[..side * side].iter().enumerate() {
                 let first = columns.span(position * depth..(position + 1) * depth, &(panel..panel + 1)).start;
@@ -39,6 +44,7 @@ pub(crate) fn pack(key: &FilterKey, filter: &Matrix<'_>, packed: &mut [f32], poo
             }
         }
     });
+    screen::screen(key, &notes)
 }
 
 /// Turns `[input][tap][nr]` into `[position][input][nr]`.
@@ -46,6 +52,9 @@ struct Filters<'a, const N: usize> {
     taps: &'a [f32],
     nr: usize,
     transformed: &'a mut [[f32; BATCH]; 36],
+    /// The [notes](screen::note) on these inputs, and on all so far.
+    sizes: &'a mut [f32],
+    counts: &'a mut [f32],
 }
 
 impl<const N: usize> SimdOp for Filters<'_, N> {
@@ -53,14 +62,22 @@ impl<const N: usize> SimdOp for Filters<'_, N> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self { taps, nr, transformed } = self;
+        let Self { taps, nr, transformed, sizes, counts } = self;
+        let (holed, fractional) = counts.split_at_mut(nr);
         for (input, taps) in taps.chunks_exact(TAPS * nr).enumerate() {
             for lane in (0..nr).step_by(S::LANES) {
-                let mut columns = [[simd.zero(); N]; 3];
+                let (mut kernels, mut columns) = ([simd.zero(); TAPS], [[simd.zero(); N]; 3]);
+                for (tap, weights) in kernels.iter_mut().enumerate() {
+                    *weights = simd.load(&taps[tap * nr + lane..]);
+                }
+                screen::note(
+                    simd,
+                    &kernels,
+                    &mut sizes[input * nr + lane..],
+                    [&mut holed[lane..], &mut fractional[lane..]],
+                );
                 for (j, column) in columns.iter_mut().enumerate() {
-                    let at = j * nr + lane;
-                    let (top, middle, bottom) = (&taps[at..], &taps[at + 3 * nr..], &taps[at + 6 * nr..]);
-                    *column = matrices::filter([simd.load(top), simd.load(middle), simd.load(bottom)]);
+                    *column = matrices::filter([kernels[j], kernels[3 + j], kernels[6 + j]]);
                 }
                 for i in 0..N {
                     let row = matrices::filter::<_, N>([columns[0][i], columns[1][i], columns[2][i]]);

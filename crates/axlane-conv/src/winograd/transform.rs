@@ -44,10 +44,10 @@ pub(super) fn grid(shape: &Shape, side: usize) -> [usize; 2] {
 
 /// The first output of tile number `tile` along `axis`.
 #[inline(always)]
-fn origin<const N: usize>(shape: &Shape, axis: usize, tile: usize) -> usize {
+pub(super) fn origin(shape: &Shape, side: usize, axis: usize, tile: usize) -> usize {
     match shape.window[axis].dilation {
-        1 => tile * (N - 2),
-        dilation => tile / dilation * dilation * (N - 2) + tile % dilation,
+        1 => tile * (side - 2),
+        dilation => tile / dilation * dilation * (side - 2) + tile % dilation,
     }
 }
 
@@ -132,12 +132,12 @@ impl<const N: usize> SimdOp for Inputs<'_, N> {
         let mut halfway = Halfway::<N>(MaybeUninit::uninit());
         let (halfway, mut target) = (halfway.0.as_mut_ptr().cast::<f32>(), block.as_ptr().wrapping_add(first));
         for Segment { image, y, xs } in segments(tiles, grid(shape, N)) {
-            let top = origin::<N>(shape, 0, y);
+            let top = origin(shape, N, 0, y);
             let image_rows: [_; N] = std::array::from_fn(|i| {
                 let y = rows.position(top, i);
                 (y < height).then(|| (image * height + y) * width * channels)
             });
-            for left in xs.map(|x| origin::<N>(shape, 1, x)) {
+            for left in xs.map(|x| origin(shape, N, 1, x)) {
                 for chunk in chunks::<S>(channels) {
                     for j in 0..N {
                         let x = columns.position(left, j);
@@ -200,9 +200,9 @@ impl<const N: usize> SimdOp for Outputs<'_, N> {
         let mut halfway = Halfway::<N>(MaybeUninit::uninit());
         let (halfway, mut source) = (halfway.0.as_mut_ptr().cast::<f32>(), products.as_ptr());
         for Segment { image, y, xs } in segments(tiles, grid(shape, N)) {
-            let top = origin::<N>(shape, 0, y);
+            let top = origin(shape, N, 0, y);
             let tile_height = (0..N - 2).filter(|i| top + i * rows.dilation < height).count();
-            for left in xs.map(|x| origin::<N>(shape, 1, x)) {
+            for left in xs.map(|x| origin(shape, N, 1, x)) {
                 let tile_width = (0..N - 2).filter(|j| left + j * columns.dilation < width).count();
                 let corner = ((image * height + top) * width + left) * stride + channels.start;
                 for chunk in chunks::<S>(channels.len()) {

@@ -1,5 +1,6 @@
 //! Every kernel against the plain reference, at every SIMD level.
 
+mod bound;
 mod chain;
 mod convolution;
 mod planning;

@@ -3,8 +3,8 @@
 use axlane_ir::{Assembler, BinaryFn, Constant, DType, Dim, Op, Sizes, Symbol, Type, Value};
 use axlane_tensor::Tensor;
 
-use super::{Case, layers, moves};
-use crate::{Result, evaluate_op, operation::fixed};
+use super::{Case, layers, moves, spelled};
+use crate::{Result, evaluate, evaluate_op, operation::fixed};
 
 const MOST_ELEMENTS: usize = 6000;
 const LARGEST_VALUE: f64 = 4.0;
@@ -14,7 +14,7 @@ const SIZES: [usize; 22] = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 
 
 type Layer = fn(&mut Draft, Value) -> Result<Value>;
 
-const LAYERS: [Layer; 19] = [
+const LAYERS: [Layer; 23] = [
     layers::chain,
     layers::chain,
     layers::select,
@@ -28,6 +28,10 @@ const LAYERS: [Layer; 19] = [
     layers::softmax,
     layers::norm,
     layers::attention,
+    spelled::activation,
+    spelled::rows,
+    spelled::attention,
+    spelled::attention,
     moves::view,
     moves::view,
     moves::view,
@@ -38,12 +42,16 @@ const LAYERS: [Layer; 19] = [
 
 /// SplitMix64: a case must not change with the version of a library.
 #[derive(Clone)]
-pub(super) struct Dice(u64);
+pub(super) struct Dice {
+    state: u64,
+    /// One size in this many is 0.
+    empty_odds: usize,
+}
 
 impl Dice {
     pub(super) fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.state ^ self.state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
         ((mixed ^ mixed >> 31) % limit.max(1) as u64) as usize
     }
@@ -61,7 +69,7 @@ impl Dice {
     }
 
     pub(super) fn size(&mut self) -> usize {
-        if self.one_in(60) { 0 } else { self.pick(&SIZES) }
+        if self.one_in(self.empty_odds) { 0 } else { self.pick(&SIZES) }
     }
 
     fn signed_unit(&mut self) -> f64 {
@@ -82,8 +90,8 @@ pub(super) struct Draft {
     symbol_count: usize,
 }
 
-pub(super) fn grow(seeds: &[u64]) -> Result<Case> {
-    let mut dice = Dice(seeds.first().copied().unwrap_or(0));
+pub(super) fn grow(seeds: &[u64], is_hostile: bool) -> Result<Case> {
+    let mut dice = Dice { state: seeds.first().copied().unwrap_or(0), empty_odds: if is_hostile { 12 } else { 60 } };
     let dtype = if dice.one_in(10) { DType::F64 } else { DType::F32 };
     let (asm, results, sizes, tensors) = Default::default();
     let mut draft = Draft { asm, dice, dtype, results, sizes, tensors, symbol_count: 0 };
@@ -95,7 +103,7 @@ pub(super) fn grow(seeds: &[u64]) -> Result<Case> {
         });
     }
     for &seed in seeds.iter().skip(1) {
-        draft.dice = Dice(seed);
+        draft.dice.state = seed;
         let layer = draft.dice.pick(&LAYERS);
         for _ in 0..4 {
             let latest = draft.results[draft.results.len() - 1];
@@ -105,7 +113,32 @@ pub(super) fn grow(seeds: &[u64]) -> Result<Case> {
             }
         }
     }
-    draft.finish(seeds)
+    let mut dice = draft.dice.clone();
+    let mut case = draft.finish(seeds)?;
+    if is_hostile {
+        spoil(&mut case, &mut dice)?;
+    }
+    Ok(case)
+}
+
+/// Puts a few NaNs and infinities into the inputs.
+fn spoil(case: &mut Case, dice: &mut Dice) -> Result<()> {
+    // Whether an infinite tap over padding makes a NaN is nowhere defined.
+    let convolutions =
+        case.program.instructions().iter().filter(|instruction| matches!(instruction.op, Op::Conv { .. }));
+    let filters: Vec<_> = convolutions.map(|convolution| convolution.operands[1]).collect();
+    for (input, (_, tensor)) in case.program.inputs().zip(&mut case.inputs) {
+        let mut values = tensor.view().to_f64_vec();
+        if tensor.dtype().is_float() && !values.is_empty() && !filters.contains(&input.value) {
+            for _ in 0..dice.below(3) {
+                let at = dice.below(values.len());
+                values[at] = dice.pick(&[f64::NAN, f64::INFINITY, f64::NEG_INFINITY]);
+            }
+            *tensor = Tensor::from_f64(tensor.dtype(), tensor.shape(), &values)?;
+        }
+    }
+    (case.expected, case.is_hostile) = (evaluate(&case.program, &case.input_views())?, true);
+    Ok(())
 }
 
 impl Draft {
@@ -155,7 +188,7 @@ impl Draft {
         let inputs =
             self.asm.inputs().map(|input| Ok((input.name.clone(), self.tensors[input.value.index()].to_tensor()?)));
         let inputs = inputs.collect::<Result<_>>()?;
-        Ok(Case { program: self.asm.finish(), inputs, expected, seeds: seeds.to_vec() })
+        Ok(Case { program: self.asm.finish(), inputs, expected, seeds: seeds.to_vec(), is_hostile: false })
     }
 
     pub(super) fn size_of(&self, dim: &Dim) -> Result<usize> {

@@ -57,7 +57,7 @@ pub(super) fn chain(draft: &mut Draft, x: Value) -> Result<Value> {
     (0..=draft.dice.below(4)).try_fold(x, |x, _| link(draft, x))
 }
 
-fn mask(draft: &mut Draft, dims: &[Dim]) -> Result<Value> {
+pub(super) fn mask(draft: &mut Draft, dims: &[Dim]) -> Result<Value> {
     if draft.dice.one_in(2) {
         let stored = draft.dice.one_in(3);
         return draft.leaf(Type::new(DType::Bool, dims), stored, &|dice| dice.below(3) as f64);
@@ -278,7 +278,14 @@ pub(super) fn attention(draft: &mut Draft, x: Value) -> Result<Value> {
         scores.iter_mut().take(3).filter(|_| draft.dice.one_in(2)).for_each(|dim| *dim = 1.into());
         let bias = draft.operand(&scores, 1.0)?;
         operands.push(if draft.dice.one_in(2) { hide_some(draft, bias, &scores)? } else { bias });
+        if draft.dice.one_in(3) {
+            operands.push(mask(draft, &scores)?);
+        } else if draft.dice.one_in(2) {
+            let (lengths, keys) = ([scores[0].clone(), 1.into(), 1.into(), 1.into()], draft.size_of(&scores[3])?);
+            operands.push(draft.leaf(Type::new(DType::I64, lengths), false, &|dice| dice.below(keys + 2) as f64)?);
+        }
     }
-    let (causal, empty_rows) = (draft.dice.one_in(3), draft.dice.pick(&[EmptyRows::Nan, EmptyRows::Zero]));
+    let empty_rows = draft.dice.pick(&[EmptyRows::Nan, EmptyRows::Zero, EmptyRows::ZeroIfUndefined]);
+    let causal = draft.dice.one_in(3);
     draft.asm.apply(Op::Attention { scale: Real(scale), causal, empty_rows }, &operands)
 }

@@ -12,6 +12,7 @@
 mod draft;
 mod layers;
 mod moves;
+mod spelled;
 
 use std::fmt;
 
@@ -23,7 +24,7 @@ use crate::Result;
 
 /// A program, inputs for it, and the reference evaluator's outputs.
 ///
-/// The outputs are finite and small, and nothing branches on a rounded value, so any sound order of `f32` arithmetic
+/// The outputs are small, and finite unless the case is [hostile](hostile_cases), and nothing branches on a rounded value, so any sound order of `f32` arithmetic
 /// passes [`compare`] at `1e-4`.
 #[non_exhaustive]
 pub struct Case {
@@ -34,17 +35,32 @@ pub struct Case {
     /// One tensor for each of the program's outputs.
     pub expected: Vec<Tensor>,
     seeds: Vec<u64>,
+    is_hostile: bool,
 }
 
 /// Cases of up to eight layers, which shrink by losing layers.
 pub fn cases() -> BoxedStrategy<Case> {
-    prop::collection::vec(any::<u64>().no_shrink(), 2..10).prop_map(|seeds| Case::from_seeds(&seeds)).boxed()
+    seeds().prop_map(|seeds| Case::from_seeds(&seeds)).boxed()
+}
+
+/// As [`cases`], with many more empty axes, and with NaNs and infinities in the inputs.
+pub fn hostile_cases() -> BoxedStrategy<Case> {
+    seeds().prop_map(|seeds| Case::hostile_from_seeds(&seeds)).boxed()
+}
+
+fn seeds() -> impl Strategy<Value = Vec<u64>> {
+    prop::collection::vec(any::<u64>().no_shrink(), 2..10)
 }
 
 impl Case {
     /// The case that a failure prints the seeds of. The first seed makes an input, and each of the others a layer.
     pub fn from_seeds(seeds: &[u64]) -> Self {
-        draft::grow(seeds).expect("a layer that fails is left out")
+        draft::grow(seeds, false).expect("a layer that fails is left out")
+    }
+
+    /// The same for [`hostile_cases`].
+    pub fn hostile_from_seeds(seeds: &[u64]) -> Self {
+        draft::grow(seeds, true).expect("a layer that fails is left out")
     }
 
     /// The inputs, as [`evaluate`](crate::evaluate) takes them.
@@ -55,7 +71,8 @@ impl Case {
 
 impl fmt::Debug for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Case::from_seeds(&{:?})\n{}", self.seeds, self.program)?;
+        let kind = if self.is_hostile { "hostile_" } else { "" };
+        write!(f, "Case::{kind}from_seeds(&{:?})\n{}", self.seeds, self.program)?;
         self.inputs.iter().try_for_each(|(name, tensor)| writeln!(f, "given {name} = {tensor:?}"))
     }
 }

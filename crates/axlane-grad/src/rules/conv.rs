@@ -1,6 +1,6 @@
 //! The derivative of a convolution: another convolution for the data, and contractions for the filters.
 
-use axlane_ir::{Axis, Contraction, Dim, Op, Value, Window};
+use axlane_ir::{Axis, Contraction, Op, Value, Window};
 
 use super::{
     Step,
@@ -29,9 +29,6 @@ pub(super) fn conv(
 }
 
 /// The transpose of the convolution that takes data with the axes `data`, applied to `g`.
-///
-/// With a stride, only every so many taps reach one position. Each such phase is a small filter of its own, so one
-/// dense convolution gives all phases as channels, and no zeros between the elements of `g` are multiplied.
 pub(super) fn transposed(
     w: &mut Writer,
     mut g: Value,
@@ -40,66 +37,15 @@ pub(super) fn transposed(
     groups: usize,
     data: &[Axis],
 ) -> Result<Value> {
-    let (outputs, inputs) = (w.size(filters, 0).floor_div(groups), w.size(filters, 1));
+    let mut windows = windows.to_vec();
     // Phases as channels would take a depthwise convolution off its own kernel.
-    let is_depthwise = outputs.is(1) && inputs.is(1);
-    // Becomes [groups, outputs, inputs, taps, phases, taps, phases, ...].
-    let mut bank = w.split(filters, 0, &[groups.into(), outputs.clone()])?;
-    let (mut backward, mut phases, mut strides, mut skipped) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for (number, window) in windows.iter().enumerate() {
-        let (axis, tap_axis) = (2 + number, 3 + 2 * number);
-        let (mut taps, mut dilation, mut stride, mut count) = (window.size.clone(), window.dilation, 1, Dim::fixed(1));
-        if window.stride == 1 || is_depthwise {
-            g = w.dilate(g, axis, window.stride as u64)?;
-        } else {
-            (taps, dilation, stride) = (window.span().ceil_div(window.stride), 1, window.stride);
-            count = window.span().at_most(stride);
-            bank = w.dilate(bank, tap_axis, window.dilation as u64)?;
-            bank = w.pad_axis(bank, tap_axis, [0.into(), &taps * &count - window.span()])?;
+    if w.size(filters, 0).floor_div(groups).is(1) && w.size(filters, 1).is(1) {
+        for (axis, window) in (2..).zip(&mut windows) {
+            g = w.dilate(g, axis, std::mem::replace(&mut window.stride, 1) as u64)?;
         }
-        bank = w.split(bank, tap_axis, &[taps.clone(), count.clone()])?;
-        // Only the positions that fall on data are computed, or one if there is no data: a window must fit.
-        let (reach, start) = ((&taps - 1) * dilation, &window.padding[0]);
-        let before = (&reach - start.floor_div(stride)).at_least(0);
-        let after = ((start + data[axis].size.at_least(1)).ceil_div(stride) - w.size(g, axis)).at_least(0);
-        skipped.push(start - (reach - &before) * stride);
-        backward.push(Window { dilation, padding: [before, after], ..Window::new(taps) });
-        phases.push(count);
-        strides.push(stride);
     }
-    let tap_axes = (0..windows.len()).map(|number| 3 + 2 * number);
-    let order: Vec<_> =
-        [0].into_iter().chain(tap_axes.clone().map(|axis| axis + 1)).chain([2, 1]).chain(tap_axes).collect();
-    let bank = w.permute(bank, &order)?;
-    // Reversing the taps as one axis reverses them along each, in a single copy.
-    let (mut axes, all_taps) = (w.axes(bank), backward.iter().map(|window| &window.size).product::<Dim>());
-    axes.splice(windows.len() + 3.., [all_taps.into()]);
-    let bank = w.reshape(bank, axes).and_then(|bank| w.reverse(bank, windows.len() + 3))?;
-    let channels = phases.iter().product::<Dim>() * &inputs * groups;
-    let bank =
-        w.reshape(bank, [channels, outputs].into_iter().chain(backward.iter().map(|window| window.size.clone())))?;
-    let mut result = w.apply(Op::Conv { windows: backward, groups }, &[g, bank])?;
-    if strides.iter().any(|&stride| stride > 1) {
-        result = w.split(result, 1, &[&[groups.into()], &phases[..], &[inputs]].concat())?;
-        result = interleave(w, result, &strides)?;
-    }
-    (2..).zip(skipped).try_fold(result, |result, (axis, start)| w.slice(result, axis, start, &data[axis].size))
-}
-
-/// From `[batch, groups, phases..., inputs, positions...]` to an image. Phases that no tap reaches are zero.
-fn interleave(w: &mut Writer, x: Value, strides: &[usize]) -> Result<Value> {
-    let spatial = strides.len();
-    let pairs = (0..spatial).flat_map(|number| [spatial + 3 + number, 2 + number]);
-    let mut x = w.permute(x, &[0].into_iter().chain(pairs).chain([1, spatial + 2]).collect::<Vec<_>>())?;
-    let mut padding = vec![[Dim::fixed(0), Dim::fixed(0)]; 2 * spatial + 3];
-    for (number, &stride) in strides.iter().enumerate() {
-        padding[2 + 2 * number][1] = Dim::from(stride) - w.size(x, 2 + 2 * number);
-    }
-    x = w.pad(x, padding, 0.0)?;
-    let axes = w.axes(x);
-    let merged = axes[1..].chunks(2).map(|pair| Axis::from(&pair[0].size * &pair[1].size));
-    let image = w.reshape(x, [axes[0].clone()].into_iter().chain(merged))?;
-    channels_second(w, image)
+    let (zero, lengths) = (w.number(0.0, g)?, data[2..].iter().map(|axis| axis.size.clone()).collect::<Vec<_>>());
+    w.transposed_conv([g, filters, zero], &windows, groups, &lengths)
 }
 
 /// Each tap's gradient is a product of `g` and the data under that tap, summed over all windows.

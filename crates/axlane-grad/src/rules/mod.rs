@@ -13,7 +13,7 @@ mod recurrent;
 mod reduce;
 mod windows;
 
-use axlane_ir::{Instruction, Op, Value};
+use axlane_ir::{DType, Instruction, Op, Value};
 
 use crate::{Result, activity::no_rule, tape::Tape};
 
@@ -42,6 +42,7 @@ pub(crate) fn apply(tape: &mut Tape, instruction: &Instruction, cotangents: &[Op
         _ => return decomposed(tape),
     };
     let Step { x, y, g, .. } = step;
+    let has_lengths = operands.get(4).is_some_and(|&last| tape.writer.type_of(last).dtype == DType::I64);
     match *op {
         Op::Unary(function) => elementwise::of_unary(tape, step, function),
         Op::Binary(function) => elementwise::of_binary(tape, step, function),
@@ -64,7 +65,7 @@ pub(crate) fn apply(tape: &mut Tape, instruction: &Instruction, cotangents: &[Op
         Op::Softmax { axis, .. } => tape.give(x, |w| w.apply(Op::SoftmaxBackward(axis), &[y, g])),
         Op::LogSoftmax(axis) => tape.give(x, |w| w.apply(Op::LogSoftmaxBackward(axis), &[y, g])),
         Op::Norm { kind, axis, epsilon } => neural::norm(tape, step, kind, axis, epsilon),
-        Op::Attention { scale, causal, empty_rows } if !is_active(3) => {
+        Op::Attention { scale, causal, empty_rows } if !is_active(3) && !has_lengths => {
             neural::attention(tape, step, Op::AttentionBackward { scale, causal, empty_rows })
         }
         Op::Rotary if !is_active(1) && !is_active(2) => neural::rotary(tape, step),

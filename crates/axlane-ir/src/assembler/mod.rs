@@ -1,6 +1,7 @@
 //! Building a program by axis position, one checked instruction at a time.
 
 mod shorthand;
+mod transposed;
 
 use std::{collections::HashSet, ops::Deref, sync::Arc};
 

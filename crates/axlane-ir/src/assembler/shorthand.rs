@@ -94,6 +94,52 @@ impl Assembler {
         if whole { Ok(x) } else { self.apply(Op::Slice { axis, start, length, step: 1 }, &[x]) }
     }
 
+    /// `x` with one axis replaced by others.
+    pub fn split(&mut self, x: Value, axis: usize, parts: &[Dim]) -> Result<Value> {
+        let mut axes = self.axes_with(x, axis)?;
+        axes.splice(axis..=axis, parts.iter().map(Axis::from));
+        self.reshape(x, axes)
+    }
+
+    /// `x` backwards along one axis.
+    pub fn reverse(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let length = self.axes_with(x, axis)?.swap_remove(axis).size;
+        if length.is(1) { Ok(x) } else { self.apply(Op::Slice { axis, start: &length - 1, length, step: -1 }, &[x]) }
+    }
+
+    /// `parts`, one after another along an axis.
+    pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
+        if let [only] = parts { Ok(*only) } else { self.apply(Op::Concat(axis), parts) }
+    }
+
+    /// `x` with `step - 1` of the scalar `fill` between neighbours along `axis`.
+    pub fn dilate(&mut self, x: Value, axis: usize, step: u64, fill: Value) -> Result<Value> {
+        let mut axes = self.axes_with(x, axis)?;
+        let (length, step) = (axes[axis].size.clone(), Dim::fixed(i64::try_from(step).unwrap_or(i64::MAX)));
+        if step.is(1) || length.is(1) {
+            return Ok(x);
+        }
+        let column = self.split(x, axis, &[length.clone(), 1.into()])?;
+        let spaced = self.extend(column, axis + 1, step.clone(), fill)?;
+        axes[axis] = (&length * &step).into();
+        let line = self.reshape(spaced, axes)?;
+        self.slice(line, axis, 0, ((length - 1) * step + 1).at_least(0))
+    }
+
+    /// `x` with the scalar `fill` after it, up to `length` along `axis`.
+    pub(super) fn extend(&mut self, x: Value, axis: usize, length: Dim, fill: Value) -> Result<Value> {
+        let axes = self.axes_with(x, axis)?;
+        let mut padding = vec![[Dim::fixed(0), Dim::fixed(0)]; axes.len()];
+        padding[axis][1] = length - &axes[axis].size;
+        if padding[axis][1].is(0) { Ok(x) } else { self.apply(Op::Pad(padding), &[x, fill]) }
+    }
+
+    /// The axes of `x`, of which `axis` must be one.
+    fn axes_with(&self, x: Value, axis: usize) -> Result<Vec<Axis>> {
+        ensure!(axis < self.type_of(x).rank(), "{} has no axis {axis}", self.type_of(x));
+        Ok(self.type_of(x).axes.clone())
+    }
+
     /// `x` combined along `axes`, which stay with size 1.
     pub fn reduce_keeping(&mut self, reduction: Reduction, x: Value, axes: &[usize]) -> Result<Value> {
         self.apply(Op::Reduce { reduction, axes: axes.to_vec(), keep: true }, &[x])

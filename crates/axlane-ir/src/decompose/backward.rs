@@ -1,6 +1,6 @@
 //! The backward forms of softmax, the norms and attention, and the cross-entropy behind a projection.
 
-use super::neural::{normalize, per_query_head, scores};
+use super::neural::{normalize, per_query_head, scores, shown};
 use crate::{
     Assembler,
     BinaryFn::{Div, Equal, Less, Mul, Sub},
@@ -62,10 +62,11 @@ fn attention(
 ) -> Result<Vec<Value>> {
     let [q, k, v, cotangent] = [0, 1, 2, 3].map(|position| operands[position]);
     let (keys, values) = (per_query_head(asm, k, q)?, per_query_head(asm, v, q)?);
-    let scores = scores(asm, [q, keys], operands.get(4).copied(), scale, causal)?;
+    let scores = scores(asm, [q, keys], &operands[4..], scale, causal)?;
     let weights = asm.apply(Op::Softmax { axis: 3, empty_rows }, &[scores])?;
     let of_weights = product(asm, ["bhqe", "bhke", "bhqk"], cotangent, values)?;
     let of_scores = asm.apply(Op::SoftmaxBackward(3), &[weights, of_weights])?;
+    let of_scores = shown(asm, of_scores, &operands[4..])?;
     let of_products = asm.with_scalar(Mul, of_scores, scale)?;
     let of_queries = product(asm, ["bhqk", "bhkd", "bhqd"], of_products, keys)?;
     let of_keys = product(asm, ["bhqk", "bhqd", "bhkd"], of_products, q)?;

@@ -2,9 +2,9 @@
 
 use crate::{
     Assembler,
-    BinaryFn::{Add, Div, Equal, LessEqual, Mul, Sub},
-    Contraction, EmptyRows, NormKind, Op, Reduction,
-    UnaryFn::{Exp, Log, Neg, Sqrt},
+    BinaryFn::{Add, Div, Equal, Less, LessEqual, Mul, Sub},
+    Contraction, DType, EmptyRows, NormKind, Op, Reduction,
+    UnaryFn::{Exp, IsNan, Log, Neg, Sqrt},
     Value,
     error::Result,
 };
@@ -40,10 +40,11 @@ fn exponentials(asm: &mut Assembler, x: Value, axis: usize) -> Result<Exponentia
 fn softmax(asm: &mut Assembler, x: Value, axis: usize, empty_rows: EmptyRows) -> Result<Value> {
     let Exponentials { peak, powers, sum, .. } = exponentials(asm, x, axis)?;
     let weights = asm.binary(Div, powers, sum)?;
-    if empty_rows == EmptyRows::Nan {
-        return Ok(weights);
-    }
-    let empty = asm.with_scalar(Equal, peak, f64::NEG_INFINITY)?;
+    let empty = match empty_rows {
+        EmptyRows::Nan => return Ok(weights),
+        EmptyRows::Zero => asm.with_scalar(Equal, peak, f64::NEG_INFINITY)?,
+        EmptyRows::ZeroIfUndefined => asm.unary(IsNan, weights)?,
+    };
     let zero = asm.scalar(asm.type_of(x).dtype, 0.0)?;
     asm.select(empty, zero, weights)
 }
@@ -88,18 +89,41 @@ pub(super) fn per_query_head(asm: &mut Assembler, x: Value, queries: Value) -> R
     asm.reshape(repeated, axes)
 }
 
+/// `x` with `fill` past the first `lengths` positions of `axis`.
+fn up_to(asm: &mut Assembler, x: Value, axis: usize, lengths: Value, fill: f64) -> Result<Value> {
+    let positions = asm.positions(asm.type_of(x).size(axis).clone(), axis, 4)?;
+    let (present, fill) = (asm.binary(Less, positions, lengths)?, asm.scalar(asm.type_of(x).dtype, fill)?);
+    asm.select(present, x, fill)
+}
+
+/// The lengths among `masks`, which are the operands of an attention that follow its values.
+fn lengths(asm: &Assembler, masks: &[Value]) -> Option<Value> {
+    masks.get(1).copied().filter(|&operand| asm.type_of(operand).dtype == DType::I64)
+}
+
+/// `scores`, or their cotangents, with zeros where the mask among `masks` is false.
+pub(super) fn shown(asm: &mut Assembler, scores: Value, masks: &[Value]) -> Result<Value> {
+    let Some(&mask) = masks.get(1).filter(|_| lengths(asm, masks).is_none()) else { return Ok(scores) };
+    let zero = asm.scalar(asm.type_of(scores).dtype, 0.0)?;
+    asm.select(mask, scores, zero)
+}
+
 /// What the softmax of an attention is taken of. There are as many heads of `keys` as of `queries`.
 pub(super) fn scores(
     asm: &mut Assembler,
     [queries, keys]: [Value; 2],
-    bias: Option<Value>,
+    masks: &[Value],
     scale: f64,
     causal: bool,
 ) -> Result<Value> {
     let products = asm.apply(Op::Contract(Contraction::new("bhqd", "bhkd", "bhqk")), &[queries, keys])?;
-    let mut scores = asm.with_scalar(Mul, products, scale)?;
-    if let Some(bias) = bias {
+    let scaled = asm.with_scalar(Mul, products, scale)?;
+    let mut scores = shown(asm, scaled, masks)?;
+    if let Some(&bias) = masks.first() {
         scores = asm.binary(Add, scores, bias)?;
+    }
+    if let Some(lengths) = lengths(asm, masks) {
+        scores = up_to(asm, scores, 3, lengths, f64::NEG_INFINITY)?;
     }
     if causal {
         let (queries, key_count) = (asm.type_of(queries).clone(), asm.type_of(keys).size(2).clone());
@@ -119,9 +143,12 @@ fn attention(
     causal: bool,
     empty_rows: EmptyRows,
 ) -> Result<Value> {
-    let queries = operands[0];
-    let (keys, values) = (per_query_head(asm, operands[1], queries)?, per_query_head(asm, operands[2], queries)?);
-    let scores = scores(asm, [queries, keys], operands.get(3).copied(), scale, causal)?;
+    let (queries, mut keys, mut values, masks) = (operands[0], operands[1], operands[2], &operands[3..]);
+    if let Some(lengths) = lengths(asm, masks) {
+        (keys, values) = (up_to(asm, keys, 2, lengths, 0.0)?, up_to(asm, values, 2, lengths, 0.0)?);
+    }
+    let (keys, values) = (per_query_head(asm, keys, queries)?, per_query_head(asm, values, queries)?);
+    let scores = scores(asm, [queries, keys], masks, scale, causal)?;
     let weights = asm.apply(Op::Softmax { axis: 3, empty_rows }, &[scores])?;
     asm.apply(Op::Contract(Contraction::new("bhqk", "bhke", "bhqe")), &[weights, values])
 }

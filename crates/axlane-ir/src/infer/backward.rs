@@ -22,9 +22,8 @@ pub(super) fn norm(operands: &[&Type], axis: usize) -> Result<Type> {
 }
 
 pub(super) fn attention(operands: &[&Type]) -> Result<Vec<Type>> {
-    let ([q, k, v, cotangent] | [q, k, v, cotangent, _]) = operands else {
-        bail!("expected queries, keys, values, a cotangent and optionally a bias")
-    };
+    let [q, k, v, cotangent, ..] = operands else { bail!("expected queries, keys, values and a cotangent") };
+    ensure!(operands.get(5).is_none_or(|mask| mask.dtype == DType::Bool), "expected a mask of bool after the bias");
     check_cotangent(cotangent, &composites::attention(&[&operands[..3], &operands[4..]].concat())?)?;
     Ok([q, k, v].map(|&x| x.clone()).into())
 }

@@ -19,18 +19,25 @@ pub(super) fn norm(operands: &[&Type], axis: usize) -> Result<Type> {
 }
 
 pub(super) fn attention(operands: &[&Type]) -> Result<Type> {
-    let ([q, k, v] | [q, k, v, _]) = operands else { bail!("expected queries, keys, values and optionally a bias") };
-    let dtype = common_dtype(operands, Domain::Float)?;
+    let ([q, k, v] | [q, k, v, _] | [q, k, v, _, _]) = operands else {
+        bail!("expected queries, keys, values, and optionally a bias and then a mask or lengths")
+    };
+    let dtype = common_dtype(&operands[..operands.len().min(4)], Domain::Float)?;
     ensure!([q, k, v].iter().all(|x| x.rank() == 4), "expected the axes batch, heads, length and width");
     let batch = unify(&unify(&q.axes[0], &k.axes[0], 0)?, &v.axes[0], 0)?;
     let (groups, keys) = (unify(&k.axes[1], &v.axes[1], 1)?, unify(&k.axes[2], &v.axes[2], 2)?);
     unify(&q.axes[3], &k.axes[3], 3)?;
     if let Some((heads, groups)) = q.size(1).as_size().zip(groups.size.as_size()) {
-        ensure!(groups > 0 && heads % groups == 0, "{heads} query heads cannot share {groups} key heads");
+        ensure!(heads.is_multiple_of(groups), "{heads} query heads cannot share {groups} key heads");
     }
     let [heads, queries] = [1, 2].map(|axis| q.axes[axis].clone());
-    if let Some(bias) = operands.get(3) {
-        broadcasts_to(bias, &[batch.clone(), heads.clone(), queries.clone(), keys])?;
+    let scores = [batch.clone(), heads.clone(), queries.clone(), keys];
+    for (position, operand) in operands.iter().enumerate().skip(3) {
+        match (position, operand.dtype) {
+            (3, _) | (_, DType::Bool) => broadcasts_to(operand, &scores)?,
+            (_, DType::I64) => broadcasts_to(operand, &[batch.clone(), 1.into(), 1.into(), 1.into()])?,
+            _ => bail!("expected a mask of bool or lengths of i64, found {operand}"),
+        }
     }
     Ok(Type::new(dtype, [batch, heads, queries, v.axes[3].clone()]))
 }

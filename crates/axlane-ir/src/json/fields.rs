@@ -79,7 +79,7 @@ macro_rules! choices {
 choices! {
     PoolKind { Max "max", Average "average", AverageWithPadding "average_with_padding" }
     Combine { Replace "replace", Add "add", Mul "mul", Max "max", Min "min" }
-    EmptyRows { Nan "nan", Zero "zero" }
+    EmptyRows { Nan "nan", Zero "zero", ZeroIfUndefined "zero_if_undefined" }
     Cell { Plain "plain", Gru "gru", GruResetAfter "gru_reset_after", Lstm "lstm", CoupledLstm "coupled_lstm" }
     NormKind { Layer "layer", Rms "rms" }
 }

@@ -197,6 +197,8 @@ pub enum EmptyRows {
     Nan,
     /// Zeros.
     Zero,
+    /// Zeros, and also for a row that a NaN or a positive infinity leaves undefined.
+    ZeroIfUndefined,
 }
 
 /// What a norm divides by.

@@ -140,6 +140,10 @@ pub enum Op {
     },
     /// `(q[B, H, Q, D], k[B, G, K, D], v[B, G, K, E])` and an optional bias that broadcasts to `[B, H, Q, K]`:
     /// `softmax(scale q k + bias) v`. Each of the `G` key heads serves `H / G` consecutive query heads.
+    ///
+    /// One more operand may follow the bias. If it is of `bool`, it broadcasts as the bias does, and where it is false
+    /// the score is the bias alone. If it is of `i64`, it broadcasts to `[B, 1, 1, 1]`, and counts the keys in a cache
+    /// with spare room: what lies past them has no effect.
     Attention {
         /// Multiplies the scores.
         scale: Real,
@@ -166,7 +170,7 @@ pub enum Op {
         /// Added under the root.
         epsilon: Real,
     },
-    /// `(q, k, v, g)` and an optional bias: gives the cotangents of `q`, `k` and `v` in an
+    /// `(q, k, v, g)` and the operands that follow `v`: gives the cotangents of `q`, `k` and `v` in an
     /// [`Attention`](Self::Attention) whose result has the cotangent `g[B, H, Q, E]`.
     AttentionBackward {
         /// Multiplies the scores.

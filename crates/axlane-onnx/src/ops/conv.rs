@@ -116,42 +116,22 @@ fn kept_ranges(node: Node, windows: &[Window], lengths: &[Dim]) -> Result<Vec<[D
     Ok((0..count).map(range).collect())
 }
 
-/// A convolution with one set of filters for each remainder of a position by the stride, whose results interleave.
 pub(super) fn conv_transpose(node: Node) -> Result<Val> {
-    let [x, mut filters] = node.inputs()?;
-    let (given, groups) = (explicit_windows(node, &filter_sizes(node, filters)?)?, node.positive("group", Some(1))?);
-    let (rank, out_channels) = (given.len(), filters.size(1)? * groups);
-    ensure!(x.rank() == rank + 2, "expected batch, channels and {rank} spatial axes, found {}", x.ty());
-    let lengths = x.dims().split_off(2);
-    let (mut windows, mut cuts) = (Vec::new(), Vec::new());
-    for (i, [start, length]) in kept_ranges(node, &given, &lengths)?.into_iter().enumerate() {
-        let (window, axis) = (&given[i], 2 + 2 * i);
-        let (stride, mut dilation) = (window.stride, window.dilation);
-        if stride > 1 && dilation > 1 {
-            let spaced = filters.unsqueeze(axis + 1)?.pad_axis(axis + 1, [0.into(), (dilation - 1).into()], 0.0)?;
-            (filters, dilation) = (spaced.merge(axis..axis + 2)?.slice(axis, 0, window.span())?, 1);
-        }
-        let taps = filters.size(axis)?.ceil_div(stride);
-        filters = filters.pad_axis(axis, [0.into(), &taps * stride - filters.size(axis)?], 0.0)?;
-        filters = filters.regroup(axis..axis + 1, &[taps.clone(), stride.into()])?.reversed(axis)?;
-        let reach = (&taps - 1) * dilation;
-        let (skipped, needed) = (start.floor_div(stride).at_most(&reach), (&start + &length).ceil_div(stride));
-        let padding = [reach - &skipped, (needed - &lengths[i]).at_least(0)];
-        windows.push(Window { dilation, padding, ..Window::new(taps) });
-        cuts.push([start - skipped * stride, length]);
+    let [x, filters] = node.inputs()?;
+    let (mut windows, groups) =
+        (explicit_windows(node, &filter_sizes(node, filters)?)?, node.positive("group", Some(1))?);
+    ensure!(
+        x.rank() == windows.len() + 2,
+        "expected batch, channels and {} spatial axes, found {}",
+        windows.len(),
+        x.ty()
+    );
+    let mut lengths = x.dims().split_off(2);
+    for (i, [start, length]) in kept_ranges(node, &windows, &lengths)?.into_iter().enumerate() {
+        (windows[i].padding[0], lengths[i]) = (start, length);
     }
-    // From [group, in, out, (tap, phase)...] to [group, out, phase..., in, tap...].
-    let order: Vec<_> =
-        [0].into_iter().chain((0..=rank).map(|i| 2 + 2 * i)).chain((0..=rank).map(|i| 1 + 2 * i)).collect();
-    let grouped = filters.regroup(0..1, &[groups.into(), filters.size(0)?.floor_div(groups)])?;
-    let phases = node.graph.apply(Op::Conv { windows, groups }, &[x, grouped.permute(&order)?.merge(0..rank + 2)?])?;
-    let split: Vec<_> = [out_channels].into_iter().chain(given.iter().map(|window| window.stride.into())).collect();
-    let order: Vec<_> = [0, 1].into_iter().chain((0..rank).flat_map(|i| [2 + rank + i, 2 + i])).collect();
-    let mut y = phases.regroup(1..2, &split)?.permute(&order)?;
-    for (axis, [start, length]) in (2..).zip(cuts) {
-        y = y.merge(axis..axis + 2)?.slice(axis, start, length)?;
-    }
-    with_bias(y, node.optional(2))
+    let operands = [x, filters, node.graph.scalar(x.dtype(), 0.0)?].map(|operand| operand.value);
+    with_bias(node.graph.build(|asm| asm.transposed_conv(operands, &windows, groups, &lengths))?, node.optional(2))
 }
 
 /// Where each tap of each window lies.

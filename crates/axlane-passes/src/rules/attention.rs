@@ -2,13 +2,13 @@
 
 use axlane_ir::{
     Axis,
-    BinaryFn::{Add, Div, Mul},
-    Contraction, Op, Real, Value,
+    BinaryFn::{Add, And, Div, Mul},
+    Contraction, EmptyRows, Op, Real, UnaryFn, Value,
 };
 
 use crate::rewriter::{Rewriter, either_order};
 
-/// Adding a number this low hides any ordinary score as surely as replacing the score with it.
+/// A selection is a mask if it fills in a number this low.
 const HIDING_SCORE: f64 = -1e30;
 
 const MAX_ADJUSTMENTS: usize = 6;
@@ -72,7 +72,12 @@ fn fuse(
     }
 
     let ((q, q_scale), (k, k_scale)) = (unscaled(rw, q), unscaled(rw, k));
-    let (scale, bias) = replay(rw, &adjustments, q_scale * k_scale, scores)?;
+    let (scale, masks) = replay(rw, &adjustments, q_scale * k_scale, scores)?;
+    let attention = Op::Attention { scale: Real(scale), causal: false, empty_rows };
+    // A user's kernel is told of neither.
+    if (masks.len() > 1 || empty_rows == EmptyRows::ZeroIfUndefined) && rw.is_pinned(&attention) {
+        return None;
+    }
     let score_axes = [batch_axis, head_axis, Some(query_axis), Some(key_axis)];
     let weights = to_rank_4(rw, (weights, score_axes))?;
     let [q, k, v] = [to_rank_4(rw, q)?, to_rank_4(rw, k)?, to_rank_4(rw, v)?];
@@ -88,10 +93,10 @@ fn fuse(
     {
         (operands[1], operands[2]) = (k, v);
     }
-    if let Some(bias) = bias {
-        operands.push(if rw.type_of(bias).rank() == 0 { bias } else { to_rank_4(rw, (bias, score_axes))? });
+    for mask in masks {
+        operands.push(if rw.type_of(mask).rank() == 0 { mask } else { to_rank_4(rw, (mask, score_axes))? });
     }
-    let result = rw.emit(Op::Attention { scale: Real(scale), causal: false, empty_rows }, &operands)?;
+    let result = rw.emit(attention, &operands)?;
     from_rank_4(rw, (result, result_axes))
 }
 
@@ -122,16 +127,17 @@ fn peel(rw: &Rewriter<'_>, scores: Value, budget: usize) -> Option<(Value, Vec<A
     }
 }
 
-/// Applies the adjustments to scores of zero, which gives the bias, and collects the scale.
+/// Gives the scale, and the operands that follow the values: the bias, which is what the adjustments make of scores of
+/// zero, and the mask of the scores that no selection replaces.
 fn replay(
     rw: &mut Rewriter<'_>,
     adjustments: &[Adjustment],
     mut scale: f64,
     scores: Value,
-) -> Option<(f64, Option<Value>)> {
+) -> Option<(f64, Vec<Value>)> {
     let dtype = rw.type_of(scores).dtype;
     let zero = rw.number(dtype, 0.0)?;
-    let mut bias = zero;
+    let (mut bias, mut shown) = (zero, None);
     for &adjustment in adjustments {
         bias = match adjustment {
             Adjustment::Scale(factor) if factor < 1e-12 => return None,
@@ -141,10 +147,15 @@ fn replay(
             }
             Adjustment::Add(term) if bias == zero => term,
             Adjustment::Add(term) => rw.binary(Add, bias, term)?,
-            Adjustment::Mask(operands) => rw.emit(Op::Select, &operands.map(|operand| operand.unwrap_or(bias)))?,
+            Adjustment::Mask(operands @ [mask, if_true, _]) => {
+                let kept = if if_true.is_none() { mask? } else { rw.emit(Op::Unary(UnaryFn::Not), &[mask?])? };
+                shown = Some(shown.map_or(Some(kept), |shown| rw.binary(And, shown, kept))?);
+                rw.emit(Op::Select, &operands.map(|operand| operand.unwrap_or(bias)))?
+            }
         };
     }
-    scale.is_finite().then(|| (scale, Some(bias).filter(|&bias| rw.as_number(bias) != Some(0.0))))
+    let bias = Some(bias).filter(|&bias| shown.is_some() || rw.as_number(bias) != Some(0.0));
+    scale.is_finite().then(|| (scale, bias.into_iter().chain(shown).collect()))
 }
 
 fn unscaled(rw: &Rewriter<'_>, (x, axes): Placed) -> (Placed, f64) {

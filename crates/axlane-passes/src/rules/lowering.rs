@@ -1,6 +1,6 @@
 //! Brings composites to the forms that kernels take.
 
-use axlane_ir::{Assembler, Axis, Op, Value};
+use axlane_ir::{Assembler, Axis, DType, Dim, Op, Type, Value};
 
 use crate::rewriter::Rewriter;
 
@@ -17,14 +17,16 @@ pub(super) fn expand_quantization(rw: &mut Rewriter<'_>, op: &Op, operands: &[Va
     rw.inline(&body, operands).ok()?.pop()
 }
 
-/// The attention kernel broadcasts a bias along every axis but the keys.
-pub(super) fn bias_for_every_key(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]) -> Option<Value> {
-    let (Op::Attention { .. }, &[q, k, v, bias]) = (op, operands) else { return None };
-    let (keys, mut axes) = (rw.type_of(k).axes[2].clone(), rw.type_of(bias).axes.clone());
+/// The attention kernel broadcasts a bias and a mask along every axis but the keys.
+pub(super) fn masks_for_every_key(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]) -> Option<Value> {
+    let Op::Attention { .. } = op else { return None };
+    let keys = rw.type_of(operands[1]).axes[2].clone();
+    let is_narrow =
+        |ty: &Type| ty.dtype != DType::I64 && ty.axes.get(3).map_or(&Dim::fixed(1), |axis| &axis.size) != &keys.size;
+    let position = (3..operands.len()).find(|&position| is_narrow(rw.type_of(operands[position])))?;
+    let (mut operands, mut axes) = (operands.to_vec(), rw.type_of(operands[position]).axes.clone());
     axes.resize(4, Axis::from(1));
-    if std::mem::replace(&mut axes[3], keys.clone()).size == keys.size {
-        return None;
-    }
-    let bias = rw.emit(Op::Broadcast(axes), &[bias])?;
-    rw.emit(op.clone(), &[q, k, v, bias])
+    axes[3] = keys;
+    operands[position] = rw.emit(Op::Broadcast(axes), &operands[position..=position])?;
+    rw.emit(op.clone(), &operands)
 }

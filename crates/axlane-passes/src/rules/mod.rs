@@ -51,4 +51,4 @@ pub(crate) const COLLECTING: &[Rule] = &[products::collect_scale_and_bias, preci
 
 /// Tried last, once nothing more can be recognised.
 pub(crate) const LOWERING: &[Rule] =
-    &[views::drop_identity, lowering::expand_quantization, lowering::bias_for_every_key];
+    &[views::drop_identity, lowering::expand_quantization, lowering::masks_for_every_key];

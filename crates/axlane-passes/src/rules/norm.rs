@@ -80,5 +80,7 @@ pub(super) fn absorb_nan_guard(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value
     let (Op::Select, &[is_nan, zero, weights]) = (op, operands) else { return None };
     let (&Op::Softmax { axis, .. }, &[x]) = rw.made_by(weights)? else { return None };
     let guards = rw.operands_of(&Op::Unary(IsNan), is_nan)? == [weights] && rw.as_number(zero)? == 0.0;
-    guards.then(|| rw.emit(Op::Softmax { axis, empty_rows: EmptyRows::Zero }, &[x]))?
+    let guarded = Op::Softmax { axis, empty_rows: EmptyRows::ZeroIfUndefined };
+    // A user's kernel is told only about empty rows.
+    (guards && !rw.is_pinned(&guarded)).then(|| rw.emit(guarded, &[x]))?
 }

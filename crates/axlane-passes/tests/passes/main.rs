@@ -6,7 +6,7 @@ mod products;
 
 use axlane_eval::{
     evaluate,
-    testing::{cases, compare},
+    testing::{cases, compare, hostile_cases},
 };
 use axlane_ir::{Assembler, DType, Error, Op, Program, Type, Value};
 use axlane_passes::optimize;
@@ -56,7 +56,7 @@ fn computing(program: &Program) -> String {
 
 proptest! {
     #[test]
-    fn random_programs_keep_their_results(case in cases()) {
+    fn random_programs_keep_their_results(case in prop_oneof![cases(), hostile_cases()]) {
         let after = optimize(&case.program, &Default::default()).unwrap();
         compare(&case.expected, &evaluate(&after, &case.input_views()).unwrap(), 1e-4).unwrap();
     }

@@ -1,13 +1,13 @@
 //! Fused attention.
 
-use axlane_contract::{Attention, AttentionSpec, HeadStrides, MaskedRows};
-use axlane_ir::{EmptyRows, Op, Real, Value};
+use axlane_contract::{Attention, AttentionSpec, HeadStrides, MaskedRows, Masks};
+use axlane_ir::{DType, EmptyRows, Op, Real, Value};
 use axlane_profile::flops;
 
 use crate::{
     compile::{Graph, Node},
     error::{Explain, Result},
-    plan::{Call, Dims, Layout, Planning, elements_mut, row_major},
+    plan::{Call, Dims, Io, Layout, Planning, elements, elements_mut, row_major},
 };
 
 pub(super) fn head_strides(x: &Layout) -> HeadStrides {
@@ -15,11 +15,24 @@ pub(super) fn head_strides(x: &Layout) -> HeadStrides {
     HeadStrides { batch: strides[0], head: strides[1], row: strides[2] }
 }
 
-/// Whether the operand at `position` is absent or has the axis of the keys, as the kernels need.
-pub(super) fn has_bias_for_every_key(graph: &Graph<'_>, index: usize, position: usize) -> bool {
+/// Whether the bias, which is the operand at `first`, and the mask are absent or have the axis of the keys, as the
+/// kernels need.
+pub(super) fn has_masks_for_every_key(graph: &Graph<'_>, index: usize, first: usize) -> bool {
     let operands = &graph.instruction(index).operands;
-    let keys = graph.type_of(operands[1]).size(2);
-    operands.get(position).is_none_or(|&bias| graph.type_of(bias).axes.get(3).is_some_and(|axis| axis.size == *keys))
+    let (keys, masks) = (graph.type_of(operands[1]).size(2), operands[first..].iter().map(|&mask| graph.type_of(mask)));
+    masks.filter(|ty| ty.dtype != DType::I64).all(|ty| ty.axes.get(3).is_some_and(|axis| axis.size == *keys))
+}
+
+/// The inputs from `bias` on.
+pub(super) fn masks<'b>(io: &Io<'_, 'b>, bias: usize, spec: &AttentionSpec) -> Masks<'b> {
+    let (mut masks, last) = (Masks::default(), io.inputs.get(bias + 1).copied());
+    masks.bias = spec.bias.map(|_| io.floats(bias));
+    if spec.shown.is_some() {
+        masks.shown = last
+    } else {
+        masks.lengths = last.map(elements)
+    }
+    masks
 }
 
 /// Writing in the order that a following permute wants makes merging the heads free.
@@ -38,7 +51,8 @@ pub(super) fn spec(
 ) -> Result<AttentionSpec> {
     let inputs = planning.inputs().len();
     for input in 0..inputs {
-        if planning.input(input).merged_stride(&[3]) != Some(1) {
+        let x = planning.input(input);
+        if x.dtype == DType::I64 || x.merged_stride(&[3]) != Some(1) {
             planning.require_row_major(input)?;
         }
     }
@@ -48,15 +62,20 @@ pub(super) fn spec(
     [spec.q, spec.k, spec.v] = [q, k, v].map(head_strides);
     spec.scale = scale.0 as f32;
     spec.bias = planning.inputs().nth(bias).map(head_strides);
+    spec.shown = planning.inputs().nth(bias + 1).filter(|last| last.dtype == DType::Bool).map(head_strides);
     spec.causal = causal.then(|| spec.keys as isize - spec.queries as isize);
-    spec.masked_rows = if empty_rows == EmptyRows::Zero { MaskedRows::Zero } else { MaskedRows::Nan };
+    spec.masked_rows = match empty_rows {
+        EmptyRows::Nan => MaskedRows::Nan,
+        EmptyRows::Zero => MaskedRows::Zero,
+        EmptyRows::ZeroIfUndefined => MaskedRows::ZeroIfUndefined,
+    };
     Ok(spec)
 }
 
 pub(super) fn fused(graph: &Graph<'_>, index: usize) -> Option<Node> {
     let instruction = graph.instruction(index);
     let Op::Attention { scale, causal, empty_rows } = instruction.op else { return None };
-    if !graph.takes_f32(index) || !has_bias_for_every_key(graph, index, 3) {
+    if !graph.takes_f32(index) || !has_masks_for_every_key(graph, index, 3) {
         return None;
     }
     let order = wanted_order(graph, instruction.results[0]).unwrap_or_else(|| row_major(4));
@@ -67,9 +86,8 @@ pub(super) fn fused(graph: &Graph<'_>, index: usize) -> Option<Node> {
         let attention = Attention::new(planning.isa(), &spec, planning.threads()).explain()?;
         let scratch_len = attention.scratch_len();
         let call = Call::infallible(&attention.kernel_name(), move |io| {
-            let (operands, bias) =
-                ([0, 1, 2].map(|input| io.floats(input)), (io.inputs.len() > 3).then(|| io.floats(3)));
-            attention.run(io.pool, operands, bias, elements_mut(io.outputs[0]), io.scratch);
+            let (operands, masks) = ([0, 1, 2].map(|input| io.floats(input)), masks(&io, 3, &spec));
+            attention.run_masked(io.pool, operands, masks, elements_mut(io.outputs[0]), io.scratch);
         });
         let flops = flops::attention(spec.batch * spec.heads, spec.queries, spec.keys, spec.depth, spec.value_depth);
         Ok(call.scratch(scratch_len).flops(flops))

@@ -57,7 +57,7 @@ pub(super) fn norm(graph: &Graph<'_>, index: usize) -> Option<Node> {
 pub(super) fn attention(graph: &Graph<'_>, index: usize) -> Option<Node> {
     let instruction = graph.instruction(index);
     let Op::AttentionBackward { scale, causal, empty_rows } = instruction.op else { return None };
-    if !graph.takes_f32(index) || !attention::has_bias_for_every_key(graph, index, 4) {
+    if !graph.takes_f32(index) || !attention::has_masks_for_every_key(graph, index, 4) {
         return None;
     }
     let orders: Vec<_> = instruction.results.iter().map(|&result| attention::wanted_order(graph, result)).collect();
@@ -74,10 +74,9 @@ pub(super) fn attention(graph: &Graph<'_>, index: usize) -> Option<Node> {
         let backward = AttentionBackward::new(planning.isa(), &spec, results, planning.threads()).explain()?;
         let scratch_len = backward.scratch_len();
         let call = Call::infallible(&backward.kernel_name(), move |io| {
-            let (inputs, bias) =
-                ([0, 1, 2, 3].map(|input| io.floats(input)), (io.inputs.len() > 4).then(|| io.floats(4)));
+            let (inputs, masks) = ([0, 1, 2, 3].map(|input| io.floats(input)), attention::masks(&io, 4, &spec));
             let [dq, dk, dv] = io.outputs else { unreachable!("the operation has three results") };
-            backward.run(io.pool, inputs, bias, [dq, dk, dv].map(|result| elements_mut(result)), io.scratch);
+            backward.run_masked(io.pool, inputs, masks, [dq, dk, dv].map(|result| elements_mut(result)), io.scratch);
         });
         let forward = flops::attention(spec.batch * spec.heads, spec.queries, spec.keys, spec.depth, spec.value_depth);
         Ok(call.scratch(scratch_len).flops(2 * forward))

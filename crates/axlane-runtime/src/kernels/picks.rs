@@ -1,5 +1,7 @@
 //! Gathers and scatters, along any number of axes at once.
 
+use std::collections::HashMap;
+
 use axlane_ir::{Combine, DType, Error, Op};
 use axlane_simd::{Simd, SimdOp, Vector};
 
@@ -12,6 +14,8 @@ use crate::{
 
 /// Picks whose places are worked out together. Each block is a pass over the axes before the indexed ones.
 const BLOCK: usize = 512;
+/// The updates of one row that are added up in `f32`, before their sum is set aside in `f64`.
+const MAX_CHAIN: u32 = 1024;
 
 /// The position that an index names, counting a negative one from the end.
 #[inline(always)]
@@ -189,9 +193,12 @@ pub(super) fn scatter_add(graph: &Graph<'_>, index: usize) -> Option<Node> {
             let isa = planning.isa();
             let call = scatter(planning, axis, "scatter_add", move |picks, io| {
                 let (indices, updates) = (&io.inputs[2..], io.floats(1));
-                isa.dispatch(AddRows { picks, indices, updates, sums: elements_mut(io.outputs[0]) })
+                isa.dispatch(AddRows { picks, indices, updates, sums: elements_mut(io.outputs[0]), hits: io.scratch })
             })?;
-            Ok(call.flops(planning.input(1).count() as u64))
+            let picks = Picks::new(planning, axis, 2, planning.input(1));
+            let may_be_long = picks.shape.iter().product::<usize>() > MAX_CHAIN as usize;
+            let rows = if may_be_long { planning.output().count() / picks.row_len.max(1) } else { 0 };
+            Ok(call.scratch(rows).flops(planning.input(1).count() as u64))
         })
     })
 }
@@ -202,6 +209,8 @@ struct AddRows<'a> {
     indices: &'a [&'a [u8]],
     updates: &'a [f32],
     sums: &'a mut [f32],
+    /// Room to count each row's updates, if any can have many.
+    hits: &'a mut [f32],
 }
 
 impl SimdOp for AddRows<'_> {
@@ -209,19 +218,39 @@ impl SimdOp for AddRows<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) -> Result<()> {
-        let Self { picks, indices, updates, sums } = self;
-        let len = picks.row_len;
+        let Self { picks, indices, updates, sums, hits } = self;
+        let (len, hits) = (picks.row_len, bytemuck::cast_slice_mut::<_, u32>(hits));
+        let mut totals = HashMap::<usize, Vec<f64>>::new();
+        hits.fill(0);
         picks.for_each(
             indices,
             #[inline(always)]
             |to, from| {
-                let mut sums = sums[to * len..][..len].chunks_exact_mut(S::LANES);
+                let row = &mut sums[to * len..][..len];
+                if let Some(hits) = hits.get_mut(to) {
+                    if *hits == MAX_CHAIN {
+                        set_aside(row, totals.entry(to).or_default());
+                        *hits = 0;
+                    }
+                    *hits += 1;
+                }
+                let mut sums = row.chunks_exact_mut(S::LANES);
                 let mut updates = updates[from * len..][..len].chunks_exact(S::LANES);
                 for (sums, updates) in (&mut sums).zip(&mut updates) {
                     (simd.load(sums) + simd.load(updates)).store(sums);
                 }
                 sums.into_remainder().iter_mut().zip(updates.remainder()).for_each(|(sum, update)| *sum += update);
             },
-        )
+        )?;
+        for (to, totals) in totals {
+            sums[to * len..].iter_mut().zip(totals).for_each(|(sum, total)| *sum = (f64::from(*sum) + total) as f32);
+        }
+        Ok(())
     }
+}
+
+#[cold]
+fn set_aside(row: &mut [f32], totals: &mut Vec<f64>) {
+    totals.resize(row.len(), 0.0);
+    totals.iter_mut().zip(row).for_each(|(total, sum)| *total += f64::from(std::mem::take(sum)));
 }

@@ -19,6 +19,7 @@ pub(super) fn softmax(graph: &Graph<'_>, index: usize) -> Option<Node> {
     let (axis, masked) = match graph.instruction(index).op {
         Op::Softmax { axis, empty_rows: EmptyRows::Nan } => (axis, Some(MaskedRow::Nan)),
         Op::Softmax { axis, empty_rows: EmptyRows::Zero } => (axis, Some(MaskedRow::Zeros)),
+        Op::Softmax { axis, empty_rows: EmptyRows::ZeroIfUndefined } => (axis, Some(MaskedRow::ZerosIfUndefined)),
         Op::LogSoftmax(axis) => (axis, None),
         _ => return None,
     };

@@ -52,10 +52,13 @@ impl Plan {
             trace.enter(self);
         }
         for step in &self.steps {
-            let mut call = || self.run_step(step, context, inputs, &mut writable);
-            let result = run.proceed().and_then(|()| match &mut run.trace {
-                Some(trace) => trace.time(call),
-                None => call(),
+            let result = run.proceed().and_then(|()| {
+                let result = run.step(|| self.run_step(step, context, inputs, &mut writable));
+                // A kernel that works in place checks its operands before it writes.
+                let is_in_place =
+                    |&(number, slot): &(usize, Option<usize>)| slot.is_some() && self.overwrites(number - 1);
+                run.has_overwritten |= step.outputs.iter().any(is_in_place) && (result.is_ok() || run.is_stopped());
+                result
             });
             result.map_err(|error| error.at(&step.label.description))?;
         }

@@ -71,8 +71,15 @@ fn winograd_if(allowed: bool) -> Winograd {
     if allowed { Winograd::On } else { Winograd::Off }
 }
 
-/// Plans the convolution of a node. Winograd's transform of the weights repays itself only if it `packs_once`.
-pub(crate) fn plan(context: &Context, node: &str, geometry: &Geometry, packs_once: bool) -> Result<ConvPlan> {
+/// Plans the convolution of a node. Winograd's transform of the weights repays itself only if it `packs_once`, and gives
+/// way to another algorithm unless the filter `suits` the plan.
+pub(crate) fn plan(
+    context: &Context,
+    node: &str,
+    geometry: &Geometry,
+    packs_once: bool,
+    suits: &dyn Fn(&ConvPlan) -> Result<bool>,
+) -> Result<ConvPlan> {
     let (settings, winograd) = (&context.options.tuning, winograd_if(context.options.winograd && packs_once));
     let recorded = || settings.tuning.as_ref()?.find(&Machine::of(context, winograd), geometry);
     let (choice, chosen_by) = match settings.pins.get(node) {
@@ -83,6 +90,9 @@ pub(crate) fn plan(context: &Context, node: &str, geometry: &Geometry, packs_onc
         let error = axlane_ir::Error::new(error);
         if chosen_by == ChosenBy::Pin { error.at(format_args!("cannot pin {choice}")) } else { error }
     })?;
+    if chosen_by != ChosenBy::Pin && plan.algorithm().is_winograd() && !suits(&plan)? {
+        return self::plan(context, node, geometry, false, suits);
+    }
     if let Some(log) = &settings.log {
         let (algorithm, tiling) = (plan.algorithm(), plan.tiling());
         let layer = Layer { node: node.to_owned(), geometry: *geometry, algorithm, tiling, chosen_by, winograd };

@@ -108,3 +108,19 @@ fn a_refused_run_leaves_the_state_alone() {
     }
     assert_eq!(state.bytes(), noise(&[4, 64], 1).bytes());
 }
+
+#[test]
+fn a_run_that_fails_after_an_update_leaves_no_usable_state() {
+    let session = stateful(|asm, x, state| {
+        let (next, rows) = (asm.binary(BinaryFn::Add, state, x)?, rows(asm, [0, 4])?);
+        Ok([asm.apply(Op::Gather(0), &[next, rows])?, next])
+    });
+    let (x, mut state) = (noise(&[4, 64], 0), noise(&[4, 64], 1));
+    let mut failure = || {
+        let result = session.run_donating(&[("x", x.view())], &mut [Donated::new("state", "next", &mut state)]);
+        result.unwrap_err().to_string()
+    };
+    let (first, second) = (failure(), failure());
+    assert!(first.contains("index 4 is out of range") && first.ends_with("is now empty"), "{first}");
+    assert!(second.contains("state") && second.contains("[0, 0, 0]"), "{second}");
+}

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use axlane_ir::{Axis, BinaryFn};
+use axlane_ir::{Axis, BinaryFn, EmptyRows, Real, Window};
 use axlane_runtime::{Error, RunOptions};
 
 use super::*;
@@ -52,4 +52,36 @@ fn by_default_the_limit_is_the_machines_memory() {
     }));
     let error = session.run(&[("x", noise(&[1, 1], 0).view())]).unwrap_err().to_string();
     assert!(error.contains("more than this machine's memory"), "{error}");
+}
+
+#[test]
+fn a_long_step_is_cancelled_from_within() {
+    type Build = fn(&mut Assembler, Value) -> Built;
+    fn conv(asm: &mut Assembler, x: Value, [channels, taps, groups]: [usize; 3]) -> Built {
+        let (image, filters) =
+            (asm.reshape(x, [1, channels, 64, 16384 / channels])?, [channels, channels / groups, taps, taps]);
+        let filters = weights(asm, &filters)?;
+        asm.apply(Op::Conv { windows: vec![Window::new(taps); 2], groups }, &[image, filters])
+    }
+    let steps: [Build; 7] = [
+        |asm, x| matmul(asm, x, x),
+        |asm, x| weights(asm, &[1024, 256]).and_then(|matrix| matmul(asm, x, matrix)),
+        |asm, x| asm.cast(x, DType::F64).and_then(|x| matmul(asm, x, x)),
+        |asm, x| conv(asm, x, [64, 3, 1]),
+        |asm, x| conv(asm, x, [64, 5, 1]),
+        |asm, x| conv(asm, x, [64, 21, 64]),
+        |asm, x| {
+            let heads = asm.reshape(x, [1, 1, 16384, 64])?;
+            asm.apply(Op::Attention { scale: Real(1.0), causal: false, empty_rows: EmptyRows::Nan }, &[heads; 3])
+        },
+    ];
+    let x = noise(&[1024, 1024], 0);
+    for (number, step) in steps.into_iter().enumerate() {
+        let (session, asked) =
+            (Session::new(program(&[1024], step), Options::default().threads(1)).unwrap(), Cell::new(0));
+        // No plan here has so many steps.
+        let on_tenth_call = || asked.replace(asked.get() + 1) == 9;
+        let result = session.run_with(&RunOptions::default().cancel_when(&on_tenth_call), &[("x", x.view())], &mut []);
+        assert!(matches!(result, Err(Error::Cancelled(_))), "step {number}: {:?}", result.map(drop));
+    }
 }

@@ -15,6 +15,7 @@ mod ranking;
 mod recurrent;
 mod registry;
 mod requests;
+mod transposed;
 mod volumes;
 
 use axlane_eval::testing::compare;

@@ -29,3 +29,16 @@ proptest! {
         assert_tuned_and_right(&program, &[("x", noise(&[outer, 4, 5, row], seed).view())]);
     }
 }
+
+#[test]
+fn a_row_that_gets_a_million_updates_keeps_its_digits() {
+    const UPDATES: usize = 1_000_000;
+    let program = program(&[2], |asm, x| {
+        let (row, term) = (asm.scalar(DType::I64, 1.0)?, asm.scalar(DType::F32, 0.1)?);
+        let (rows, updates) = (asm.broadcast(row, [UPDATES])?, asm.broadcast(term, [UPDATES, 2])?);
+        asm.apply(Op::Scatter { axis: 0, combine: Combine::Add }, &[x, updates, rows])
+    });
+    let x = Tensor::from_slice(&[2, 2], &[1f32, 2.0, 300.0, 0.0]).unwrap();
+    let expected = Tensor::from_slice(&[2, 2], &[1f32, 2.0, 100_300.0, 100_000.0]).unwrap();
+    compare(&[expected], &session(program).run(&[("x", x.view())]).unwrap(), 3e-5).unwrap();
+}

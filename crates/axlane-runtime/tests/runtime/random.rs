@@ -1,11 +1,11 @@
-use axlane_eval::testing::{cases, compare};
+use axlane_eval::testing::{cases, compare, hostile_cases};
 use axlane_runtime::{Options, Registry, Session};
 use axlane_simd::Isa;
 use proptest::prelude::*;
 
 proptest! {
     #[test]
-    fn plans_agree_with_the_reference_at_every_level(case in cases()) {
+    fn plans_agree_with_the_reference_at_every_level(case in prop_oneof![cases(), hostile_cases()]) {
         let levels = Isa::all().into_iter().map(|isa| Options::default().simd(isa.level()));
         for options in levels.chain([Options::default().registry(&Registry::portable())]) {
             let session = Session::new(case.program.clone(), options.threads(1)).unwrap();

@@ -7,7 +7,7 @@ use axlane_simd::Isa;
 use axlane_threads::Pool;
 
 use self::task::Operands;
-use super::{AttentionSpec, HeadStrides};
+use super::{AttentionSpec, HeadStrides, Masks};
 use crate::{
     Error,
     layout::{LINE, Shared, check_len, even_size, extent},
@@ -43,8 +43,8 @@ pub struct AttentionBackward {
     kernels: &'static Microkernels,
     spec: AttentionSpec,
     results: [HeadStrides; 3],
-    /// Of the queries, keys, values, cotangent and bias, and then of the results.
-    lens: [usize; 8],
+    /// Of the queries, keys, values and cotangent, and then of the results.
+    lens: [usize; 7],
     threads: usize,
     query_block: usize,
     /// The tasks that share a key head. The sizes alone decide it, so the order of each sum is fixed.
@@ -65,13 +65,12 @@ impl AttentionBackward {
     /// If the heads do not divide, a result's rows overlap, or a size overflows.
     pub fn new(isa: Isa, spec: &AttentionSpec, results: [HeadStrides; 3], threads: usize) -> Result<Self, Error> {
         let AttentionSpec { batch, heads, kv_heads, queries, keys, depth, value_depth, .. } = *spec;
-        let [q, k, v, bias, _] =
-            AttentionSpec { out: HeadStrides::dense(heads, queries, value_depth), ..*spec }.extents()?;
+        let [q, k, v, _] = AttentionSpec { out: HeadStrides::dense(heads, queries, value_depth), ..*spec }.extents()?;
         let cotangent = extent("the cotangent", spec.out.axes([batch, heads, queries, value_depth]))?;
         let result_len = |out, [heads, rows, width]: [usize; 3]| {
             AttentionSpec { out, ..AttentionSpec::dense([batch, heads, rows, 0], [heads.max(1), 0, width]) }
                 .extents()
-                .map(|lens| lens[4])
+                .map(|lens| lens[3])
         };
         let dq = result_len(results[0], [heads, queries, depth])?;
         let dk = result_len(results[1], [kv_heads, keys, depth])?;
@@ -97,7 +96,7 @@ impl AttentionBackward {
             kernels,
             spec: *spec,
             results,
-            lens: [q, k, v, cotangent, bias, dq, dk, dv],
+            lens: [q, k, v, cotangent, dq, dk, dv],
             threads: useful_threads(work.into_iter().fold(1, usize::saturating_mul), threads),
             query_block,
             parts,
@@ -131,21 +130,37 @@ impl AttentionBackward {
         results: [&mut [f32]; 3],
         scratch: &mut [f32],
     ) {
-        assert_eq!(bias.is_some(), self.spec.bias.is_some(), "a bias is given exactly when one was planned for");
-        let bias = bias.unwrap_or_default();
-        let names = ["the queries", "the keys", "the values", "the cotangent", "the bias", "dq", "dk", "dv"];
-        let slices = inputs.into_iter().chain([bias]).chain(results.iter().map(|result| &**result));
+        self.run_masked(pool, inputs, Masks { bias, ..Masks::default() }, results, scratch);
+    }
+
+    /// As [`run`](Self::run), with a bias, a mask or both.
+    ///
+    /// # Panics
+    /// As for `run`, or if lengths are given.
+    #[track_caller]
+    pub fn run_masked(
+        &self,
+        pool: &Pool,
+        inputs: [&[f32]; 4],
+        masks: Masks<'_>,
+        results: [&mut [f32]; 3],
+        scratch: &mut [f32],
+    ) {
+        self.spec.check_masks(&masks);
+        assert!(masks.lengths.is_none(), "the backward form takes no lengths");
+        let names = ["the queries", "the keys", "the values", "the cotangent", "dq", "dk", "dv"];
+        let slices = inputs.into_iter().chain(results.iter().map(|result| &**result));
         for (index, slice) in slices.enumerate() {
             check_len(names[index], slice.len(), self.lens[index]);
         }
         check_len("the scratch", scratch.len(), self.scratch_len());
-        if self.lens[5..] == [0; 3] {
+        if self.lens[4..] == [0; 3] {
             return;
         }
         let (partials, scratch) = scratch.split_at_mut(self.partial_len);
         let (inputs, results) = (inputs.map(<[f32]>::as_ptr), results.map(<[f32]>::as_mut_ptr));
         // SAFETY: each task writes its own rows of the results, which do not overlap, and its own partial sums.
-        let operands = unsafe { Shared::new(Operands { inputs, bias, results, partials: partials.as_mut_ptr() }) };
+        let operands = unsafe { Shared::new(Operands { inputs, masks, results, partials: partials.as_mut_ptr() }) };
         let key_heads = self.spec.batch * self.spec.kv_heads;
         run_tasks(pool, self.threads, key_heads * self.parts, scratch, self.scratch.iter().sum(), &|task, scratch| {
             // SAFETY: every extent was checked above.

@@ -2,7 +2,11 @@
 
 use axlane_simd::{Simd, SimdOp, Vector};
 
-use crate::weigh::{exponentiate, peak};
+use crate::{
+    MaskedRows,
+    attention::masks::hide,
+    weigh::{exponentiate, peak},
+};
 
 /// Turns a query's dot products into weights, and the cotangents of the weights into those of the dot products.
 ///
@@ -13,8 +17,10 @@ pub(super) struct Differentiate<'a> {
     pub cotangents: &'a mut [f32],
     pub seen: usize,
     pub scale: f32,
-    /// `seen` values, or none.
+    /// Each has `seen` values, or none.
     pub bias: &'a [f32],
+    pub shown: &'a [u8],
+    pub masked_rows: MaskedRows,
 }
 
 impl SimdOp for Differentiate<'_> {
@@ -26,6 +32,7 @@ impl SimdOp for Differentiate<'_> {
         self.scores[whole..].fill(0.0);
         self.cotangents[self.seen..].fill(0.0);
         let (scores, cotangents) = (&mut self.scores[..whole], &mut self.cotangents[..whole]);
+        hide(scores, self.shown);
         for scores in scores.chunks_exact_mut(S::LANES) {
             (simd.load(scores) * scale).store(scores);
         }
@@ -34,7 +41,11 @@ impl SimdOp for Differentiate<'_> {
         }
         scores[self.seen..].fill(f32::NEG_INFINITY);
         let largest = peak(simd, scores, f32::MIN);
-        let sum = exponentiate(simd, scores, largest);
+        let mut sum = exponentiate(simd, scores, largest);
+        if self.masked_rows.zeroes(sum) {
+            sum = 0.0;
+            scores.fill(0.0);
+        }
 
         let (share, mut expected) = (simd.splat(if sum == 0.0 { 0.0 } else { 1.0 / sum }), simd.zero());
         for (scores, cotangents) in scores.chunks_exact_mut(S::LANES).zip(cotangents.chunks_exact(S::LANES)) {
@@ -46,6 +57,7 @@ impl SimdOp for Differentiate<'_> {
         for (weights, cotangents) in scores.chunks_exact(S::LANES).zip(cotangents.chunks_exact_mut(S::LANES)) {
             (simd.load(weights) * ((simd.load(cotangents) - expected) * scale)).store(cotangents);
         }
+        hide(cotangents, self.shown);
         sum != 0.0
     }
 }

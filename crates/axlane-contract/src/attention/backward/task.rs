@@ -2,9 +2,11 @@
 
 use std::{ops::Range, slice};
 
+use axlane_threads::is_interrupted;
+
 use super::{AttentionBackward, rows::Differentiate};
 use crate::{
-    MaskedRows, Strides,
+    HeadStrides, MaskedRows, Masks, Strides,
     layout::{pieces, span},
     micro::{Panels, Tile},
     pack::{self, Source},
@@ -17,7 +19,7 @@ const CACHE_BLOCK: usize = 256;
 pub(super) struct Operands<'a> {
     /// The queries, keys, values and the output's cotangent.
     pub inputs: [*const f32; 4],
-    pub bias: &'a [f32],
+    pub masks: Masks<'a>,
     pub results: [*mut f32; 3],
     pub partials: *mut f32,
 }
@@ -67,6 +69,9 @@ impl AttentionBackward {
     ) {
         let (spec, nr) = (&self.spec, self.kernels.nr());
         let (batch, kv_head) = (key_head / spec.kv_heads, key_head % spec.kv_heads);
+        if is_interrupted(spec.keys * spec.depth) {
+            return;
+        }
         let [key_columns, value_columns, key_rows, scores, cotangents, block] =
             self.scratch.map(|len| scratch.split_off_mut(..len).expect("the scratch has the planned length"));
         let k = operands.inputs[1].wrapping_add(spec.k.offset(batch, kv_head, 0));
@@ -92,6 +97,9 @@ impl AttentionBackward {
             (spec.heads / spec.kv_heads, spec.queries.div_ceil(self.query_block), true);
         for index in (part..group * per_head).step_by(self.parts) {
             let queries = span(index / group * self.query_block, self.query_block, spec.queries);
+            if is_interrupted(queries.len() * spec.keys * 2 * (spec.depth + spec.value_depth)) {
+                return;
+            }
             // SAFETY: these queries exist, and are this task's.
             is_defined &=
                 unsafe { self.add_block(operands, &mut keys, [batch, kv_head * group + index % group], queries) };
@@ -164,10 +172,13 @@ impl AttentionBackward {
         let (mut empty_rows, makes_nan) = (0u64, spec.masked_rows == MaskedRows::Nan && spec.keys > 0);
         for (row, query) in queries.clone().enumerate() {
             let (seen, place) = (self.keys_seen(query), row * stride..row * stride + padded);
-            let bias =
-                spec.bias.filter(|_| seen > 0).map(|bias| &operands.bias[bias.offset(batch, head, query)..][..seen]);
+            let start =
+                |mask: Option<HeadStrides>| mask.filter(|_| seen > 0).map(|mask| mask.offset(batch, head, query));
+            let bias = operands.masks.bias.zip(start(spec.bias)).map_or(&[][..], |(bias, at)| &bias[at..][..seen]);
+            let shown = operands.masks.shown.zip(start(spec.shown)).map_or(&[][..], |(mask, at)| &mask[at..][..seen]);
             let (scores, cotangents) = (&mut keys.scores[place.clone()], &mut keys.cotangents[place]);
-            let step = Differentiate { scores, cotangents, seen, scale: spec.scale, bias: bias.unwrap_or_default() };
+            let (scale, masked_rows) = (spec.scale, spec.masked_rows);
+            let step = Differentiate { scores, cotangents, seen, scale, bias, shown, masked_rows };
             empty_rows |= u64::from(!self.isa.dispatch(step) && makes_nan) << row;
         }
 

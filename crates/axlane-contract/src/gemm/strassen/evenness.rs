@@ -1,4 +1,4 @@
-//! Whether the weights that Strassen's product adds together are of like sizes.
+//! Whether the weights that Strassen's product adds together are of like sizes, and have no structure to keep.
 
 use std::{
     ops::RangeInclusive,
@@ -10,19 +10,23 @@ use axlane_simd::{Mask, Simd, SimdOp, Vector};
 use super::{LANES, LEVEL, NR};
 use crate::{
     WeightType,
-    micro::{Bf16, F16, Panels, Weight},
+    micro::{Bf16, F16, Panels, Weight, has_fraction},
     weights::MAX_DEPTH_BLOCK,
 };
 
-/// Sums of squares in this range have neither overflowed nor lost their terms.
-pub(super) const SQUARES: RangeInclusive<f32> = 1e-30..=1e30;
+/// A column's sum of squares. The squares of its results, and small shares of those, then neither overflow nor vanish.
+const SQUARES: RangeInclusive<f32> = 1e-20..=1e20;
 /// The most by which a column's norm may exceed its partner's, or the rows' mean norm any one row's. Rounding errors grow
 /// by as much at worst, from about 1e-6.
 const NORM_RATIO: f32 = 40.0;
+/// Structure is looked for in one row out of this many, which no usual pattern of pruning has as its period.
+const SAMPLE_STEP: usize = 5;
+/// A column is pruned if this share of its weights are zeros.
+const PRUNED_SHARE: f32 = 0.125;
 
 /// Judges `pairs` pairs of panels, which must be readable for as many rows as there are `peaks`.
 ///
-/// Weights that are not finite are not even.
+/// Weights that are not finite are not even. Nor is a column that is pruned or has no [fraction](has_fraction).
 pub(crate) struct AreEven<'a> {
     pub panels: Panels,
     pub pairs: usize,
@@ -54,20 +58,28 @@ impl AreEven<'_> {
         let Some(rows) = rows.get_mut(..self.peaks.len()) else { return false };
         let (ratio, stride) = (NORM_RATIO * NORM_RATIO, self.panels.panel_stride);
         for pair in 0..self.pairs {
+            let start = |index: usize| (2 * pair + index / VECTORS) * stride + index % VECTORS * LANES;
             let mut columns = [simd.zero(); 2 * VECTORS];
             for (k, (row, peak)) in rows.iter_mut().enumerate() {
                 for (index, column) in columns.iter_mut().enumerate() {
-                    let at = (2 * pair + index / VECTORS) * stride + k * NR + index % VECTORS * LANES;
                     // SAFETY: whoever made the operation vouches for the panels.
-                    let weights = unsafe { W::load(simd, self.panels.start.cast::<W>().add(at)) };
+                    let weights = unsafe { W::load(simd, self.panels.start.cast::<W>().add(start(index) + k * NR)) };
                     let squares = weights * weights;
                     (*column, *row, *peak) = (*column + squares, *row + squares, peak.at_least(squares));
                 }
             }
             for (index, &column) in columns.iter().enumerate() {
+                let (mut zeros, mut fractions) = (simd.zero(), simd.zero().lt(simd.zero()));
+                for k in (0..rows.len()).step_by(SAMPLE_STEP) {
+                    // SAFETY: as above.
+                    let weights = unsafe { W::load(simd, self.panels.start.cast::<W>().add(start(index) + k * NR)) };
+                    zeros = zeros + S::F32::select(weights.eq(simd.zero()), simd.splat(1.0), simd.zero());
+                    fractions = fractions | has_fraction(weights);
+                }
+                let is_dense = zeros.lt(simd.splat(PRUNED_SHARE * rows.len() as f32 / SAMPLE_STEP as f32));
                 let partner = columns[(index + VECTORS) % (2 * VECTORS)];
                 let in_range = simd.splat(*SQUARES.start()).le(column) & column.le(simd.splat(*SQUARES.end()));
-                if !(in_range & column.le(partner * simd.splat(ratio))).all() {
+                if !(is_dense & fractions & in_range & column.le(partner * simd.splat(ratio))).all() {
                     return false;
                 }
             }

@@ -114,7 +114,7 @@ pub(super) struct Cursor {
     pub step: usize,
     /// A multiple of [`LANES`], and not 0.
     pub depth: usize,
-    /// Whether the sums go on from an earlier block.
+    /// Whether the sums are added to those of earlier blocks.
     pub accumulate: bool,
 }
 
@@ -129,13 +129,6 @@ impl Cursor {
         let (mut left, mut ahead) = (self.left, self.ahead);
         // SAFETY: the caller vouches for the operands and the sums.
         unsafe {
-            if self.accumulate {
-                for row in 0..ROWS {
-                    for vector in 0..VECTORS {
-                        sums[row][vector] = simd.load_ptr(self.sums.add(row * NR + vector * LANES));
-                    }
-                }
-            }
             let end = left.add(ROWS * self.depth);
             loop {
                 macro_rules! steps {
@@ -166,7 +159,11 @@ impl Cursor {
             }
             for row in 0..ROWS {
                 for vector in 0..VECTORS {
-                    sums[row][vector].store_ptr(self.sums.add(row * NR + vector * LANES));
+                    let place = self.sums.add(row * NR + vector * LANES);
+                    if self.accumulate {
+                        sums[row][vector] = sums[row][vector] + simd.load_ptr(place);
+                    }
+                    sums[row][vector].store_ptr(place);
                 }
             }
             (self.left, self.ahead, self.sums) = (left, ahead, self.sums.add(ROWS * NR));

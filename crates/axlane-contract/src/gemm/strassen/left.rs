@@ -3,12 +3,21 @@
 //! They are laid out in the order of reading: by block of depth, product, tile, run of [`LANES`] along the depth, and
 //! pair of rows.
 
-use std::{ops::Range, slice};
+use std::{
+    ops::{Range, RangeInclusive},
+    slice,
+};
 
 use axlane_simd::{Bits, Simd, SimdOp, Vector};
 
-use super::{LANES, LEVEL, PRODUCTS, evenness::SQUARES, kernel::LEFT_AHEAD, tiles};
+use super::{LANES, LEVEL, PRODUCTS, kernel::LEFT_AHEAD, tiles};
 use crate::layout::pieces;
+
+/// Sums of squares in this range have neither overflowed nor lost their terms.
+const SQUARES: RangeInclusive<f32> = 1e-30..=1e30;
+/// Rounding errors follow a row's norm, and those of a plain product its sum of magnitudes. That must be this many times
+/// the norm, as it is for four equal values, or a result with small weights for the few large values would drown.
+const LEAST_SPREAD: f32 = 2.0;
 
 /// Scales each row by a power of two that brings its weighted norm near 1, and forms the operands.
 pub(super) struct FormLeft<'a> {
@@ -83,25 +92,27 @@ impl SimdOp for FormLeft<'_> {
     }
 }
 
-/// A power of two within a factor of two of the weighted norm; 0 for all zeros; NaN if it is extreme or not finite.
+/// A power of two within a factor of two of the weighted norm; 0 for all zeros; NaN if it is extreme, not finite, or
+/// mostly in a few values.
 #[inline(always)]
 fn size_of_row<S: Simd>(simd: S, row: &[f32], importances: &[f32]) -> f32 {
     const CHAINS: usize = 4;
     const EXPONENT: u32 = 0x7f80_0000;
-    let mut sums = [simd.zero(); CHAINS];
+    let (mut sums, mut magnitudes) = ([simd.zero(); CHAINS], [simd.zero(); CHAINS]);
     let (groups, weights) = (row.chunks_exact(CHAINS * LANES), importances[..row.len()].chunks_exact(CHAINS * LANES));
     for (values, weights) in groups.remainder().chunks_exact(LANES).zip(weights.remainder().chunks_exact(LANES)) {
         let terms = simd.load(values) * simd.load(weights);
-        sums[0] = terms.mul_add(terms, sums[0]);
+        (sums[0], magnitudes[0]) = (terms.mul_add(terms, sums[0]), magnitudes[0] + terms.abs());
     }
     for (group, weights) in groups.zip(weights) {
-        for (chain, sum) in sums.iter_mut().enumerate() {
+        for (chain, (sum, magnitude)) in sums.iter_mut().zip(&mut magnitudes).enumerate() {
             let terms = simd.load(&group[chain * LANES..]) * simd.load(&weights[chain * LANES..]);
-            *sum = terms.mul_add(terms, *sum);
+            (*sum, *magnitude) = (terms.mul_add(terms, *sum), *magnitude + terms.abs());
         }
     }
     let squares = ((sums[0] + sums[1]) + (sums[2] + sums[3])).sum();
-    if SQUARES.contains(&squares) {
+    let magnitude = ((magnitudes[0] + magnitudes[1]) + (magnitudes[2] + magnitudes[3])).sum();
+    if SQUARES.contains(&squares) && magnitude >= LEAST_SPREAD * squares.sqrt() {
         f32::from_bits(squares.sqrt().to_bits() & EXPONENT)
     } else if row.iter().fold(true, |zeros, &value| zeros & (value == 0.0)) {
         0.0

@@ -14,7 +14,8 @@
 //! | 6 | `A21 - A11` | `B12 - B22` | `C21`, `C22` |
 //!
 //! A large value would pass its rounding error to whatever it is added to. Rows of A are therefore scaled to like
-//! sizes, and weights that are not [evenly sized](evenness) are left to the plain product.
+//! sizes. The plain product takes weights that are not [even and dense](evenness), rows of A in which a few values
+//! outweigh all others, and results that are small against the products which cancelled to give them.
 
 pub(crate) mod evenness;
 mod kernel;
@@ -67,7 +68,7 @@ pub(crate) fn suits(isa: Isa, depth: usize, depth_block: usize, cols: usize) -> 
 /// The plan of one product. A task is some columns of a band of rows.
 #[derive(Clone, Debug)]
 pub(super) struct Strassen {
-    /// For the columns after the last pair of panels, and for rows that cannot be scaled.
+    /// For the columns after the last pair of panels, and for the results that cannot be trusted.
     plain: Product,
     shape: GemmShape,
     pub threads: usize,

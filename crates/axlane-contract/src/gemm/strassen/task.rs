@@ -2,7 +2,8 @@
 
 use std::{ops::Range, ptr};
 
-use axlane_simd::{Simd, SimdOp, Vector, prefetch};
+use axlane_simd::{Mask, Simd, SimdOp, Vector, prefetch};
+use axlane_threads::is_interrupted;
 
 use super::{
     LANES, LEVEL, NR, PRODUCTS, Strassen, TILE_PAIRS,
@@ -12,7 +13,7 @@ use super::{
 };
 use crate::{
     PackedWeights, WeightType,
-    gemm::Operands,
+    gemm::{Operands, Product},
     layout::{LINE, pieces, span},
     micro::{Bf16, F16, Panels, Weight},
 };
@@ -21,6 +22,10 @@ use crate::{
 /// In memory, the quarters are B11, B21, B12 and B22.
 const RIGHT: [(usize, bool); PRODUCTS] =
     [(0, false), (2, true), (3, true), (1, true), (1, false), (3, false), (2, true)];
+
+/// A result below this share of the products that it is the sum of may be nothing but their rounding errors. It could
+/// have the wrong sign, or stand for an exact zero. About one result in 30,000 is so small by chance.
+const LEAST_SHARE: f32 = 1.0 / 65536.0;
 
 impl Strassen {
     /// # Safety
@@ -33,6 +38,10 @@ impl Strassen {
         let rows = first_row(band)..first_row(band + 1);
         let cols = span(across * self.task_cols, self.task_cols, shape.n);
         let paired = cols.start..cols.end - cols.end % (2 * NR);
+
+        if is_interrupted(rows.len() * shape.k) {
+            return;
+        }
 
         let (held, scratch) = scratch.split_at_mut(LINE);
         let (factors, scratch) = scratch.split_at_mut(self.scratch[0]);
@@ -53,25 +62,24 @@ impl Strassen {
             });
         }
         let factors = &factors[..rows.len()];
-        let band = Band { operands, weights, stride: shape.out_row_stride, first_row: rows.start, factors };
+        let band = Band {
+            plain: &self.plain,
+            operands,
+            weights,
+            stride: shape.out_row_stride,
+            first_row: rows.start,
+            factors,
+        };
         weights.isa().dispatch(Sweep { band, cols: paired.clone(), left, right, sums });
 
-        // SAFETY: these are parts of the task's output. The plain plan needs no scratch at this level.
-        unsafe {
-            self.plain.run_block(rows.clone(), paired.end..cols.end, operands, &mut []);
-            let mut start = rows.start;
-            for run in factors.chunk_by(|a, b| a.is_nan() == b.is_nan()) {
-                if run[0].is_nan() {
-                    self.plain.run_block(start..start + run.len(), paired.clone(), operands, &mut []);
-                }
-                start += run.len();
-            }
-        }
+        // SAFETY: this is part of the task's output. The plain plan needs no scratch at this level.
+        unsafe { self.plain.run_block(rows, paired.end..cols.end, operands, &mut []) };
     }
 }
 
 /// A task's rows of the output.
 struct Band<'a> {
+    plain: &'a Product,
     operands: &'a Operands<'a>,
     weights: &'a PackedWeights,
     stride: usize,
@@ -102,6 +110,9 @@ impl SimdOp for Sweep<'_> {
         let (copy, sums) = (self.right.as_mut_ptr(), self.sums.as_mut_ptr());
         let mut cursor = Cursor { left: ptr::null(), sums, ahead: ptr::null(), step: 0, depth: 0, accumulate: false };
         for col in self.cols.step_by(2 * NR) {
+            if is_interrupted(band.factors.len() * 2 * NR * weights.depth()) {
+                return;
+            }
             cursor.left = self.left.as_ptr();
             for block in pieces(0..weights.depth(), weights.depth_block()) {
                 let last = block.end == weights.depth();
@@ -182,6 +193,19 @@ impl Cursor {
 }
 
 impl Band<'_> {
+    /// Computes a pair of panels again, plainly, for the rows from `first` on whose bits are set.
+    #[cold]
+    fn redo(&self, first: usize, mut rows: u32, col: usize) {
+        while rows != 0 {
+            let start = rows.trailing_zeros();
+            let end = start + (rows >> start).trailing_ones();
+            let run = first + start as usize..first + end as usize;
+            // SAFETY: this is part of the task's output. The plain plan needs no scratch at this level.
+            unsafe { self.plain.run_block(run, col..col + 2 * NR, self.operands, &mut []) };
+            rows &= u32::MAX << end;
+        }
+    }
+
     /// Fetches what [`Combine`] will touch for a pair of rows.
     #[inline(always)]
     fn prefetch(&self, pair: usize, col: usize) {
@@ -214,8 +238,10 @@ impl SimdOp for Combine<'_> {
         let Self { band, sums, tile, col } = self;
         let (epilogue, out, rows) = (band.operands.epilogue, band.operands.out, band.factors.len());
         let product_len = rows.div_ceil(2) * NR;
+        let mut doubted_rows = 0;
         for pair in tile.clone() {
             let mut results = [[simd.zero(); 2 * NR / LANES]; 2];
+            let mut too_small = [simd.zero().lt(simd.zero()); 2];
             for vector in 0..NR / LANES {
                 let mut p = [simd.zero(); PRODUCTS];
                 for (product, p) in p.iter_mut().enumerate() {
@@ -226,10 +252,20 @@ impl SimdOp for Combine<'_> {
                 let odd_row = common + p[6];
                 (results[0][vector], results[0][NR / LANES + vector]) = (p[0] + p[4], common + p[1] + p[5]);
                 (results[1][vector], results[1][NR / LANES + vector]) = (odd_row + p[3], odd_row + p[1]);
+                // The other three are seldom large unless one of these is.
+                let squares = p[0].mul_add(p[0], p[2].mul_add(p[2], p[3].mul_add(p[3], p[5] * p[5])));
+                let least = squares * simd.splat(LEAST_SHARE * LEAST_SHARE);
+                for (too_small, results) in too_small.iter_mut().zip(&results) {
+                    let smaller = results[vector].abs().at_most(results[NR / LANES + vector].abs());
+                    *too_small = *too_small | (smaller * smaller).lt(least);
+                }
             }
             for (half, mut results) in results.into_iter().enumerate() {
                 let Some(&factor) = band.factors.get(2 * pair + half) else { break };
                 let row = band.first_row + 2 * pair + half;
+                if factor.is_nan() || too_small[half].any() && factor > 0.0 {
+                    doubted_rows |= 1 << (2 * (pair - tile.start) + half);
+                }
                 if parts_columns(band.weights.element()) {
                     for panel in results.as_chunks_mut().0 {
                         rejoin_columns(simd, panel);
@@ -259,6 +295,9 @@ impl SimdOp for Combine<'_> {
         }
         let rows = band.first_row + 2 * tile.start..band.first_row + rows.min(2 * tile.end);
         // SAFETY: as above.
-        unsafe { epilogue.finish(band.weights.isa(), out, band.stride, rows, col..col + 2 * NR) };
+        unsafe { epilogue.finish(band.weights.isa(), out, band.stride, rows.clone(), col..col + 2 * NR) };
+        if doubted_rows != 0 {
+            band.redo(rows.start, doubted_rows, col);
+        }
     }
 }

@@ -75,6 +75,7 @@ pub(super) fn carried<'a>(op: &Op, operands: &[Val<'a>], results: &[&Type]) -> R
         Op::Select => 1..3,
         Op::Scatter { .. } => 0..2,
         Op::Gather(_) => 0..1,
+        Op::Attention { .. } => 0..operands.len().min(4),
         _ => 0..operands.len(),
     };
     let Some(first) = operands.get(data.start) else { return Ok(None) };

@@ -6,7 +6,7 @@ mod products;
 mod scalar;
 mod windows;
 
-use axlane_ir::{DType, Dim, EmptyRows, Op, Reduction, Type};
+use axlane_ir::{DType, Dim, EmptyRows, Op, Reduction, Type, UnaryFn};
 pub(super) use products::is_matmul;
 
 use super::writer::Wire;
@@ -37,6 +37,10 @@ pub(super) fn restate<'a>(
             let weights = x[0].apply(Op::Softmax { axis: *axis, empty_rows: EmptyRows::Nan })?;
             let peak = x[0].reduce(Reduction::Max, &[*axis], true)?;
             Some(weights.replace(peak.equal(f64::NEG_INFINITY)?, 0.0)?)
+        }
+        Op::Softmax { axis, empty_rows: EmptyRows::ZeroIfUndefined } => {
+            let weights = x[0].apply(Op::Softmax { axis: *axis, empty_rows: EmptyRows::Nan })?;
+            Some(weights.replace(weights.unary(UnaryFn::IsNan)?, 0.0)?)
         }
         // ONNX has no assertion, but an index that is out of range fails the run.
         Op::Require(_) => {

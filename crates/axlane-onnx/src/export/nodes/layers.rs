@@ -73,7 +73,8 @@ fn norm(w: &Writer, operator: &str, operands: &[Wire], axis: usize, epsilon: f64
 fn attention(w: &Writer, operands: &[Wire], scale: f64, causal: bool, empty_rows: EmptyRows) -> Result<Option<String>> {
     let (queries, keys, bias) = (operands[0].ty.size(2), operands[1].ty.size(2), operands.get(3));
     // ONNX aligns a causal mask with the first key, and gives zeros for a query that sees none.
-    if (causal && queries != keys) || (bias.is_some() && empty_rows == EmptyRows::Nan) {
+    let is_alike = empty_rows == EmptyRows::Zero || (bias.is_none() && empty_rows == EmptyRows::Nan);
+    if (causal && queries != keys) || !is_alike || operands.len() > 4 {
         return Ok(None);
     }
     let mut inputs: Vec<_> = operands[..3].iter().map(|wire| wire.name.clone()).collect();

@@ -24,11 +24,11 @@ fn refuse(node: Node, inputs: &[(usize, &str)], settings: &[&str]) -> Result<()>
 fn attend<'a>(
     node: Node<'a>,
     [queries, keys, values]: [Val<'a>; 3],
-    bias: Option<Val<'a>>,
+    masks: &[Val<'a>],
     causal: bool,
 ) -> Result<Val<'a>> {
     let (queries, scale) = with_scale(queries, node.optional_float("scale")?.filter(|&scale| scale != 0.0))?;
-    let operands: Vec<_> = [queries, keys, values].into_iter().chain(bias).collect();
+    let operands = [&[queries, keys, values], masks].concat();
     join_heads(node.graph.apply(Op::Attention { scale: Real(scale), causal, empty_rows: EmptyRows::Zero }, &operands)?)
 }
 
@@ -53,7 +53,7 @@ fn attend_masked<'a>(
         node.graph.scalar(keys.dtype(), 0.0)?.where_else(seen, hidden)
     };
     let bias = mask.map(|mask| plus(penalty(mask)?, bias)).transpose()?.or(bias);
-    attend(node, heads, bias, node.flag("unidirectional", false)?)
+    attend(node, heads, bias.as_slice(), node.flag("unidirectional", false)?)
 }
 
 pub(in crate::ops) fn projected_attention(node: Node) -> Result<Vec<Val>> {
@@ -173,23 +173,26 @@ pub(in crate::ops) fn grouped_query_attention<'a>(node: Node<'a>) -> Result<Vec<
     // A bias covers the tokens so far, which a cache may have room beyond.
     let spare = |bias: Val<'a>| bias.pad_axis(3, [0.into(), keys.size(2)? - bias.size(3)?], 0.0);
     let bias = node.optional(10).map_or_else(|| graph.scalar(input.dtype(), 0.0), spare)?;
-    Ok(vec![attend_softened(node, [queries, keys, values], bias.where_else(seen, f64::NEG_INFINITY)?)?, keys, values])
+    let masks = [bias.where_else(seen, f64::NEG_INFINITY)?, lengths.flattened()?.along(0, 4)?];
+    Ok(vec![attend_softened(node, [queries, keys, values], masks)?, keys, values])
 }
 
 /// Attention whose scores may be capped, and may compete with one more for each head that has no value.
 fn attend_softened<'a>(
     node: Node<'a>,
     heads @ [queries, keys, values]: [Val<'a>; 3],
-    bias: Val<'a>,
+    masks @ [bias, lengths]: [Val<'a>; 2],
 ) -> Result<Val<'a>> {
     let (cap, is_smooth) = (node.float("softcap", 0.0)?, node.int("smooth_softmax", 0)? == 1);
     let sink = node.optional(11).map(|sinks| sinks.widened()?.along(1, 4));
     let sink = sink.or_else(|| is_smooth.then(|| node.graph.scalar(DType::F32, 0.0))).transpose()?;
     if cap <= 0.0 && sink.is_none() {
-        return attend(node, heads, Some(bias), false);
+        return attend(node, heads, &masks, false);
     }
     let (wide, scale) = with_scale(queries.widened()?, node.optional_float("scale")?.filter(|&scale| scale != 0.0))?;
-    let per_query_head = |x| repeat_heads(x, 1, &queries.size(1)?)?.widened();
+    // The slots that a row has not written may hold anything.
+    let is_written = keys.positions(2)?.less(lengths)?;
+    let per_query_head = |x: Val<'a>| repeat_heads(x.where_else(is_written, 0.0)?, 1, &queries.size(1)?)?.widened();
     let products = (wide.contract(per_query_head(keys)?, ["bhqd", "bhkd", "bhqk"])? * scale)?;
     let capped = if cap > 0.0 { ((products / cap)?.unary(UnaryFn::Tanh)? * cap)? } else { products };
     let mut scores = vec![(capped + bias.widened())?];

@@ -6,6 +6,7 @@ use axlane_conv::{ConvPlan, Epilogue, Filter, FilterKey, Geometry, PackedFilter}
 use axlane_ir::{Constant, Op, Value};
 use axlane_profile::flops;
 use axlane_simd::Activation;
+use axlane_threads::Pool;
 
 use super::{channels_last, height_and_width, two_windows};
 use crate::{
@@ -19,6 +20,20 @@ use crate::{
 /// A layout, and the factors folded into it.
 type Key = (FilterKey, Option<Constant>);
 pub(super) type StoredFilter = Arc<Packed<Key, PackedFilter>>;
+
+/// A stored filter, with a factor for each output channel.
+#[derive(Clone)]
+struct Source {
+    weights: Constant,
+    factors: Option<Arc<[f32]>>,
+}
+
+impl Source {
+    fn filter(&self) -> Filter<'_> {
+        let filter = Filter::from_le_bytes(self.weights.bytes());
+        self.factors.as_ref().map_or(filter, |factors| filter.scaled(factors))
+    }
+}
 
 pub(super) struct Layer {
     /// The source node's, by which a choice is pinned.
@@ -132,16 +147,23 @@ impl Layer {
         let (out_channels, in_channels) = (self.filter_shape[0], self.filter_shape[1] * self.groups);
         let geometry =
             Geometry { batch, input, in_channels, out_channels, groups: self.groups, window: two_windows(windows) };
-        crate::tuning::plan(context, &self.name, &geometry, self.weights.is_some())
+        let suits = |plan: &ConvPlan| Ok(self.packed(context, plan)?.is_none_or(|x| x.weights.suits_its_algorithm()));
+        crate::tuning::plan(context, &self.name, &geometry, self.weights.is_some(), &suits)
     }
 
     pub(super) fn packed(&self, context: &Context, plan: &ConvPlan) -> Result<Option<StoredFilter>> {
         let pack = |sources: &[Constant], (key, scale): &Key| {
-            let filter = Filter::from_le_bytes(sources[0].bytes());
-            let Some(scale) = scale else { return PackedFilter::new(*key, filter, &context.pool).explain() };
-            let factors: Vec<_> =
-                scale.to_tensor()?.as_slice()?.iter().copied().cycle().take(self.filter_shape[0]).collect();
-            PackedFilter::new(*key, filter.scaled(&factors), &context.pool).explain()
+            let mut factors = None;
+            if let Some(scale) = scale {
+                factors =
+                    Some(scale.to_tensor()?.as_slice()?.iter().copied().cycle().take(self.filter_shape[0]).collect());
+            }
+            let source = Source { weights: sources[0].clone(), factors };
+            let again = source.clone();
+            let repack = move |key, pool: &Pool| {
+                PackedFilter::new(key, again.filter(), pool).inspect(|_| again.weights.bytes().release())
+            };
+            PackedFilter::lean(*key, source.filter(), &context.pool, repack).explain()
         };
         let key = (plan.filter_key(), self.scale.clone());
         self.weights.as_ref().map(|weights| weights.packed(&context.packings, key, pack)).transpose()
