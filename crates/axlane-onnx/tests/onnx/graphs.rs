@@ -45,6 +45,35 @@ fn shape_arithmetic_becomes_sizes() {
 }
 
 #[test]
+fn a_computed_size_keeps_its_formula_and_only_a_run_in_which_it_is_0_copies() {
+    let nodes =
+        [node("n = Shape other"), node("target = Concat n rest").with("axis", int(0)), node("y = Reshape x target")];
+    let inputs = [input("x", FLOAT, "A 3"), input("other", FLOAT, "N")];
+    let program = model(graph(&inputs, &nodes, "y").weight(integers("rest", &[-1]))).import().unwrap();
+    assert_eq!(type_of(&program, "y"), "f32[N, floor_div(3*A, N)]");
+    for (length, expected) in [([6], [6, 1]), ([0], [2, 3])] {
+        let (x, other) =
+            (TensorView::from_slice(&[2, 3], &[0f32; 6]), TensorView::from_slice(&length, &[0f32; 6][..length[0]]));
+        let inputs = [("x", x.unwrap()), ("other", other.unwrap())];
+        assert_eq!(program.is_contradicted_by(&inputs), length == [0]);
+        assert_eq!(axlane_eval::evaluate(&program, &inputs).unwrap()[0].shape(), expected);
+    }
+}
+
+#[test]
+fn only_the_weights_that_import_reads_are_folded() {
+    let nodes = [
+        node("n = Add data offset"),
+        node("shape = Concat three n").with("axis", int(0)),
+        node("y = ConstantOfShape shape"),
+    ];
+    let weights = [integers("three", &[3]), integers("offset", &[1])];
+    let program = model(graph(&[input("data", INT64, "1")], &nodes, "y").each(5, weights)).import().unwrap();
+    let folded: Vec<_> = program.bindings().iter().filter(|bank| bank.is_folded()).map(|bank| &bank.name).collect();
+    assert_eq!(folded, ["three"]);
+}
+
+#[test]
 fn only_the_sizes_that_depend_on_data_are_read() {
     let nodes = [node("shape = Concat three n").with("axis", int(0)), node("y = ConstantOfShape shape")];
     let program =
