@@ -13,7 +13,6 @@ EXAMPLE = Path(__file__).parents[1] / "examples" / "embed_on_dask.py"
 
 @pytest.mark.network
 def test_two_workers_give_the_vectors_of_one_session_in_order(tmp_path):
-    pytest.importorskip("distributed")
     texts = [f"line {line} " + "word " * (line * 7 % 11) for line in range(70)]
     (tmp_path / "corpus.txt").write_text("\r\n".join(texts), encoding="utf-8-sig")
     subprocess.run([sys.executable, EXAMPLE, "corpus.txt", "out.npy", "--workers", "2"], cwd=tmp_path, check=True)

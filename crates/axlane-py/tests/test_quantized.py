@@ -1,12 +1,11 @@
 """Models as onnxruntime's quantiser writes them."""
 
 import numpy as np
+import onnx
+import onnxruntime as ort
 import pytest
 
 import axlane
-
-onnx = pytest.importorskip("onnx")
-ort = pytest.importorskip("onnxruntime")
 
 
 @pytest.mark.parametrize("per_channel", [False, True])

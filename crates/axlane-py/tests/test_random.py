@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
+import onnx
+import onnxruntime as ort
 import pytest
 
 import axlane
-
-onnx = pytest.importorskip("onnx")
 
 MODEL = """<ir_version: 10, opset_import: ["" : 21]>
 draws (bool go) => (float[4] seeded, float[4] free, float[2, 4] looped, float[4] branched) {
@@ -59,7 +59,7 @@ def test_a_given_state_repeats_a_run(program: axlane.Program) -> None:
 
 
 def test_an_exported_model_stays_random(program: axlane.Program) -> None:
-    ort, model = pytest.importorskip("onnxruntime"), program.to_onnx()
+    model = program.to_onnx()
     onnx.checker.check_model(model, full_check=True)
     assert [len(numbers) for numbers in two_runs(ort.InferenceSession(model))] == [8, 8, 16, 8]
     assert repeats(ort.InferenceSession(model), ort.InferenceSession(model))[::2] == [True, True]
