@@ -162,7 +162,8 @@ pub(crate) mod kind {
 }
 
 pub(crate) fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
+    // Exporters attach kilobytes of notes to each node, and the strict check is many times faster.
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned)
 }
 
 pub(crate) fn notes(entries: &[Entry]) -> axlane_ir::Metadata {

@@ -8,16 +8,18 @@ use std::{
     slice,
 };
 
-use axlane_simd::{Bits, Simd, SimdOp, Vector};
+use axlane_simd::{Bits, Mask, Simd, SimdOp, Vector};
 
 use super::{LANES, LEVEL, PRODUCTS, kernel::LEFT_AHEAD, tiles};
 use crate::layout::pieces;
 
 /// Sums of squares in this range have neither overflowed nor lost their terms.
 const SQUARES: RangeInclusive<f32> = 1e-30..=1e30;
-/// Rounding errors follow a row's norm, and those of a plain product its sum of magnitudes. That must be this many times
-/// the norm, as it is for four equal values, or a result with small weights for the few large values would drown.
+/// Rounding errors follow a row's norm, and those of a plain product its sum of magnitudes. A result with small weights
+/// for a few large values would drown unless that sum is this many times the norm, as it is for four equal values.
 const LEAST_SPREAD: f32 = 2.0;
+/// Or else, unless the other values make up this share of the norm. Each lane of the sum must have its part of that.
+const LEAST_BACKGROUND: f32 = 1.0 / 3.0;
 
 /// Scales each row by a power of two that brings its weighted norm near 1, and forms the operands.
 pub(super) struct FormLeft<'a> {
@@ -111,9 +113,10 @@ fn size_of_row<S: Simd>(simd: S, row: &[f32], importances: &[f32]) -> f32 {
         }
     }
     let squares = ((sums[0] + sums[1]) + (sums[2] + sums[3])).sum();
-    let magnitude = ((magnitudes[0] + magnitudes[1]) + (magnitudes[2] + magnitudes[3])).sum();
-    if SQUARES.contains(&squares) && magnitude >= LEAST_SPREAD * squares.sqrt() {
-        f32::from_bits(squares.sqrt().to_bits() & EXPONENT)
+    let (magnitudes, norm) = ((magnitudes[0] + magnitudes[1]) + (magnitudes[2] + magnitudes[3]), squares.sqrt());
+    let has_background = simd.splat(LEAST_BACKGROUND / LANES as f32 * norm).le(magnitudes).all();
+    if SQUARES.contains(&squares) && (has_background || magnitudes.sum() >= LEAST_SPREAD * norm) {
+        f32::from_bits(norm.to_bits() & EXPONENT)
     } else if row.iter().fold(true, |zeros, &value| zeros & (value == 0.0)) {
         0.0
     } else {

@@ -97,7 +97,7 @@ impl Strassen {
         let wanted = if threads == 1 { 1 } else { (threads * TASKS_PER_THREAD).div_ceil(bands) };
         let task_cols = (n / (2 * NR)).div_ceil(wanted) * 2 * NR;
         let band = pairs.div_ceil(bands);
-        let plain = Product::new(weights.isa(), GemmShape { m: TILE_PAIRS, ..shape }, RhsLayout::of(weights), 1, 1);
+        let plain = Product::new(weights.isa(), GemmShape { m: 1, ..shape }, RhsLayout::of(weights), 1, 1);
         let scratch = [
             (2 * band).next_multiple_of(LINE),
             weights.depth_block() / 2 * NR,

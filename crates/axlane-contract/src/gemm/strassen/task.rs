@@ -109,7 +109,8 @@ impl SimdOp for Sweep<'_> {
         let (pairs, element) = (band.factors.len().div_ceil(2), weights.element());
         let (copy, sums) = (self.right.as_mut_ptr(), self.sums.as_mut_ptr());
         let mut cursor = Cursor { left: ptr::null(), sums, ahead: ptr::null(), step: 0, depth: 0, accumulate: false };
-        for col in self.cols.step_by(2 * NR) {
+        let (has_plain_rows, mut plain_from) = (band.factors.iter().any(|factor| factor.is_nan()), self.cols.start);
+        for col in self.cols.clone().step_by(2 * NR) {
             if is_interrupted(band.factors.len() * 2 * NR * weights.depth()) {
                 return;
             }
@@ -155,6 +156,12 @@ impl SimdOp for Sweep<'_> {
                     }
                 }
             }
+            // While the weights are still in cache, and with enough of them to fill the widest tile of one row.
+            let end = col + 2 * NR;
+            if has_plain_rows && (end - plain_from == 4 * NR || end == self.cols.end) {
+                band.redo(0..band.factors.len(), plain_from..end, |row| band.factors[row].is_nan());
+                plain_from = end;
+            }
         }
     }
 }
@@ -193,16 +200,15 @@ impl Cursor {
 }
 
 impl Band<'_> {
-    /// Computes a pair of panels again, plainly, for the rows from `first` on whose bits are set.
+    /// Computes these columns again, plainly, for the chosen ones among some of the band's rows.
     #[cold]
-    fn redo(&self, first: usize, mut rows: u32, col: usize) {
-        while rows != 0 {
-            let start = rows.trailing_zeros();
-            let end = start + (rows >> start).trailing_ones();
-            let run = first + start as usize..first + end as usize;
+    fn redo(&self, rows: Range<usize>, cols: Range<usize>, is_chosen: impl Fn(usize) -> bool) {
+        let mut end = rows.start;
+        while let Some(start) = (end..rows.end).find(|&row| is_chosen(row)) {
+            end = (start..rows.end).find(|&row| !is_chosen(row)).unwrap_or(rows.end);
+            let run = self.first_row + start..self.first_row + end;
             // SAFETY: this is part of the task's output. The plain plan needs no scratch at this level.
-            unsafe { self.plain.run_block(run, col..col + 2 * NR, self.operands, &mut []) };
-            rows &= u32::MAX << end;
+            unsafe { self.plain.run_block(run, cols.clone(), self.operands, &mut []) };
         }
     }
 
@@ -238,7 +244,7 @@ impl SimdOp for Combine<'_> {
         let Self { band, sums, tile, col } = self;
         let (epilogue, out, rows) = (band.operands.epilogue, band.operands.out, band.factors.len());
         let product_len = rows.div_ceil(2) * NR;
-        let mut doubted_rows = 0;
+        let mut doubted_rows = 0u32;
         for pair in tile.clone() {
             let mut results = [[simd.zero(); 2 * NR / LANES]; 2];
             let mut too_small = [simd.zero().lt(simd.zero()); 2];
@@ -263,7 +269,7 @@ impl SimdOp for Combine<'_> {
             for (half, mut results) in results.into_iter().enumerate() {
                 let Some(&factor) = band.factors.get(2 * pair + half) else { break };
                 let row = band.first_row + 2 * pair + half;
-                if factor.is_nan() || too_small[half].any() && factor > 0.0 {
+                if too_small[half].any() && factor > 0.0 {
                     doubted_rows |= 1 << (2 * (pair - tile.start) + half);
                 }
                 if parts_columns(band.weights.element()) {
@@ -293,11 +299,12 @@ impl SimdOp for Combine<'_> {
                 }
             }
         }
-        let rows = band.first_row + 2 * tile.start..band.first_row + rows.min(2 * tile.end);
+        let rows = 2 * tile.start..rows.min(2 * tile.end);
+        let (stored, cols) = (band.first_row + rows.start..band.first_row + rows.end, col..col + 2 * NR);
         // SAFETY: as above.
-        unsafe { epilogue.finish(band.weights.isa(), out, band.stride, rows.clone(), col..col + 2 * NR) };
+        unsafe { epilogue.finish(band.weights.isa(), out, band.stride, stored, cols.clone()) };
         if doubted_rows != 0 {
-            band.redo(rows.start, doubted_rows, col);
+            band.redo(rows, cols, |row| doubted_rows >> (row - 2 * tile.start) & 1 == 1);
         }
     }
 }
