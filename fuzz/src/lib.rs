@@ -4,6 +4,8 @@
 mod formats;
 pub mod json;
 pub mod protobuf;
+#[path = "../../crates/axlane/tests/robustness/tiny_gguf.rs"]
+mod tiny_gguf;
 
 use std::{fs, path::Path};
 

@@ -9,10 +9,11 @@ use std::{
 use crate::{Result, cargo_in};
 
 /// Each target, and the most bytes that one of its inputs needs.
-const TARGETS: [(&str, usize); 7] = [
+const TARGETS: [(&str, usize); 8] = [
     ("onnx", 16 << 10),
     ("program_json", 16 << 10),
     ("arti_json", 16 << 10),
+    ("gguf", 8 << 10),
     ("npy", 1 << 10),
     ("tuning", 2 << 10),
     ("programs", 104),

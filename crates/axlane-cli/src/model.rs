@@ -20,11 +20,11 @@ use crate::{Result, terminal, units};
 
 /// The help of every argument that names a model.
 pub(crate) const HELP: &str =
-    "An ONNX file, a saved program, a folder with model.onnx, or hf:OWNER/NAME[@REVISION][/FILE]";
+    "An ONNX or GGUF file, a saved program, a folder with model.onnx, or hf:OWNER/NAME[@REVISION][/FILE]";
 
 /// The same, for the commands that take a language model.
 pub(crate) const LANGUAGE_MODEL_HELP: &str =
-    "A folder of config.json, safetensors and tokenizer.json, or hf:OWNER/NAME[@REVISION]";
+    "A GGUF file, a folder of config.json, safetensors and tokenizer.json, or hf:OWNER/NAME[@REVISION][/FILE.gguf]";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Computing")]
@@ -38,6 +38,9 @@ pub(crate) struct ComputeFlags {
     /// Avoid Winograd's convolutions and Strassen's products, which are faster but round more
     #[arg(long)]
     no_winograd: bool,
+    /// Do not round activations to 8 bits for products with quantised weights: slower, and more exact
+    #[arg(long)]
+    f32_activations: bool,
     /// Use the convolution schedules that `axlane tune` saved
     #[arg(long, value_name = "FILE")]
     pub(crate) tuning: Option<PathBuf>,
@@ -54,7 +57,8 @@ impl ComputeFlags {
     pub(crate) fn options(&self) -> Result<Options> {
         self.simd.map_or_else(Isa::from_env, Isa::new)?;
         let options = Options::default().threads(self.threads).simd(self.simd).winograd(!self.no_winograd);
-        let options = options.memory_limit(self.memory_limit).timeout(self.timeout);
+        let options =
+            options.byte_activations(!self.f32_activations).memory_limit(self.memory_limit).timeout(self.timeout);
         self.tuning.as_deref().map(axlane::tensor::files::protect);
         Ok(options.tuning(self.tuning.as_ref().map(Tuning::open)))
     }

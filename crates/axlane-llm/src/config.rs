@@ -4,6 +4,7 @@ use crate::{error::Result, files::Fields, rope::Rope};
 
 /// More than any model has, and few enough to build at once.
 const MAX_LAYERS: usize = 4096;
+const MAX_HEAD_DIM: usize = 1 << 16;
 
 /// Keys that change what a model computes, in ways that are not implemented.
 const REFUSED: [&str; 3] = ["quantization_config", "rope_interleaved", "per_layer_config"];
@@ -65,6 +66,9 @@ impl Config {
             return Err(file.refuse("num_key_value_heads", &format!("expected a divisor of the {heads} heads")));
         }
         let head_dim = file.count("head_dim", Some(hidden_size / heads))?;
+        if !(1..=MAX_HEAD_DIM).contains(&head_dim) {
+            return Err(file.refuse("head_dim", &format!("expected a width from 2 to {MAX_HEAD_DIM}, not {head_dim}")));
+        }
         if head_dim % 2 != 0 {
             return Err(file.refuse("head_dim", &format!("rotary embedding needs an even width, not {head_dim}")));
         }

@@ -1,6 +1,7 @@
 //! Finding and reading a model's files.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
 };
@@ -53,12 +54,18 @@ pub(crate) struct Fields {
     path: PathBuf,
     /// The keys that lead to this object, each followed by a dot.
     prefix: String,
+    /// What the file calls a key, if it has another name there.
+    stored_keys: BTreeMap<&'static str, String>,
     pub(crate) map: Map<String, Value>,
 }
 
 impl Fields {
     pub(crate) fn new(path: &Path, map: Map<String, Value>) -> Self {
-        Self { path: path.to_owned(), prefix: String::new(), map }
+        Self { path: path.to_owned(), prefix: String::new(), stored_keys: BTreeMap::new(), map }
+    }
+
+    pub(crate) fn with_stored_keys(self, stored_keys: BTreeMap<&'static str, String>) -> Self {
+        Self { stored_keys, ..self }
     }
 
     pub(crate) fn read(path: &Path) -> Result<Self> {
@@ -78,7 +85,9 @@ impl Fields {
 
     /// An error that shows the key and its value, and then `problem`.
     pub(crate) fn refuse(&self, key: &str, problem: &str) -> Error {
-        let found = self.value(key).map_or("missing".to_owned(), Value::to_string);
+        let found =
+            self.value(key).map_or("missing".to_owned(), Value::to_string).replace(char::is_control, "\u{fffd}");
+        let key = self.stored_keys.get(key).map_or(key, String::as_str);
         Error::file(&self.path, format!("`{}{}` is {found:.80}; {problem}", self.prefix, key.escape_debug()))
     }
 
@@ -88,7 +97,7 @@ impl Fields {
     }
 
     pub(crate) fn object(&self, key: &str) -> Result<Option<Self>> {
-        let inner = |map| Self { path: self.path.clone(), prefix: format!("{}{key}.", self.prefix), map };
+        let inner = |map| Self { prefix: format!("{}{key}.", self.prefix), ..Self::new(&self.path, map) };
         Ok(self.get(key, "an object")?.map(inner))
     }
 

@@ -1,42 +1,65 @@
 //! The parts that a model is written in: stored modules, positions and attention.
 
-use std::collections::HashMap;
+use std::{cell::RefCell, collections::HashMap};
 
-use axlane_ir::{Builder, Combine, Comparison, DType, EmptyRows, Error, NormKind, Op, Real, Reduction, UnaryFn, Var};
-use axlane_tensor::Tensor;
+use axlane_ir::{
+    Builder, Combine, Comparison, DType, EmptyRows, Error, NormKind, Op, Program, Real, Reduction, UnaryFn, Var,
+};
+use axlane_tensor::{Constant, Tensor};
 
-use crate::{Config, cache, weights::Weights};
+use crate::{Config, cache};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+/// Writes one of a model's programs.
+pub(crate) type Writer = fn(&Modules<'_>) -> Result<()>;
+
+/// Gives the weight with this name, which must have this shape.
+type Source<'a> = dyn FnMut(&str, &[usize]) -> Result<Constant> + 'a;
+
+/// The name and size of an axis.
+pub(crate) type Axis = (&'static str, usize);
 
 /// A checkpoint's modules, as lines of a program. Each bank and each projection's node keeps its checkpoint name.
 pub(crate) struct Modules<'a> {
     pub(crate) b: &'a Builder,
     pub(crate) config: &'a Config,
-    pub(crate) weights: &'a Weights,
+    source: RefCell<&'a mut Source<'a>>,
 }
 
 impl Modules<'_> {
+    pub(crate) fn write(config: &Config, write: Writer, source: &mut Source<'_>) -> Result<Program> {
+        let b = Builder::new();
+        write(&Modules { b: &b, config, source: RefCell::new(source) })?;
+        Ok(b.finish())
+    }
+
     /// A bank in the type that it is stored in.
-    pub(crate) fn bank(&self, name: &str, axes: &[&str]) -> Result<Var> {
-        self.b.bank(name, axes, self.weights[name].clone())
+    pub(crate) fn bank(&self, name: &str, axes: &[Axis]) -> Result<Var> {
+        let (axes, shape): (Vec<_>, Vec<_>) = axes.iter().copied().unzip();
+        self.b.bank(name, &axes, self.source.borrow_mut()(name, &shape)?)
     }
 
     /// A bank as `f32`. Products read a 16-bit one as it is, so the cast costs no memory.
-    pub(crate) fn weight(&self, name: &str, axes: &[&str]) -> Result<Var> {
+    pub(crate) fn weight(&self, name: &str, axes: &[Axis]) -> Result<Var> {
         self.b.cast(self.bank(name, axes)?, DType::F32)
     }
 
+    /// The axis of the residual stream.
+    pub(crate) fn embed(&self) -> Axis {
+        ("embed", self.config.hidden_size)
+    }
+
     /// `x W^T`, plus a bias if the module has one. The axis `from` of `x` becomes `to`.
-    pub(crate) fn linear(&self, module: &str, x: Var, from: &str, to: &str) -> Result<Var> {
+    pub(crate) fn linear(&self, module: &str, x: Var, [from, to]: [Axis; 2], has_bias: bool) -> Result<Var> {
         let weight = self.weight(&format!("{module}.weight"), &[to, from])?;
-        let (product, bias) = (self.b.node(module).contract(x, weight, from)?, format!("{module}.bias"));
-        if self.weights.contains_key(&bias) { self.b.add(product, self.weight(&bias, &[to])?) } else { Ok(product) }
+        let product = self.b.node(module).contract(x, weight, from.0)?;
+        if has_bias { self.b.add(product, self.weight(&format!("{module}.bias"), &[to])?) } else { Ok(product) }
     }
 
     /// `x[batch, time, embed]` over its root mean square along `embed`, times a gain.
     pub(crate) fn rms_norm(&self, module: &str, x: Var) -> Result<Var> {
-        let gain = self.weight(&format!("{module}.weight"), &["embed"])?;
+        let gain = self.weight(&format!("{module}.weight"), &[self.embed()])?;
         let norm = Op::Norm { kind: NormKind::Rms, axis: 2, epsilon: Real(self.config.norm_epsilon) };
         Ok(self.b.node(module).apply(norm, &[x, gain])?[0])
     }
@@ -63,6 +86,8 @@ pub(crate) struct Sequence<'a> {
     sin: Var,
     /// Only with a cache. Attention reads none of the spare slots.
     filled_slots: Option<Var>,
+    /// `i64[batch, time]`, which is 0 for the tokens that none may see. Only without a cache.
+    attention_mask: Option<Var>,
     /// By window. Layers share them.
     masks: HashMap<Option<usize>, Var>,
 }
@@ -76,7 +101,11 @@ impl<'a> Sequence<'a> {
         let (cos, sin) = (b.map(UnaryFn::Cos, angles)?, b.map(UnaryFn::Sin, angles)?);
         let last = is_cached.then(|| b.reduce(Reduction::Max, positions, "time")).transpose()?;
         let filled_slots = last.map(|last| b.add(last, 1.0)).transpose()?;
-        Ok(Self { b, config, positions, cos, sin, filled_slots, masks: HashMap::new() })
+        Ok(Self { b, config, positions, cos, sin, filled_slots, attention_mask: None, masks: HashMap::new() })
+    }
+
+    pub(crate) fn with_attention_mask(self, attention_mask: Var) -> Self {
+        Self { attention_mask: Some(attention_mask), ..self }
     }
 
     /// Turns each pair of elements of `x[batch, heads, time, dim]` by an angle that grows with its position.
@@ -92,7 +121,7 @@ impl<'a> Sequence<'a> {
             (k, v, key_axis) = (self.remember(&keys, k)?, self.remember(&values, v)?, "slot");
         }
         let mut operands = vec![q, k, v];
-        let causal = self.filled_slots.is_none() && window.is_none();
+        let causal = self.filled_slots.is_none() && window.is_none() && self.attention_mask.is_none();
         if !causal {
             if !self.masks.contains_key(&window) {
                 self.masks.insert(window, self.mask(self.b.positions(k, key_axis)?, window)?);
@@ -101,7 +130,9 @@ impl<'a> Sequence<'a> {
         }
         operands.extend(self.filled_slots);
         let scale = Real((self.config.head_dim as f64).sqrt().recip());
-        Ok(self.b.apply(Op::Attention { scale, causal, empty_rows: EmptyRows::Nan }, &operands)?[0])
+        // Padding at the start of a row sees nothing, and a NaN there would reach the tokens after it.
+        let empty_rows = if self.attention_mask.is_some() { EmptyRows::Zero } else { EmptyRows::Nan };
+        Ok(self.b.apply(Op::Attention { scale, causal, empty_rows }, &operands)?[0])
     }
 
     /// The cache with `new` written at the tokens' positions. It is an output too, so a caller can donate it.
@@ -116,8 +147,14 @@ impl<'a> Sequence<'a> {
     fn mask(&self, key_positions: Var, window: Option<usize>) -> Result<Var> {
         let b = self.b;
         let keys = b.with_axes(key_positions, &["key"])?;
-        let grid = ["batch=1", "head=1", "time", &format!("key={}", b.size(keys, "key")?)];
-        let age = b.sub(b.broadcast(self.positions, &grid)?, keys)?;
+        let rows = self.attention_mask.map_or(Ok(1.into()), |mask| b.size(mask, "batch"))?;
+        let grid = [&format!("batch={rows}"), "head=1", "time", &format!("key={}", b.size(keys, "key")?)];
+        let mut age = b.sub(b.broadcast(self.positions, &grid)?, keys)?;
+        if let Some(mask) = self.attention_mask {
+            let grid = ["batch", "head=1", &format!("time={}", b.size(mask, "time")?), "key"];
+            let mask = b.broadcast(b.rename(mask, "time", "key")?, &grid)?;
+            age = b.select(b.compare(Comparison::Equal, mask, 0.0)?, -1.0, age)?;
+        }
         let shown = b.scalar(DType::F32, 0.0)?;
         let mask = b.select(b.compare(Comparison::GreaterEqual, age, 0.0)?, shown, f64::NEG_INFINITY)?;
         let Some(window) = window else { return Ok(mask) };

@@ -1,7 +1,7 @@
 //! Llama-family language models as named-axis programs, and text generation.
 //!
-//! A [`Model`] is a folder of `config.json`, safetensors and `tokenizer.json`. It gives three programs from one source:
-//! [logits](Model::logits_program), a [loss](Model::loss_program) to train on, and a [step](Model::step_program) with a
+//! A [`Model`] is a folder of `config.json`, safetensors and `tokenizer.json`, or a GGUF file. It gives three programs
+//! from one source: [logits](Model::logits_program), a [loss](Model::loss_program) to train on, and a [step](Model::step_program) with a
 //! key-value cache, which a [`Generator`] runs.
 //!
 //! ```
@@ -30,10 +30,13 @@
 #![forbid(unsafe_code)]
 
 mod cache;
+mod checkpoint;
 mod config;
 mod error;
+mod export;
 mod files;
 mod generate;
+mod gguf;
 mod layers;
 mod llama;
 mod model;
@@ -46,13 +49,14 @@ mod template;
 #[doc(hidden)]
 pub mod testing;
 mod tokenizer;
-mod weights;
 
 pub use axlane_runtime as runtime;
 pub use config::Config;
 pub use error::Error;
+pub use export::{Export, FileType};
 pub use files::Finder;
 pub use generate::{Generation, Generator, Stop};
+pub use gguf::gguf_program;
 pub use model::Model;
 pub use sample::Settings;
 pub use tokenizer::{Example, Message, Tokenizer};

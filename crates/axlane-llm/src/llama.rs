@@ -3,15 +3,15 @@
 use axlane_ir::{DType, Reduction, UnaryFn, Var};
 
 use crate::{
+    checkpoint::{EMBEDDINGS, HEAD},
     layers::{Modules, Result, Sequence},
-    weights::{EMBEDDINGS, HEAD},
 };
 
 impl Modules<'_> {
     /// From `tokens[batch, time]` to the residual stream `[batch, time, embed]` after the last layer.
     fn layers(&self, tokens: Var, sequence: &mut Sequence<'_>) -> Result<Var> {
         let b = self.b;
-        let embeddings = self.bank(EMBEDDINGS, &["vocab", "embed"])?;
+        let embeddings = self.bank(EMBEDDINGS, &[("vocab", self.config.vocab_size), self.embed()])?;
         let mut x = b.name(b.cast(b.gather(embeddings, "vocab", tokens)?, DType::F32)?, "model.embed_tokens")?;
         for index in 0..self.config.layers {
             let layer = format!("model.layers.{index}");
@@ -27,25 +27,33 @@ impl Modules<'_> {
     /// Causal self-attention with rotary positions.
     fn attention(&self, layer: usize, x: Var, sequence: &mut Sequence<'_>) -> Result<Var> {
         let module = |name: &str| format!("model.layers.{layer}.self_attn.{name}");
-        let heads = |name, axis, count| self.split_heads(self.linear(&module(name), x, "embed", "heads")?, axis, count);
+        let (width, biases) = (|count: usize| ("heads", count * self.config.head_dim), self.config.biases);
+        let heads = |name, axis, count| {
+            let x = self.linear(&module(name), x, [self.embed(), width(count)], biases.query_key_value)?;
+            self.split_heads(x, axis, count)
+        };
         let q = sequence.rotate(heads("q_proj", "head", self.config.heads)?)?;
         let k = sequence.rotate(heads("k_proj", "group", self.config.key_value_heads)?)?;
         let v = heads("v_proj", "group", self.config.key_value_heads)?;
-        self.linear(&module("o_proj"), self.merge_heads(sequence.attend(layer, q, k, v)?)?, "heads", "embed")
+        let mixed = self.merge_heads(sequence.attend(layer, q, k, v)?)?;
+        self.linear(&module("o_proj"), mixed, [width(self.config.heads), self.embed()], biases.attention_output)
     }
 
     /// SwiGLU: `down(silu(gate(x)) * up(x))`.
     fn feed_forward(&self, layer: usize, x: Var) -> Result<Var> {
-        let module = |name: &str| format!("model.layers.{layer}.mlp.{name}");
-        let gate = self.b.map(UnaryFn::Silu, self.linear(&module("gate_proj"), x, "embed", "inner")?)?;
-        let up = self.linear(&module("up_proj"), x, "embed", "inner")?;
-        self.linear(&module("down_proj"), self.b.mul(gate, up)?, "inner", "embed")
+        let (embed, inner) = (self.embed(), ("inner", self.config.intermediate_size));
+        let linear = |name: &str, x, axes| {
+            self.linear(&format!("model.layers.{layer}.mlp.{name}"), x, axes, self.config.biases.feed_forward)
+        };
+        let gate = self.b.map(UnaryFn::Silu, linear("gate_proj", x, [embed, inner])?)?;
+        let up = linear("up_proj", x, [embed, inner])?;
+        linear("down_proj", self.b.mul(gate, up)?, [inner, embed])
     }
 
     /// `[vocab, embed]`: the head's own weights, or else the embeddings.
     fn head(&self) -> Result<Var> {
-        if self.weights.contains_key(HEAD) {
-            return self.weight(HEAD, &["vocab", "embed"]);
+        if !self.config.tied_head {
+            return self.weight(HEAD, &[("vocab", self.config.vocab_size), self.embed()]);
         }
         self.b.cast(self.b.value(EMBEDDINGS)?, DType::F32)
     }
@@ -62,6 +70,16 @@ impl Modules<'_> {
 
     pub(crate) fn write_logits(&self) -> Result<()> {
         self.b.output("logits", self.logits(self.whole_sequences()?)?)
+    }
+
+    /// With the inputs of transformers' model.
+    pub(crate) fn write_masked_logits(&self) -> Result<()> {
+        let b = self.b;
+        let (tokens, mask) =
+            (b.input("input_ids", "i64[batch, time]")?, b.input("attention_mask", "i64[batch, time]")?);
+        let mut sequence =
+            Sequence::new(b, self.config, b.positions(tokens, "time")?, false)?.with_attention_mask(mask);
+        b.output("logits", self.logits(self.layers(tokens, &mut sequence)?)?)
     }
 
     pub(crate) fn write_loss(&self) -> Result<()> {

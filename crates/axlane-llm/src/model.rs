@@ -6,43 +6,69 @@ use std::{
     sync::Arc,
 };
 
-use axlane_ir::{Builder, Program};
+use axlane_ir::Program;
+use axlane_tensor::SharedBytes;
 use axlane_train::Adapter;
 
 use crate::{
     Config, Finder, Tokenizer,
+    checkpoint::Checkpoint,
     error::{Error, Result},
     files::{Fields, Files},
-    layers::{self, Modules},
-    weights::{self, Weights},
+    gguf, layers,
 };
 
 /// A language model: its configuration, weights and tokenizer. Weights stay in their mapped files, and clones share them.
 ///
 /// In its programs, banks have their checkpoint names, such as `model.layers.0.self_attn.q_proj.weight`, and their stored
-/// element types; arithmetic is `f32`. Each projection is one contraction, in a node named after its module, such as
+/// element types or, from a GGUF file, encodings; arithmetic is `f32`.
+/// Each projection is one contraction, in a node named after its module, such as
 /// `model.layers.0.self_attn.q_proj`. The residual stream is the value `model.embed_tokens` before the first layer,
 /// and `model.layers.N` after each.
 ///
 /// A LoRA adapter that lies among the model's files is a part of it, as in transformers, and so of its programs.
 #[derive(Clone)]
 pub struct Model {
-    config: Config,
-    weights: Arc<Weights>,
+    pub(crate) checkpoint: Arc<Checkpoint>,
     tokenizer: Tokenizer,
     /// `generation_config.json`, or else `config.json`, where older models have those keys.
     pub(crate) generation: Arc<Fields>,
     adapter: Option<Adapter>,
     adapter_folder: Option<PathBuf>,
+    /// The GGUF file that it came from, if any.
+    pub(crate) gguf_path: Option<PathBuf>,
 }
 
 impl Model {
-    /// Loads a folder of `config.json`, `tokenizer.json` and safetensors, single or sharded.
-    pub fn open(folder: &Path) -> Result<Self> {
-        if !folder.metadata().map_err(|cause| Error::file(folder, cause))?.is_dir() {
-            return Err(Error::file(folder, "expected a folder of config.json, safetensors and tokenizer.json"));
+    /// Loads a folder of `config.json`, `tokenizer.json` and safetensors, or a GGUF file. Either may be in shards.
+    pub fn open(path: &Path) -> Result<Self> {
+        if path.metadata().map_err(|cause| Error::file(path, cause))?.is_dir() {
+            return Self::fetch(&path.display().to_string(), &|name| {
+                Ok(Some(path.join(name)).filter(|path| path.is_file()))
+            });
         }
-        Self::fetch(&folder.display().to_string(), &|name| Ok(Some(folder.join(name)).filter(|path| path.is_file())))
+        let bytes = SharedBytes::from_file(path)?;
+        if !axlane_gguf::is_gguf(path, &bytes) {
+            return Err(Error::file(
+                path,
+                "expected a folder of config.json, safetensors and tokenizer.json, or a GGUF file",
+            ));
+        }
+        Self::from_gguf(&axlane_gguf::File::from_bytes(bytes, path)?)
+    }
+
+    /// The model in a GGUF file, with the file's tokenizer, chat template and sampling settings.
+    pub fn from_gguf(file: &axlane_gguf::File) -> Result<Self> {
+        let checkpoint = Arc::new(Checkpoint::from_gguf(file)?);
+        let tokenizer = Tokenizer::from_gguf_for(file, checkpoint.config.vocab_size)?;
+        Ok(Self {
+            checkpoint,
+            tokenizer,
+            generation: gguf::generation(file).into(),
+            adapter: None,
+            adapter_folder: None,
+            gguf_path: Some(file.path().to_owned()),
+        })
     }
 
     /// Loads the files that `finder` gives. It is asked for weights last, once all else is known to be usable.
@@ -62,8 +88,8 @@ impl Model {
             adapter_folder = files.require(Adapter::WEIGHTS_FILE)?.parent().map(Path::to_owned);
         }
         let adapter = adapter_folder.as_ref().map(Adapter::load).transpose()?;
-        let weights = weights::load(&files, &config)?.into();
-        Ok(Self { config, weights, tokenizer, generation, adapter, adapter_folder })
+        let checkpoint = Checkpoint::from_folder(&files, config)?.into();
+        Ok(Self { checkpoint, tokenizer, generation, adapter, adapter_folder, gguf_path: None })
     }
 
     /// The model with this adapter in place of any that came with it.
@@ -84,7 +110,7 @@ impl Model {
 
     /// The model's sizes.
     pub fn config(&self) -> &Config {
-        &self.config
+        &self.checkpoint.config
     }
 
     /// Its tokenizer and chat template.
@@ -94,7 +120,7 @@ impl Model {
 
     /// The size of the weights as they are stored.
     pub fn weight_bytes(&self) -> usize {
-        self.weights.values().map(|tensor| tensor.bytes().len()).sum()
+        self.checkpoint.weights.values().map(|tensor| tensor.stored_bytes().len()).sum()
     }
 
     /// From `tokens: i64[batch, time]` to `logits: f32[batch, time, vocab]`.
@@ -119,10 +145,8 @@ impl Model {
         self.program(|model| model.write_step())
     }
 
-    fn program(&self, write: fn(&Modules<'_>) -> layers::Result<()>) -> Result<Program> {
-        let b = Builder::new();
-        write(&Modules { b: &b, config: &self.config, weights: &self.weights })?;
-        let program = b.finish();
+    fn program(&self, write: layers::Writer) -> Result<Program> {
+        let program = self.checkpoint.program(write)?;
         Ok(match &self.adapter {
             Some(adapter) => adapter.attach(&program)?,
             None => program,
@@ -132,6 +156,6 @@ impl Model {
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Model").field("config", &self.config).finish_non_exhaustive()
+        f.debug_struct("Model").field("config", self.config()).finish_non_exhaustive()
     }
 }

@@ -6,10 +6,12 @@ use serde_json::Map;
 
 use crate::{error::Result, files::Fields};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rope {
     base: f64,
     scaling: Scaling,
+    /// One more for each pair's frequency, or none. A GGUF file stores Llama 3's scaling so.
+    pub(crate) divisors: Vec<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,7 +53,17 @@ impl Rope {
             }
             Some(_) => return Err(rope.refuse(type_key, "only default, linear and llama3 are implemented")),
         };
-        Ok(Self { base, scaling })
+        Ok(Self { base, scaling, divisors: Vec::new() })
+    }
+
+    /// As GGUF has it: the base, what divides every frequency, and if they differ, what divides each pair's.
+    pub(crate) fn parts(&self, head_dim: usize) -> (f32, f32, Option<Vec<f32>>) {
+        if let (Scaling::Linear(factor), []) = (self.scaling, &self.divisors[..]) {
+            return (self.base as f32, factor as f32, None);
+        }
+        let plain = Self { base: self.base, scaling: Scaling::Linear(1.0), divisors: Vec::new() };
+        let pairs = plain.frequencies(head_dim).into_iter().zip(self.frequencies(head_dim)).take(head_dim / 2);
+        (self.base as f32, 1.0, Some(pairs.map(|(plain, scaled)| plain / scaled).collect()))
     }
 
     /// The angle that one position adds to each element of a head. Element `i` pairs with `i + head_dim / 2`.
@@ -69,6 +81,7 @@ impl Rope {
                 }
             }
         };
-        (0..head_dim).map(|element| frequency(element) as f32).collect()
+        let divisor = |element: usize| self.divisors.get(element % (head_dim / 2)).unwrap_or(&1.0);
+        (0..head_dim).map(|element| (frequency(element) / divisor(element)) as f32).collect()
     }
 }

@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Map, Value, json};
 
-use crate::{Config, files::Fields, weights};
+use crate::{Config, files::Fields, layers::Modules};
 
 /// The special tokens, which are numbered from 256 on, after one token for each byte.
 pub const SPECIAL_TOKENS: [&str; 3] = ["<|begin|>", "<|turn|>", "<|end|>"];
@@ -71,7 +71,17 @@ impl TinyModel {
             let values: Vec<_> = (0..shape.iter().product()).map(|_| centre + random.random_range(-0.5..0.5)).collect();
             Ok((name, Tensor::from_f64(self.dtype, &shape, &values).map_err(io::Error::other)?.into()))
         };
-        weights::shapes(&config.map_err(io::Error::other)?).into_iter().map(draw).collect()
+        let mut shapes = Vec::new();
+        Modules::write(&config.map_err(io::Error::other)?, |model| model.write_logits(), &mut |name, shape| {
+            shapes.push((name.to_owned(), shape.to_vec()));
+            Ok(Tensor::zeros(self.dtype, shape)?.into())
+        })
+        .map_err(io::Error::other)?;
+        // Stored fixtures depend on the values, and so on this order: a layer's norms come after its projections.
+        for layer in shapes.chunk_by_mut(|a, b| a.0.split('.').nth(2) == b.0.split('.').nth(2)) {
+            layer.sort_by_key(|(name, _)| name.ends_with("layernorm.weight"));
+        }
+        shapes.into_iter().map(draw).collect()
     }
 
     /// Writes the model's files into `folder`, which is made if need be.

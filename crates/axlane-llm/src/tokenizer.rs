@@ -1,6 +1,6 @@
 //! From texts and conversations to tokens, and back.
 
-use std::{fmt, sync::Arc, time::SystemTime};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::SystemTime};
 
 use axlane_tokenizer::{
     Loaded,
@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 use crate::{
     error::{Error, Result},
     files::{Fields, Files},
+    gguf::{Merging, Vocabulary},
     template::Template,
 };
 
@@ -64,7 +65,11 @@ pub struct Tokenizer(Arc<Parts>);
 
 struct Parts {
     inner: tokenizers::Tokenizer,
+    /// A GGUF file's merges, which `inner` then lacks.
+    merging: Option<Merging>,
     template: Option<Template>,
+    /// The text of `bos_token` and its like, from a folder's settings.
+    named: BTreeMap<String, String>,
     vocab_size: usize,
     eos_token: Option<u32>,
     end_tokens: Vec<u32>,
@@ -73,7 +78,9 @@ struct Parts {
 impl Tokenizer {
     pub(crate) fn load(files: &Files<'_>, config: &Fields, generation: &Fields, vocab_size: usize) -> Result<Self> {
         let path = files.require("tokenizer.json")?;
-        let loaded = Loaded::read(&path, &|name| files.find(name))?;
+        let protect = |path: &std::path::PathBuf| drop(axlane_tensor::files::protect(path));
+        protect(&path);
+        let loaded = Loaded::read(&path, &|name| Ok::<_, Error>(files.find(name)?.inspect(protect)))?;
         let named_eos = loaded.named_id("eos_token");
         let Loaded { tokenizer: mut inner, named, .. } = loaded;
         // A file may have been saved with the lengths of someone's last batch.
@@ -86,8 +93,19 @@ impl Tokenizer {
             end_tokens.extend(named_eos);
         }
         let eos_token = named_eos.or(end_tokens.first().copied());
-        let template = Template::load(files, &files.settings("tokenizer_config.json")?, named)?;
-        Ok(Self(Arc::new(Parts { inner, template, vocab_size, eos_token, end_tokens })))
+        let template = Template::load(files, &files.settings("tokenizer_config.json")?, named.clone())?;
+        Ok(Self(Arc::new(Parts { inner, merging: None, template, named, vocab_size, eos_token, end_tokens })))
+    }
+
+    /// The tokenizer in a GGUF file, which gives the tokens that llama.cpp gives. The file needs no weights.
+    pub fn from_gguf(file: &axlane_gguf::File) -> Result<Self> {
+        Self::from_gguf_for(file, usize::MAX)
+    }
+
+    pub(crate) fn from_gguf_for(file: &axlane_gguf::File, vocab_size: usize) -> Result<Self> {
+        let Vocabulary { tokenizer: inner, merging, template, eos_token, end_tokens } = Vocabulary::read(file)?;
+        let (merging, named) = (Some(merging), BTreeMap::new());
+        Ok(Self(Arc::new(Parts { inner, merging, template, named, vocab_size, eos_token, end_tokens })))
     }
 
     /// The tokens of a text, with those that the tokenizer adds to every one, such as a start token.
@@ -98,6 +116,15 @@ impl Tokenizer {
     /// The tokens of a text, and no others.
     pub fn encode_bare(&self, text: &str) -> Result<Vec<u32>> {
         Ok(self.encoding(text, false)?.get_ids().to_vec())
+    }
+
+    /// The tokens that [`encode`](Self::encode) puts before every text, and those that it puts after.
+    pub fn frame(&self) -> Result<[Vec<u32>; 2]> {
+        let encoding = self.encoding("a", true)?;
+        let (tokens, is_added) = (encoding.get_ids(), encoding.get_special_tokens_mask());
+        let start = is_added.iter().take_while(|&&is_added| is_added == 1).count();
+        let end = is_added.iter().rposition(|&is_added| is_added == 0).map_or(start, |last| last + 1);
+        Ok([tokens[..start].to_vec(), tokens[end..].to_vec()])
     }
 
     /// The text of some tokens, less the special ones. Bytes that make no character become U+FFFD.
@@ -111,6 +138,7 @@ impl Tokenizer {
     }
 
     /// The tokens that end generation: from `generation_config.json`, or else `config.json`, or else the tokenizer.
+    /// In a GGUF file, they are those that its keys name, and those with a text such as `<|eot_id|>`.
     pub fn end_tokens(&self) -> &[u32] {
         &self.0.end_tokens
     }
@@ -158,15 +186,26 @@ impl Tokenizer {
         &self.0.inner
     }
 
+    pub(crate) fn named_token(&self, name: &str) -> Option<&str> {
+        self.0.named.get(name).map(String::as_str)
+    }
+
+    pub(crate) fn template_source(&self) -> Option<&str> {
+        self.0.template.as_ref().map(|template| &template.source[..])
+    }
+
     fn template(&self) -> Result<&Template> {
-        let missing = "the model has no chat template, in chat_template.jinja or in tokenizer_config.json";
+        let missing = "the model has no chat template, in chat_template.jinja, tokenizer_config.json or a GGUF file";
         self.0.template.as_ref().ok_or_else(|| Error::Text(missing.to_owned()))
     }
 
     fn encoding(&self, text: &str, add_special_tokens: bool) -> Result<Encoding> {
-        let Parts { inner, vocab_size, .. } = &*self.0;
-        let encoding = (inner.encode(text, add_special_tokens))
-            .map_err(|cause| Error::Text(format!("cannot tokenize the text: {cause}")))?;
+        let Parts { inner, merging, vocab_size, .. } = &*self.0;
+        let encoding = match merging {
+            Some(merging) => merging.encode(inner, text, add_special_tokens),
+            None => inner.encode(text, add_special_tokens),
+        };
+        let encoding = encoding.map_err(|cause| Error::Text(format!("cannot tokenize the text: {cause}")))?;
         match encoding.get_ids().iter().position(|&token| token as usize >= *vocab_size) {
             Some(at) => Err(Error::Text(format!(
                 "the tokenizer gives {:?} the number {}, but the model has only {vocab_size} embeddings",

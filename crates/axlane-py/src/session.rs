@@ -33,6 +33,7 @@ impl Session {
         simd: Option<&str>,
         registry: &Registry,
         winograd: bool,
+        byte_activations: bool,
         check_finite: bool,
         plan_cache: Option<usize>,
         memory_limit: Option<usize>,
@@ -41,7 +42,8 @@ impl Session {
     ) -> PyResult<Self> {
         let level = simd.map(str::parse::<Level>).transpose().map_err(error)?;
         let options = Options::default().threads(threads).simd(level).registry(&registry.0).seed(seed);
-        let mut options = options.winograd(winograd).check_finite(check_finite).memory_limit(memory_limit);
+        let options = options.winograd(winograd).byte_activations(byte_activations);
+        let mut options = options.check_finite(check_finite).memory_limit(memory_limit);
         if let Some(plans) = plan_cache {
             options = options.plan_cache(plans);
         }

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import os
 import signal
 import socket
@@ -17,6 +18,7 @@ from typing import Any
 import pytest
 
 import axlane
+from gguf_files import random_llama, write
 from models import one_node
 
 MODEL = one_node("Abs", ["N"])
@@ -47,6 +49,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self) -> None:
         self.server.requests.append((self.command, self.headers["Authorization"]))
         commit, self.body = (TAGGED, OTHER) if "/v1/" in self.path or TAGGED in self.path else (MAIN, MODEL)
+        self.body = self.server.files.get(self.path.rsplit("/", 1)[1], self.body)
         self.send_response(429 if self.server.wait else 200)
         self.send_header("Retry-After", str(self.server.wait))
         self.send_header("X-Repo-Commit", commit)
@@ -70,6 +73,7 @@ class Hub(ThreadingHTTPServer):
         self.requests: list[tuple[str, str | None]] = []
         self.tunnels: list[str] = []
         self.wait = 0
+        self.files: dict[str, bytes] = {}
 
 
 @pytest.fixture(autouse=True)
@@ -161,3 +165,16 @@ def test_an_unusable_proxy_is_not_bypassed(hub: Hub, monkeypatch: pytest.MonkeyP
         axlane.load(NAME)
     assert "secret" not in str(raised.value)
     assert hub.requests == []
+
+
+def test_every_shard_of_a_gguf_file_is_fetched(hub: Hub, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    first = write(tmp_path / "tiny.gguf", *random_llama(), tensors_in_a_shard=4)
+    hub.files = {path.name: path.read_bytes() for path in tmp_path.glob("*.gguf")}
+    assert len(hub.files) == 3
+    name = f"hf:some/model/q4/{first.name}"
+    assert axlane.load(name) == axlane.load(first)
+
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "other"))
+    line = [os.environ.get("AXLANE", "axlane"), "generate", "--raw", "--max-tokens", "4", "--json"]
+    fetched, local = (json.loads(subprocess.check_output([*line, model, "ab"]))["tokens"] for model in [name, first])
+    assert fetched == local != []

@@ -25,7 +25,7 @@
 //! | `train` | Variables, optimisers and LoRA. With `llm`, the fine-tuning of language models. |
 //! | `text` | Embedding texts: tokenizing, batching and pooling |
 //! | `image` | Classifying pictures: decoding, preprocessing and labels |
-//! | `llm` | Llama-family language models, and text generation |
+//! | `llm` | Llama-family language models, text generation, and GGUF files |
 
 #![forbid(unsafe_code)]
 
@@ -48,6 +48,8 @@ pub mod text;
 #[cfg(feature = "arti")]
 pub use axlane_arti as arti;
 pub use axlane_eval as eval;
+#[cfg(feature = "llm")]
+pub use axlane_gguf as gguf;
 pub use axlane_ir::{self as ir, Program};
 #[cfg(feature = "onnx")]
 pub use axlane_onnx as onnx;

@@ -66,8 +66,19 @@ impl Loader {
         self.parse(bytes.into(), None)
     }
 
-    #[cfg_attr(not(any(feature = "arti", feature = "json", feature = "onnx")), expect(unused_variables))]
+    #[cfg_attr(
+        not(any(feature = "arti", feature = "json", feature = "llm", feature = "onnx")),
+        expect(unused_variables)
+    )]
     fn parse(&self, bytes: SharedBytes, source: Option<&ModelSource>) -> Result<Program, Error> {
+        #[cfg(feature = "llm")]
+        if axlane_gguf::is_gguf(source.map_or("".as_ref(), ModelSource::path), &bytes) {
+            let file = match source {
+                Some(source) => crate::llm::read_gguf(bytes, source)?,
+                None => axlane_gguf::File::from_bytes(bytes, "the model".as_ref())?,
+            };
+            return Ok(axlane_llm::gguf_program(&file)?);
+        }
         #[cfg(feature = "json")]
         if Program::is_json(&bytes) {
             return Ok(source.map_or_else(|| Program::from_json(&bytes), |source| Program::load(source.path()))?);

@@ -9,6 +9,7 @@ use axlane::{
     Program,
     ir::{Op, Value},
     profile::Step,
+    tensor::{Constant, Encoding},
 };
 use indicatif::{DecimalBytes, HumanCount};
 use serde_json::json;
@@ -91,13 +92,23 @@ fn interface(program: &Program) -> [Named<'_>; 3] {
     ]
 }
 
-/// The elements and bytes of the weights of each type.
+fn stored_as(weight: &Constant) -> &'static str {
+    weight.encoding().map_or(weight.dtype().name(), Encoding::name)
+}
+
+/// A weight's encoding, if it has other bytes than its type says.
+fn encoding(program: &Program, value: Value) -> Option<&'static str> {
+    let weight = program.bindings().iter().find(|binding| binding.value == value)?.stored()?;
+    weight.encoding().filter(|&encoding| encoding != Encoding::F32).map(Encoding::name)
+}
+
+/// The elements and bytes of the weights of each type or encoding.
 fn weight_totals(program: &Program) -> BTreeMap<&'static str, [u64; 2]> {
     let mut totals = BTreeMap::<_, [u64; 2]>::new();
     for weight in program.bindings().iter().filter_map(|binding| binding.stored()) {
-        let [elements, bytes] = totals.entry(weight.dtype().name()).or_default();
+        let [elements, bytes] = totals.entry(stored_as(weight)).or_default();
         *elements += weight.element_count() as u64;
-        *bytes += weight.bytes().len() as u64;
+        *bytes += weight.stored_bytes().len() as u64;
     }
     totals
 }
@@ -118,7 +129,11 @@ fn operator_counts(program: &Program) -> BTreeMap<&str, usize> {
 
 fn overview(program: &Program, list_weights: bool) -> String {
     let typed = |named: &Named<'_>| {
-        table("  ", "<<", named.iter().map(|&(name, value)| vec![name.into(), program.type_of(value).to_string()]))
+        let row = |&(name, value): &(&str, Value)| {
+            let stored = encoding(program, value).map(|encoding| format!(" as {encoding}")).unwrap_or_default();
+            vec![name.into(), format!("{}{stored}", program.type_of(value))]
+        };
+        table("  ", "<<", named.iter().map(row))
     };
     let [inputs, outputs, weights] = interface(program);
     let mut counts = Vec::from_iter(operator_counts(program));
@@ -147,7 +162,12 @@ fn overview_json(program: &Program) -> serde_json::Value {
             _ => json!(size.to_string()),
         });
         let axes = Vec::from_iter(ty.axes.iter().map(|axis| axis.name.as_deref()));
-        json!({"name": name, "dtype": ty.dtype.name(), "shape": Vec::from_iter(shape), "axes": axes})
+        let mut described =
+            json!({"name": name, "dtype": ty.dtype.name(), "shape": Vec::from_iter(shape), "axes": axes});
+        if let Some(encoding) = encoding(program, value) {
+            described["encoding"] = json!(encoding);
+        }
+        described
     };
     let [inputs, outputs, weights] = interface(program).map(|named| Vec::from_iter(named.into_iter().map(describe)));
     let [parameters, bytes] = [0, 1].map(|part| weight_totals(program).values().map(|total| total[part]).sum::<u64>());

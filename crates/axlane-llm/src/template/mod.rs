@@ -36,9 +36,12 @@ const MARKER: &str = "\u{e000}answer\u{e001}";
 
 pub(crate) struct Template {
     path: PathBuf,
+    pub(crate) source: String,
     /// A template that does not compile fails only those who use it.
     environment: Result<Environment<'static>, minijinja::Error>,
     special_tokens: BTreeMap<String, String>,
+    /// What every conversation starts with, even if the template does not write it.
+    start: String,
 }
 
 impl Template {
@@ -51,7 +54,15 @@ impl Template {
             Some(path) => (Some(read_text(&path)?), path),
             None => (stored_source(settings)?, settings.path().to_owned()),
         };
-        Ok(source.map(|source| Self { path, environment: compile(&source), special_tokens }))
+        Ok(source.map(|source| Self::new(path, &source, special_tokens)))
+    }
+
+    pub(crate) fn new(path: PathBuf, source: &str, special_tokens: BTreeMap<String, String>) -> Self {
+        Self { path, source: source.to_owned(), environment: compile(source), special_tokens, start: String::new() }
+    }
+
+    pub(crate) fn starting_with(self, start: &str) -> Self {
+        Self { start: start.to_owned(), ..self }
     }
 
     pub(crate) fn render(&self, messages: &[Message], add_generation_prompt: bool, now: SystemTime) -> Result<String> {
@@ -71,7 +82,10 @@ impl Template {
         let mut text = Bounded { bytes: Vec::new(), limit: MAX_ADDED_BYTES + 8 * given };
         let template = environment.get_template(NAME).map_err(|cause| failed(&cause))?;
         match template.render_captured_to(Value::from_iter(context), &mut text) {
-            Ok(_) => String::from_utf8(text.bytes).map_err(|cause| failed(&cause)),
+            Ok(_) => {
+                let text = String::from_utf8(text.bytes).map_err(|cause| failed(&cause))?;
+                Ok(if text.starts_with(&self.start) { text } else { self.start.clone() + &text })
+            }
             Err(cause) if cause.kind() == ErrorKind::WriteFailure => {
                 Err(failed(&"it writes far more than its messages"))
             }

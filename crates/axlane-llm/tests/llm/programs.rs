@@ -113,8 +113,10 @@ fn optimising_leaves_the_matrices_in_16_bits() {
     let tiny = TinyModel::new().config(json!({"hidden_size": 160, "intermediate_size": 64, "num_hidden_layers": 1}));
     let session = Session::new(load(&tiny).step_program().unwrap(), options()).unwrap();
     let matrices = session.optimized_program().unwrap().instructions().iter().filter_map(|step| match &step.op {
-        Op::Constant(constant) if constant.element_count() > 160 => Some(constant.dtype()),
+        Op::Constant(constant) if constant.element_count() > 160 => {
+            Some(constant.stored_bytes().len() / constant.element_count())
+        }
         _ => None,
     });
-    assert_eq!(Vec::from_iter(matrices), [DType::BF16; 8]);
+    assert_eq!(Vec::from_iter(matrices), [2; 8]);
 }

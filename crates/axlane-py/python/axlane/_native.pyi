@@ -72,6 +72,7 @@ class Session:
         simd: str | None,
         registry: Registry,
         winograd: bool,
+        byte_activations: bool,
         check_finite: bool,
         plan_cache: int | None,
         memory_limit: int | None,

@@ -37,6 +37,7 @@ class Session(_native.Session):
     `model` is a path, "hf:OWNER/NAME[/FILE]", the bytes of a model file, or a `Program`. By default, `threads` is the
     number of physical cores that the process may use, and `simd` is what AXLANE_SIMD names or else the CPU's best.
     `winograd` allows faster 3x3 convolutions and matrix products that round more.
+    `byte_activations` rounds activations to 8 bits for products with quantised weights, which is faster.
     `check_finite` fails a run at the first NaN or infinity.
     `plan_cache` is how many sets of input shapes keep their plans. `tuning` is a file from `tune`; a stale or damaged
     one gives a `TuningWarning` and the defaults. `pins` fixes how convolutions are computed, by their nodes' names.
@@ -56,6 +57,7 @@ class Session(_native.Session):
         *,
         registry: Registry | None = None,
         winograd: bool = True,
+        byte_activations: bool = True,
         check_finite: bool = False,
         plan_cache: int | None = None,
         tuning: FilePath | None = None,
@@ -68,6 +70,7 @@ class Session(_native.Session):
             "simd": None if simd is None else expect(simd, str, "simd"),
             "registry": Registry() if registry is None else expect(registry, Registry, "registry"),
             "winograd": bool(winograd),
+            "byte_activations": bool(byte_activations),
             "check_finite": bool(check_finite),
             "plan_cache": None if plan_cache is None else count(plan_cache, "plan_cache"),
             "memory_limit": None if memory_limit is None else count(memory_limit, "memory_limit"),

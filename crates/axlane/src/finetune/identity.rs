@@ -35,7 +35,7 @@ pub(super) fn describe(
 ) -> Result<Value> {
     let mut weights: Vec<_> = program.bindings().iter().filter_map(|bank| Some((&bank.name, bank.stored()?))).collect();
     weights.sort_by_key(|&(name, _)| name);
-    let mut weights = weights.iter().flat_map(|(_, weight)| weight.bytes().iter().take(SAMPLED_BYTES).copied());
+    let mut weights = weights.iter().flat_map(|(_, weight)| weight.stored_bytes().iter().take(SAMPLED_BYTES).copied());
     let mut tokens = data.examples.iter().flat_map(|example| {
         let marked = example.tokens.iter().zip(&example.is_learned).map(|(&token, &is)| token << 1 | u32::from(is));
         marked.chain([u32::MAX]).flat_map(u32::to_le_bytes)

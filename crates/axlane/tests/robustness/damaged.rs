@@ -45,7 +45,7 @@ macro_rules! damaged_copies {
     )*};
 }
 
-damaged_copies!(onnx program_json arti_json npy pb safetensors tuning);
+damaged_copies!(onnx program_json arti_json gguf npy pb safetensors tuning);
 
 /// Each file in `found/` is named `WHAT.FORMAT`. The text in `WHAT.txt` is part of its refusal; without one, it runs.
 #[test]
@@ -62,6 +62,24 @@ fn what_fuzzing_has_found() {
                 (Ok(()), Ok(cause)) => panic!("expected the refusal {cause:?}"),
                 (outcome, Err(_)) => outcome.unwrap(),
             }
+        }
+    });
+}
+
+/// Most of a GGUF file is weights, which random places would seldom miss.
+#[test]
+fn all_along_a_gguf_header() {
+    with_caps(|| {
+        let format = FORMATS.iter().find(|format| format.name == "gguf").unwrap();
+        let whole = &(format.samples)()[0];
+        (format.samples)().iter().for_each(|sample| (format.exercise)(sample).unwrap());
+        let last_name = whole.windows(18).position(|name| name == b"output_norm.weight").unwrap();
+        for place in (0..last_name + 42).step_by(3) {
+            let mut changed = whole.clone();
+            changed[place] ^= 1 << (place % 8);
+            eprintln!("byte {place}");
+            is_accepted(format, &changed);
+            assert!(!is_accepted(format, &whole[..place]));
         }
     });
 }

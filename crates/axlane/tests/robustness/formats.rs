@@ -13,6 +13,7 @@ use axlane::{
     DType, Options, Program, Session, Tensor,
     arti::Formula,
     ir::{Assembler, Op, Sizes, Type, Window},
+    llm::{self, Message, Model},
     runtime::{RunOptions, tuning::Tuning},
     simd::Level,
     tensor::{npy, safetensors},
@@ -36,10 +37,11 @@ pub(crate) struct Format {
     pub(crate) exercise: fn(&[u8]) -> Outcome,
 }
 
-pub(crate) const FORMATS: [Format; 7] = [
+pub(crate) const FORMATS: [Format; 8] = [
     Format { name: "onnx", samples: onnx_samples, exercise: onnx },
     Format { name: "program_json", samples: program_samples, exercise: program_json },
     Format { name: "arti_json", samples: || fixtures("axlane-arti/tests/cases", "json"), exercise: arti_json },
+    Format { name: "gguf", samples: crate::tiny_gguf::samples, exercise: gguf },
     Format { name: "npy", samples: npy_samples, exercise: npy },
     Format { name: "pb", samples: || fixtures("axlane-onnx/tests/cases", "pb"), exercise: pb },
     Format { name: "safetensors", samples: || fixtures("axlane-arti/tests/cases", "safetensors"), exercise: tensors },
@@ -100,6 +102,16 @@ fn arti_json(bytes: &[u8]) -> Outcome {
     let formula = Formula::from_json(bytes)?;
     assert_eq!(Formula::from_json(formula.to_json().as_bytes()).unwrap(), formula);
     run(formula.to_program()?)
+}
+
+fn gguf(bytes: &[u8]) -> Outcome {
+    let file = axlane::gguf::File::from_bytes(bytes.to_vec().into(), "model.gguf".as_ref())?;
+    for (_, tensor) in file.tensors() {
+        check_whole(&tensor.to_tensor()?);
+    }
+    let tokenizer = Model::from_gguf(&file)?.tokenizer().clone();
+    tokenizer.decode(&tokenizer.encode_prompt(&[Message::new("user", "ab  aé!</s>b")])?)?;
+    run(llm::gguf_program(&file)?)
 }
 
 fn npy_samples() -> Vec<Vec<u8>> {

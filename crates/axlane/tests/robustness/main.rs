@@ -4,6 +4,7 @@ mod changed;
 mod claims;
 mod damaged;
 mod formats;
+mod tiny_gguf;
 
 use std::{env, process::Command};
 
