@@ -50,7 +50,7 @@ impl Scratch {
 enum Kernel {
     /// The output is empty.
     Nothing,
-    Direct(Direct),
+    Direct(Box<Direct>),
     Depthwise,
     Winograd(Box<Transformed>),
 }
@@ -96,7 +96,7 @@ impl ConvPlan {
         let kernel = match key.algorithm {
             _ if shape.output_len() == 0 => Kernel::Nothing,
             Algorithm::Direct | Algorithm::Pointwise | Algorithm::Stem => {
-                Kernel::Direct(Direct::new(shape, key, tiling))
+                Kernel::Direct(Box::new(Direct::new(shape, key, tiling)))
             }
             Algorithm::Depthwise | Algorithm::Grouped => Kernel::Depthwise,
             Algorithm::Winograd23 | Algorithm::Winograd43 => {

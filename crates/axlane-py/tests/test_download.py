@@ -110,6 +110,8 @@ def test_an_interrupt_ends_a_download(monkeypatch: pytest.MonkeyPatch) -> None:
 
 def test_a_wait_is_explained_and_an_interrupt_ends_it(hub: Hub, capsys: pytest.CaptureFixture[str]) -> None:
     hub.wait, start = 60, time.monotonic()
+    # A process that was started in the background ignores the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         axlane.load(NAME)
