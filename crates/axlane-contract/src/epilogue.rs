@@ -126,30 +126,51 @@ impl RawEpilogue {
     /// The epilogue must have been checked for those rows.
     pub(crate) unsafe fn apply(&self, isa: Isa, pool: &Pool, sums: &mut [f32], cols: usize) {
         const TASK_LEN: usize = 8 << 10;
-        if self.alpha == 1.0 && self.clamp.is_none() && self.activation == Activation::Identity && !self.has_operands()
-        {
+        if self.changes_nothing() {
             return;
         }
         let pool = if useful_threads(sums.len(), pool.threads()) > 1 { pool } else { Pool::serial() };
         // SAFETY: the epilogue's operands are only read.
-        let shared = unsafe { Shared::new(self) };
-        let (kernels, task_rows) = (Microkernels::of(isa), TASK_LEN.div_ceil(cols));
+        let (shared, task_rows) = (unsafe { Shared::new(self) }, TASK_LEN.div_ceil(cols));
         pool.for_each_chunk(sums, task_rows * cols, |task, sums| {
-            let (epilogue, first) = (*shared.get(), task * task_rows);
-            // A tile of no depth that adds C is the epilogue alone.
-            let mut tile = Tile::new();
-            (tile.cols, tile.c_row_stride, tile.accumulate) = (cols, cols, true);
+            let (first, rows) = (task * task_rows, sums.len() / cols);
             let out = sums.as_mut_ptr().wrapping_sub(first * cols);
-            for rows in kernels.row_tiles(first..first + sums.len() / cols) {
-                (tile.rows, tile.c) = (rows.len(), out.wrapping_add(rows.start * cols));
-                epilogue.configure(&mut tile, rows.start, 0);
-                // SAFETY: the rows are this task's, and the caller vouches for the operands.
-                unsafe {
-                    kernels.run(&tile);
-                    epilogue.finish(isa, out, cols, rows, 0..cols);
-                }
-            }
+            // SAFETY: the rows are this task's, and the caller vouches for the operands.
+            unsafe { shared.get().apply_to_block(isa, out, cols, first..first + rows, 0..cols) };
         });
+    }
+
+    fn changes_nothing(&self) -> bool {
+        self.alpha == 1.0 && self.clamp.is_none() && self.activation == Activation::Identity && !self.has_operands()
+    }
+
+    /// Applies all of the epilogue to a block of stored sums, in an output that starts at `out`.
+    ///
+    /// # Safety
+    /// The block must lie in the output that was checked, and belong to the calling task.
+    pub(crate) unsafe fn apply_to_block(
+        &self,
+        isa: Isa,
+        out: *mut f32,
+        stride: usize,
+        rows: Range<usize>,
+        cols: Range<usize>,
+    ) {
+        if self.changes_nothing() {
+            return;
+        }
+        // A tile of no depth that adds C is the epilogue alone.
+        let (kernels, mut tile) = (Microkernels::of(isa), Tile::new());
+        (tile.cols, tile.c_row_stride, tile.accumulate) = (cols.len(), stride, true);
+        for rows in kernels.row_tiles(rows) {
+            (tile.rows, tile.c) = (rows.len(), out.wrapping_add(rows.start * stride + cols.start));
+            self.configure(&mut tile, rows.start, cols.start);
+            // SAFETY: the caller vouches for the block and the operands.
+            unsafe {
+                kernels.run(&tile);
+                self.finish(isa, out, stride, rows, cols.clone());
+            }
+        }
     }
 
     /// Gives the part that happens in registers to a tile whose corner is at `row` and `col`.

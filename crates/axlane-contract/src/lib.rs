@@ -22,9 +22,11 @@
 //! Results do not depend on the thread count.
 
 mod attention;
+mod blocks;
 mod contraction;
 mod cross_entropy;
 mod dot;
+mod encoded;
 mod epilogue;
 mod error;
 mod gemm;
@@ -40,8 +42,10 @@ mod weights;
 pub use attention::{Attention, AttentionBackward, AttentionSpec, HeadStrides, MaskedRows, Masks};
 pub use axlane_simd as simd;
 pub use axlane_threads as threads;
+pub use blocks::{BlockGemm, PackedBlocks};
 pub use contraction::{Axis, Contraction};
 pub use cross_entropy::{ClassProduct, ClassWeights, CrossEntropy, CrossEntropySpec, PackedClasses};
+pub use encoded::EncodedRows;
 pub use epilogue::Epilogue;
 pub use error::Error;
 pub use gemm::{Gemm, GemmShape, Rhs};

@@ -26,9 +26,9 @@ pub(crate) const MAX_DEPTH_BLOCK: usize = 576;
 /// Columns that one task packs: rows of the source are read in runs long enough for the hardware to prefetch.
 const TASK_COLS: usize = 256;
 /// Below this many bytes, packing is over before a second thread could help.
-const PARALLEL_BYTES: usize = 128 << 10;
+pub(crate) const PARALLEL_BYTES: usize = 128 << 10;
 /// About this much is packed between two chances to release the source.
-const WAVE_BYTES: usize = 16 << 20;
+pub(crate) const WAVE_BYTES: usize = 16 << 20;
 
 /// The element type of weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

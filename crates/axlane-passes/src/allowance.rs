@@ -38,9 +38,10 @@ impl Allowance {
 
 /// The stored bytes and the instructions of a program, with those of the composites that will be inlined.
 fn extent(program: &Program) -> (usize, usize) {
-    let banks = program.bindings().iter().filter_map(|binding| binding.stored()).map(|bank| (bank.bytes().len(), 0));
+    let banks =
+        program.bindings().iter().filter_map(|binding| binding.stored()).map(|bank| (bank.stored_bytes().len(), 0));
     let steps = program.instructions().iter().map(|instruction| match &instruction.op {
-        Op::Constant(literal) => (literal.bytes().len(), 1),
+        Op::Constant(literal) => (literal.stored_bytes().len(), 1),
         Op::Composite(composite) => extent(&composite.body),
         _ => (0, 1),
     });

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use axlane_ir::{BinaryFn, Constant, Contraction, DType, Op, Program, Value};
-use axlane_tensor::Tensor;
+use axlane_tensor::{Encoding, Tensor};
 
 use crate::{Options, Result, Uses, rewriter::Rewriter, select::Copies};
 
@@ -21,8 +21,8 @@ struct Projection {
     width: usize,
 }
 
-/// What siblings have in common: the operand, the labels and the weights' element type.
-type Family = (Value, Contraction, DType);
+/// What siblings have in common: the operand, the labels and the weights' encoding.
+type Family = (Value, Contraction, Encoding);
 
 pub(crate) fn sibling_projections(program: &Program, options: &Options<'_>) -> Result<Program> {
     let uses = Uses::new(program);
@@ -52,12 +52,14 @@ fn find(program: &Program, uses: &Uses, index: usize, options: &Options<'_>) -> 
     let instructions = program.instructions();
     let product = &instructions[index];
     let (Op::Contract(labels), &[x, matrix]) = (&product.op, &product.operands[..]) else { return None };
-    let widened = program.producer(matrix).filter(|cast| cast.op == Op::Cast(DType::F32));
-    let weights = program.constant(widened.map_or(matrix, |cast| cast.operands[0]))?.clone();
+    let weights = program.constant(matrix)?.clone();
+    let encoding = weights.encoding()?;
     let (column, rows) = labels.out.split_last()?;
     let is_plain =
         labels.rhs.len() == 2 && !labels.lhs.contains(column) && rows.iter().all(|row| !labels.rhs.contains(row));
-    if !is_plain || program.type_of(x).dtype != DType::F32 || (options.is_pinned)(&product.op) {
+    // Blocks run along a row, so only rows can follow one another.
+    let can_join = !encoding.is_quantized() || labels.rhs.first() == Some(column);
+    if !is_plain || !can_join || program.type_of(x).dtype != DType::F32 || (options.is_pinned)(&product.op) {
         return None;
     }
     let width = program.type_of(product.results[0]).size(rows.len()).as_size()?;
@@ -68,7 +70,7 @@ fn find(program: &Program, uses: &Uses, index: usize, options: &Options<'_>) -> 
         bias = Some(addend.reshaped(&[width]).ok().filter(|_| addend.shape().last() == Some(&width))?);
         (end, next) = (next, uses.only_reader(instructions[next].results[0])?);
     }
-    let family = (x, labels.clone(), weights.dtype());
+    let family = (x, labels.clone(), encoding);
     matches!(instructions[next].op, Op::Reshape(_)).then_some((family, Projection { end, weights, bias, width }))
 }
 
@@ -80,15 +82,11 @@ fn share(
     siblings: &[Projection],
     place: usize,
 ) -> Option<Value> {
-    let (x, labels, dtype) = family;
+    let (x, labels, _) = family;
     let last = labels.out.len() - 1;
     let parts: Vec<_> =
         siblings.iter().map(|s| rewriter.emit(Op::Constant(s.weights.clone()), &[])).collect::<Option<_>>()?;
-    let mut matrix =
-        rewriter.emit(Op::Concat(labels.rhs.iter().position(|&label| label == labels.out[last])?), &parts)?;
-    if *dtype != DType::F32 {
-        matrix = rewriter.emit(Op::Cast(DType::F32), &[matrix])?;
-    }
+    let matrix = rewriter.emit(Op::Concat(labels.rhs.iter().position(|&label| label == labels.out[last])?), &parts)?;
     let mut merged = rewriter.emit(Op::Contract(labels.clone()), &[copies.get(*x).ok()?, matrix])?;
     if siblings.iter().any(|sibling| sibling.bias.is_some()) {
         let mut bytes = Vec::new();

@@ -146,7 +146,7 @@ impl<'a> Rewriter<'a> {
             let result_bytes =
                 types.iter().zip(&shapes).map(|(ty, shape)| ty.dtype.size() * shape.iter().product::<usize>());
             let total = result_bytes.clone().fold(0, usize::saturating_add);
-            if constants.iter().map(|constant| constant.bytes().len()).chain(result_bytes).any(|bytes| bytes > limit)
+            if constants.iter().map(|constant| decoded_bytes(constant)).chain(result_bytes).any(|bytes| bytes > limit)
                 || !self.options.allowance?.spend(op, &constants, shapes.first()?, total)
             {
                 return None;
@@ -224,6 +224,10 @@ impl Deref for Rewriter<'_> {
     fn deref(&self) -> &Program {
         &self.asm
     }
+}
+
+pub(crate) fn decoded_bytes(constant: &Constant) -> usize {
+    constant.element_count() * constant.dtype().size()
 }
 
 /// A pair both ways round, for matching a commutative operation.

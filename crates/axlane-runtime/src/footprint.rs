@@ -17,7 +17,7 @@ use crate::{
 type Span = (usize, usize);
 
 fn span(constant: &Constant) -> Span {
-    (constant.bytes().as_ptr().addr(), constant.bytes().len())
+    (constant.stored_bytes().as_ptr().addr(), constant.stored_bytes().len())
 }
 
 /// Counts each weight once for each form that it is held in: as it was made, or read in its file, and as it was packed.
@@ -50,7 +50,7 @@ impl Tally {
                 _ => None,
             });
             let all = program.bindings().iter().filter_map(Binding::stored).chain(literals);
-            self.plain.extend(all.filter(|constant| !constant.bytes().is_mapped()).map(span));
+            self.plain.extend(all.filter(|constant| !constant.stored_bytes().is_mapped()).map(span));
         }
         executable.nodes().for_each(|node| self.add_node(executable, node));
         executable.bodies().for_each(|(source, body)| self.add(source, body));

@@ -13,6 +13,7 @@ pub struct Options {
     pub(crate) simd: Option<Level>,
     pub(crate) registry: Registry,
     pub(crate) winograd: bool,
+    pub(crate) byte_activations: bool,
     pub(crate) tuning: crate::tuning::Settings,
     pub(crate) check_finite: bool,
     pub(crate) seed: Option<u64>,
@@ -28,6 +29,7 @@ impl Default for Options {
             simd: None,
             registry: Registry::new(),
             winograd: true,
+            byte_activations: true,
             tuning: Default::default(),
             check_finite: false,
             seed: None,
@@ -64,6 +66,14 @@ impl Options {
     #[must_use]
     pub fn winograd(self, winograd: bool) -> Self {
         Self { winograd, ..self }
+    }
+
+    /// Whether products by block-quantised weights, such as a GGUF file's, may round their activations to 8 bits.
+    ///
+    /// That is several times as fast, and costs far less accuracy than the weights' own rounding. On by default.
+    #[must_use]
+    pub fn byte_activations(self, byte_activations: bool) -> Self {
+        Self { byte_activations, ..self }
     }
 
     /// Whether a NaN or an infinity in any binding or intermediate fails the run. This prevents most fusion.

@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use crate::DType;
+use crate::{DType, Encoding};
 
 /// A failure to make, view or read a tensor.
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +15,10 @@ pub enum Error {
     OutOfMemory(usize),
     #[error("a {dtype} tensor of shape {shape:?} takes {expected} bytes, but the data has {found}")]
     Length { dtype: DType, shape: Vec<usize>, expected: usize, found: usize },
+    #[error("a {encoding} tensor of shape {shape:?} takes {expected} bytes, but the data has {found}")]
+    EncodedLength { encoding: Encoding, shape: Vec<usize>, expected: usize, found: usize },
+    #[error("{encoding} stores rows in blocks of {}, but these have {row_len} values", encoding.block_len())]
+    PartialBlock { encoding: Encoding, row_len: usize },
     #[error("{0} data must be aligned to {size} bytes", size = .0.size())]
     Misaligned(DType),
     #[error("expected {expected} elements, found {found}")]

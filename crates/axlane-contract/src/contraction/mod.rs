@@ -171,8 +171,14 @@ impl Contraction {
                     let same_rows = loops.cols() == self.last_axis && route.copies[OUT].is_none();
                     let epilogue = pending.take_if(|epilogue| same_rows || !epilogue.has_operands());
                     let epilogue = epilogue.unwrap_or(Epilogue::new().checked(0, 0));
-                    let operands =
-                        Operands { a: a.as_ptr(), b: b.as_ptr(), weights: None, out: target.as_mut_ptr(), epilogue };
+                    let operands = Operands {
+                        a: a.as_ptr(),
+                        b: b.as_ptr(),
+                        weights: None,
+                        encoded: None,
+                        out: target.as_mut_ptr(),
+                        epilogue,
+                    };
                     // SAFETY: each operand was checked above, or is the copy that the loops were planned for.
                     unsafe { loops.run(product, pool, operands, scratch) }
                 }

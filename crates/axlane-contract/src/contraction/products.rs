@@ -82,7 +82,7 @@ impl ProductLoops {
                 // SAFETY: this product lies within the operands.
                 unsafe {
                     let (a, b, out) = (whole.a.add(at[A]), whole.b.add(at[B]), whole.out.add(at[OUT]));
-                    product.run_task(task, &Operands { a, b, weights: None, out, epilogue }, scratch);
+                    product.run_task(task, &Operands { a, b, weights: None, encoded: None, out, epilogue }, scratch);
                 }
             },
         );

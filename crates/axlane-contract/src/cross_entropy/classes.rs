@@ -6,7 +6,7 @@ use axlane_simd::Isa;
 use axlane_threads::Pool;
 
 use crate::{
-    Error, PackedWeights, Strides, WeightSource, WeightType,
+    EncodedRows, Error, PackedWeights, Strides, WeightSource, WeightType,
     error::ensure,
     layout::{even_size, pieces},
     micro::{MAX_NR, Microkernels},
@@ -102,12 +102,15 @@ pub enum ClassWeights<'a> {
     Dense(&'a [f32]),
     /// Packed for the logits, and also for the gradient if that is wanted.
     Packed(&'a PackedClasses, Option<&'a PackedClasses>),
+    /// A row for each class, decoded as it is needed.
+    Encoded(EncodedRows<'a>),
 }
 
 impl ClassWeights<'_> {
     pub(super) fn read_class(self, class: usize, out: &mut [f32]) {
         match self {
             Self::Dense(values) => out.copy_from_slice(&values[class * out.len()..][..out.len()]),
+            Self::Encoded(rows) => rows.decode(class, 0, out),
             Self::Packed(_, packed) => packed.expect("the gradient's product has read it").read_class(class, out),
         }
     }

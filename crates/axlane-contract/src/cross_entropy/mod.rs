@@ -99,7 +99,11 @@ impl CrossEntropy {
         let CrossEntropySpec { rows, width, classes, with_gradient, .. } = spec;
         extent("the hidden rows", [(rows.max(MAX_ROWS), 0), (width, 0), (4, 0)])?;
         extent("the weights", [(classes.max(1), 0), (width.max(1), 0)])?;
-        let element = if let ClassWeights::Packed(packed, _) = weights { packed.element.name() } else { "f32" };
+        let element = match weights {
+            ClassWeights::Dense(_) => "f32",
+            ClassWeights::Packed(packed, _) => packed.element.name(),
+            ClassWeights::Encoded(rows) => rows.encoding.name(),
+        };
         let (batch_rows, logit_stride) =
             (even_size(rows.min(1 << 30), MAX_ROWS, 1), classes::block_len(classes) + LINE);
         let sums = usize::from(with_gradient) * batch_rows * width;
@@ -271,6 +275,11 @@ impl CrossEntropy {
             ClassWeights::Dense(values) => {
                 let values = values.get(block.start * width..).unwrap_or_default();
                 return Ok((Gemm::strided(self.isa, shape, strides, self.threads)?, Rhs::Strided(values)));
+            }
+            ClassWeights::Encoded(rows) => {
+                ensure!(rows.count == classes, "expected weights for {classes} classes, found {}", rows.count);
+                let (rows, rows_are_columns) = (rows.slice(block.clone()), product == ClassProduct::Logits);
+                return Ok((Gemm::encoded(self.isa, shape, rows, rows_are_columns, self.threads)?, Rhs::Encoded(rows)));
             }
             ClassWeights::Packed(logits, _) if product == ClassProduct::Logits => Some(logits),
             ClassWeights::Packed(_, gradient) => gradient,

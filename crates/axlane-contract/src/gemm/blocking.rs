@@ -4,6 +4,7 @@
 //! block. Only the depth of a block changes the bits of the result, and the threads have no say in it.
 
 use axlane_simd::Isa;
+use axlane_tensor::{Encoding, Group};
 
 use super::GemmShape;
 use crate::{
@@ -34,8 +35,16 @@ pub(super) const A_BAND: usize = 48;
 /// How B is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RhsLayout {
-    Packed { element: WeightType, depth_block: usize },
+    Packed {
+        element: WeightType,
+        depth_block: usize,
+    },
     Strided(Strides),
+    /// Rows of this encoding, which are B's columns or else its rows.
+    Encoded {
+        encoding: Encoding,
+        rows_are_columns: bool,
+    },
 }
 
 impl RhsLayout {
@@ -89,10 +98,15 @@ impl Product {
                 (false, STREAMS)
             }
             RhsLayout::Strided(b) => (b.col != 1 || m > 2 * mr, even_size(k, MAX_DEPTH_BLOCK / 2, LINE)),
+            RhsLayout::Encoded { .. } => (true, even_size(k, MAX_DEPTH_BLOCK / 2, Group::LEN)),
         };
         let block_depth = block_depth.min(k).max(1);
         // One or two rows walk several panels at once.
-        let unit = if m <= 2 && !copies_b { nr.max(8 * kernels.lanes()) } else { nr };
+        let unit = match rhs {
+            RhsLayout::Encoded { .. } => nr.max(Group::LEN),
+            _ if m <= 2 && !copies_b => nr.max(8 * kernels.lanes()),
+            _ => nr,
+        };
         let widest = (block / block_depth).min(1024);
 
         // Waiting for a vector of B costs about as much as using it on a few rows.
@@ -122,6 +136,7 @@ impl Product {
         }
 
         let b_scratch_len = match rhs {
+            RhsLayout::Encoded { .. } => 2 * block_depth * block_cols,
             _ if copies_b => block_depth * block_cols,
             RhsLayout::Strided(_) if n % kernels.lanes() != 0 => block_depth * nr,
             _ => 0,

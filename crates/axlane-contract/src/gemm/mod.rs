@@ -13,7 +13,7 @@ pub(crate) use self::{
     task::Operands,
 };
 use crate::{
-    Epilogue, Error, PackedWeights, Strides, WeightType,
+    EncodedRows, Epilogue, Error, PackedWeights, Strides, WeightType,
     error::ensure,
     layout::{Shared, check_len},
     tasks::run_tasks,
@@ -55,6 +55,8 @@ pub enum Rhs<'a> {
     Packed(&'a PackedWeights),
     /// For a plan made by [`Gemm::strided`].
     Strided(&'a [f32]),
+    /// For a plan made by [`Gemm::encoded`].
+    Encoded(EncodedRows<'a>),
 }
 
 /// A planned matrix product. The crate's front page has an example.
@@ -98,6 +100,24 @@ impl Gemm {
         Self::new(isa, shape, RhsLayout::Strided(b), b.extent("B", shape.k, shape.n)?, threads)
     }
 
+    /// Plans a product by `rows`, which are B's columns or else its rows, for a pool of `threads`.
+    ///
+    /// Each cache block of them is decoded as it is needed, so nothing is packed and the arithmetic is all in `f32`.
+    ///
+    /// # Errors
+    /// If that does not make B `k` by `n`, the output's rows overlap, or a size overflows.
+    pub fn encoded(
+        isa: Isa,
+        shape: GemmShape,
+        rows: EncodedRows<'_>,
+        rows_are_columns: bool,
+        threads: usize,
+    ) -> Result<Self, Error> {
+        let (GemmShape { n, k, .. }, [depth, cols]) = (shape, rows.sizes(rows_are_columns));
+        ensure!((depth, cols) == (k, n), "the weights are {depth} x {cols}, but the product needs {k} x {n}");
+        Self::new(isa, shape, RhsLayout::Encoded { encoding: rows.encoding, rows_are_columns }, 0, threads)
+    }
+
     fn new(isa: Isa, shape: GemmShape, rhs: RhsLayout, b_len: usize, threads: usize) -> Result<Self, Error> {
         let (a_len, out_len) = shape.extents()?;
         Ok(Self { product: Product::new(isa, shape, rhs, 1, threads), strassen: None, a_len, b_len, out_len })
@@ -112,11 +132,12 @@ impl Gemm {
     /// The operation, the weights' type and the level, such as `gemm_f32_avx2` or `gemm_strassen_f32_avx2`.
     pub fn kernel_name(&self) -> String {
         let element = match self.product.rhs {
-            RhsLayout::Packed { element, .. } => element,
-            RhsLayout::Strided(_) => WeightType::F32,
+            RhsLayout::Packed { element, .. } => element.name(),
+            RhsLayout::Strided(_) => WeightType::F32.name(),
+            RhsLayout::Encoded { encoding, .. } => encoding.name(),
         };
         let method = if self.strassen.is_some() { "_strassen" } else { "" };
-        format!("gemm{method}_{}_{}", element.name(), self.product.isa)
+        format!("gemm{method}_{element}_{}", self.product.isa)
     }
 
     /// Writes the product of `a` and `b`, passed through `epilogue`, to `out`.
@@ -137,18 +158,24 @@ impl Gemm {
         let GemmShape { m, n, k, .. } = product.shape;
         check_len("A", a.len(), self.a_len);
         check_len("the output", out.len(), self.out_len);
-        let (b, weights) = match (b, product.rhs) {
-            (Rhs::Strided(b), RhsLayout::Strided(_)) => (b, None),
+        let (b, weights, encoded) = match (b, product.rhs) {
+            (Rhs::Strided(b), RhsLayout::Strided(_)) => (b, None, None),
+            (Rhs::Encoded(rows), RhsLayout::Encoded { rows_are_columns, .. })
+                if rows.sizes(rows_are_columns) == [k, n] =>
+            {
+                (&[][..], None, Some(rows))
+            }
             (Rhs::Packed(w), rhs) if (w.isa(), w.depth(), w.cols(), RhsLayout::of(w)) == (product.isa, k, n, rhs) => {
-                (&[][..], Some(w))
+                (&[][..], Some(w), None)
             }
             _ => panic!("the right operand is not the one that was planned for"),
         };
         check_len("B", b.len(), self.b_len);
         let epilogue = epilogue.checked(m, n);
         // SAFETY: each task writes its own block of the output, and only reads the rest.
-        let operands =
-            unsafe { Shared::new(Operands { a: a.as_ptr(), b: b.as_ptr(), weights, out: out.as_mut_ptr(), epilogue }) };
+        let operands = unsafe {
+            Shared::new(Operands { a: a.as_ptr(), b: b.as_ptr(), weights, encoded, out: out.as_mut_ptr(), epilogue })
+        };
         if let Some(strassen) = self.strassen.as_ref().filter(|_| weights.is_some_and(PackedWeights::suits_strassen)) {
             strassen.start(scratch);
             return run_tasks(

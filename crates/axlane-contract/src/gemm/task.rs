@@ -6,19 +6,20 @@ use axlane_threads::is_interrupted;
 
 use super::{Product, RhsLayout, blocking::A_BAND};
 use crate::{
-    PackedWeights, Strides,
+    EncodedRows, PackedWeights, Strides,
     epilogue::RawEpilogue,
     layout::{LINE, pieces, span},
     micro::{Panels, Tile},
     pack::{self, Source, Target},
 };
 
-/// What a [`Product`] runs on. It reads `weights` if it was planned for them, and otherwise `b`.
+/// What a [`Product`] runs on. It reads `weights` or `encoded` if it was planned for them, and otherwise `b`.
 #[derive(Clone, Copy)]
 pub(crate) struct Operands<'a> {
     pub a: *const f32,
     pub b: *const f32,
     pub weights: Option<&'a PackedWeights>,
+    pub encoded: Option<EncodedRows<'a>>,
     pub out: *mut f32,
     pub epilogue: RawEpilogue,
 }
@@ -71,6 +72,9 @@ impl Product {
                     self.sum.carry(index, corner, [rows.len(), cols.len(), stride], totals);
                     match (self.rhs, operands.weights) {
                         (RhsLayout::Strided(b), _) => self.by_strided(block, b, operands, a_scratch, b_scratch),
+                        (RhsLayout::Encoded { rows_are_columns, .. }, _) => {
+                            self.by_encoded(block, rows_are_columns, operands, a_scratch, b_scratch);
+                        }
                         (_, Some(weights)) => self.by_packed(block, weights, operands, a_scratch, b_scratch),
                         (_, None) => unreachable!("a plan for packed weights is run with them"),
                     }
@@ -102,6 +106,32 @@ impl Product {
         }
         // SAFETY: the panels cover the block.
         unsafe { self.sweep(&block, operands, a_scratch) }
+    }
+
+    unsafe fn by_encoded(
+        &self,
+        mut block: Block,
+        rows_are_columns: bool,
+        operands: &Operands<'_>,
+        a_scratch: &mut [f32],
+        b_scratch: &mut [f32],
+    ) {
+        let encoded = operands.encoded.expect("a plan for encoded rows is run with them");
+        let (depth, cols) = (block.depth.len(), block.cols.len());
+        let (rows, values, strides) = match rows_are_columns {
+            true => (&block.cols, &block.depth, Strides::col_major(depth)),
+            false => (&block.depth, &block.cols, Strides::row_major(cols)),
+        };
+        let (panels, decoded) = b_scratch.split_at_mut(self.block_depth * self.block_cols);
+        for (index, row) in rows.clone().enumerate() {
+            encoded.decode(row, values.start, &mut decoded[index * values.len()..][..values.len()]);
+        }
+        let source = Source { start: decoded.as_ptr(), strides, rows: depth, cols };
+        // SAFETY: the source was just written, and the panels then cover the block.
+        unsafe {
+            block.panels = pack::panels(self.isa, source, self.kernels.nr(), panels);
+            self.sweep(&block, operands, a_scratch);
+        }
     }
 
     unsafe fn by_strided(

@@ -201,23 +201,26 @@ fn tile<S: Simd, T: Step, const ROWS: usize>(simd: S, strip: &mut Strip<'_>, fir
     ROWS
 }
 
+/// Calls the 256-bit or the 512-bit form of an instruction, whichever has the size of the level's vectors.
+#[cfg(target_arch = "x86_64")]
+macro_rules! native {
+    ($narrow:ident | $wide:ident ($($operand:expr),*)) => {
+        if const { S::LANES == 16 } {
+            transmute_copy::<__m512i, Words<S>>(&$wide($(transmute_copy(&$operand)),*))
+        } else {
+            transmute_copy::<__m256i, Words<S>>(&$narrow($(transmute_copy(&$operand)),*))
+        }
+    };
+}
+#[cfg(target_arch = "x86_64")]
+pub(crate) use native;
+
 /// Only for the AVX2 and AVX-512 levels.
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::{arch::x86_64::*, mem::transmute_copy};
 
     use super::{Simd, Step, Strip, Words, tiles};
-
-    /// Calls the 256-bit or the 512-bit form of an instruction, whichever has the size of the level's vectors.
-    macro_rules! native {
-        ($narrow:ident | $wide:ident ($($operand:expr),*)) => {
-            if const { S::LANES == 16 } {
-                transmute_copy::<__m512i, Words<S>>(&$wide($(transmute_copy(&$operand)),*))
-            } else {
-                transmute_copy::<__m256i, Words<S>>(&$narrow($(transmute_copy(&$operand)),*))
-            }
-        };
-    }
 
     pub(super) struct Bytes;
 

@@ -2,6 +2,7 @@
 
 mod attention;
 mod attention_backward;
+mod blocks;
 mod contraction;
 mod cross_entropy;
 mod gemm;

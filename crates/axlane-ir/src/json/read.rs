@@ -98,7 +98,10 @@ impl Reader {
             (_, _, None) => Err(keys.node.error(format_args!("a stored tensor needs fixed sizes, found {ty}"))),
             (Some(values), _, Some(shape)) => tensors::read(&values, ty.dtype, &shape).map(Some),
             (_, Some(key), Some(shape)) => match &self.weights {
-                Some(weights) => key.check(weights.tensor(&key.string()?, ty.dtype, &shape)).map(Some),
+                Some(weights) => key.check(match keys.optional("encoding") {
+                    Some(encoding) => weights.encoded(&key.string()?, &encoding.string()?, ty.dtype, &shape).map(Some),
+                    None => weights.tensor(&key.string()?, ty.dtype, &shape).map(Some),
+                }),
                 None => Err(key.error("the program has no \"weights\" file")),
             },
         }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use axlane_tensor::{
+    Encoding,
     files::protect_part,
     safetensors::{self, DIGEST_KEY},
 };
@@ -19,6 +20,7 @@ use crate::{Constant, DType, error::Result};
 pub(super) struct Weights {
     tensors: BTreeMap<String, Constant>,
     digest: String,
+    has_encodings: bool,
 }
 
 impl Weights {
@@ -26,8 +28,22 @@ impl Weights {
         self.tensors.is_empty()
     }
 
-    /// Gives the tensor's key, which is `name` if that is free.
-    pub(super) fn add(&mut self, name: &str, tensor: &Constant) -> String {
+    pub(super) fn has_encodings(&self) -> bool {
+        self.has_encodings
+    }
+
+    /// Gives the entries that find the tensor again: its key, which is `name` if that is free, and any encoding.
+    pub(super) fn add(&mut self, name: &str, tensor: &Constant) -> Result<Vec<(&'static str, String)>> {
+        let Some(encoding) = tensor.encoding().filter(|&encoding| encoding != Encoding::F32) else {
+            return Ok(vec![("tensor", self.insert(name, tensor))]);
+        };
+        let bytes = tensor.stored_in_order();
+        self.has_encodings = true;
+        let key = self.insert(name, &Constant::new(DType::U8, &[bytes.len()], bytes)?);
+        Ok(vec![("tensor", key), ("encoding", encoding.name().to_owned())])
+    }
+
+    fn insert(&mut self, name: &str, tensor: &Constant) -> String {
         // The format lacks most of the narrow types.
         let bytes =
             tensor.dtype().is_narrow().then(|| Constant::new(DType::U8, tensor.shape(), tensor.bytes().clone()));
@@ -73,6 +89,17 @@ impl WeightsFile {
         );
         file.hold(protect_part(path, program));
         Ok(Self { name, file })
+    }
+
+    pub(super) fn encoded(&self, key: &str, encoding: &str, dtype: DType, shape: &[usize]) -> Result<Constant> {
+        let Some(&known) = Encoding::ALL.iter().find(|known| known.name() == encoding) else {
+            let names: Vec<_> = Encoding::ALL.iter().map(|known| known.name()).collect();
+            bail!("unknown encoding {encoding:?}; expected one of {}", names.join(", "));
+        };
+        ensure!(dtype == DType::F32, "only an f32 tensor has an encoding, but this one is {dtype}");
+        let stored = self.file.tensor(key)?;
+        ensure!(stored.dtype() == DType::U8, "expected bytes, but {key:?} in {} is {}", self.name, stored.dtype());
+        Ok(Constant::encoded(known, shape, stored.bytes().clone())?)
     }
 
     pub(super) fn tensor(&self, key: &str, dtype: DType, shape: &[usize]) -> Result<Constant> {

@@ -43,16 +43,24 @@ pub(super) fn document(program: &Program, weights_file: Option<&str>) -> Result<
     let mut writer = Writer { weights: weights_file.map(|_| Weights::default()), place: String::new(), depth: 0 };
     let mut content = writer.program(program)?;
     let unfolded = program.unfolded().map(|unfolded| writer.body(&unfolded)).transpose()?;
-    // The version that added that key is claimed only by the files that need it.
-    let version = if unfolded.is_some() { VERSION } else { 1 };
-    content.extend(unfolded.map(|text| ("unfolded", text)));
     let mut weights = writer.weights.unwrap_or_default();
+    // The version that added those keys is claimed only by the files that need it.
+    let version = if unfolded.is_some() || weights.has_encodings() { VERSION } else { 1 };
+    content.extend(unfolded.map(|text| ("unfolded", text)));
     let mut entries = vec![("format", quoted(FORMAT)), ("version", version.to_string())];
     if let Some(file) = weights_file.filter(|_| !weights.is_empty()) {
         entries.push(("weights", object(&[("file", quoted(file)), ("digest", quoted(weights.seal()))])));
     }
     entries.extend(content);
     Ok((tall_object(&entries) + "\n", weights))
+}
+
+/// The tensor's place in `weights`, or without those its values.
+fn stored_tensor(weights: Option<&mut Weights>, name: &str, tensor: &Constant) -> Result<Entries> {
+    Ok(match weights {
+        Some(weights) => weights.add(name, tensor)?.into_iter().map(|(key, text)| (key, quoted(&text))).collect(),
+        None => vec![("values", tensors::write(tensor)?)],
+    })
 }
 
 pub(super) struct Writer {
@@ -79,13 +87,9 @@ impl Writer {
 
     pub(super) fn literal(&mut self, tensor: &Constant) -> Result<String> {
         let ty = Type::fixed(tensor.dtype(), tensor.shape()).write(self)?;
-        let data = match &mut self.weights {
-            Some(weights) if tensor.element_count() > MOST_INLINE_VALUES => {
-                ("tensor", quoted(&weights.add(&self.place, tensor)))
-            }
-            _ => ("values", tensors::write(tensor)?),
-        };
-        Ok(object(&[("type", ty), data]))
+        let weights = self.weights.as_mut().filter(|_| tensor.element_count() > MOST_INLINE_VALUES);
+        let data = stored_tensor(weights, &self.place, tensor)?;
+        Ok(object(&[vec![("type", ty)], data].concat()))
     }
 
     fn program(&mut self, program: &Program) -> Result<Entries> {
@@ -129,10 +133,7 @@ impl Writer {
         };
         let mut entries = vec![(kind, quoted(&binding.name)), ("type", ty.write(self)?)];
         if let Some(stored) = binding.stored() {
-            entries.push(match &mut self.weights {
-                Some(weights) => ("tensor", quoted(&weights.add(&binding.name, stored))),
-                None => ("values", tensors::write(stored)?),
-            });
+            entries.extend(stored_tensor(self.weights.as_mut(), &binding.name, stored)?);
         }
         self.with_notes(entries, &binding.metadata)
     }

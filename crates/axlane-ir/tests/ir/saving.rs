@@ -284,3 +284,17 @@ fn every_flipped_bit_of_the_weights_is_refused() -> Outcome {
     assert_eq!(Program::load(&path)?, holding(floats(&[2], &[1, -2]))?);
     Ok(())
 }
+
+#[test]
+fn encoded_weights_are_saved_as_they_are_stored() -> Outcome {
+    let bytes: Vec<_> = (0..54).map(|at| at as u8).collect();
+    let weights = Constant::encoded(axlane_tensor::Encoding::Q4_0, &[3, 32], bytes.into())?.with_rows_in(&[2, 0, 1]);
+    let (program, (_folder, text, _)) = (holding(weights)?, scratch());
+    program.save(&text)?;
+    assert_eq!(Program::load(&text)?, program);
+    assert_eq!(Program::load(fixture().with_file_name("version-2-encoded.json"))?, program);
+
+    fs::write(&text, fs::read_to_string(&text).unwrap().replace("q4_0", "q8_0")).unwrap();
+    assert!(Program::load(&text).unwrap_err().to_string().contains("takes 102 bytes, but the data has 54"));
+    Ok(())
+}

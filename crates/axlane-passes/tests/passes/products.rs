@@ -73,11 +73,11 @@ fn an_activation_after_a_flattened_product_is_recognised() {
 }
 
 #[test]
-fn a_large_half_precision_matrix_stays_narrow() {
+fn a_large_half_precision_matrix_needs_no_cast() {
     let found = optimized(|asm| {
         let (x, matrix) =
             (asm.input("x", Type::fixed(DType::F16, &[1, 2]))?, asm.literal(noise(DType::F16, &[2, 9000], 0))?);
         asm.apply(Op::Contract(Contraction::new("mk", "kn", "mn")), &[x, matrix])
     });
-    assert_eq!(found, "cast cast contract cast");
+    assert_eq!(found, "cast contract cast");
 }

@@ -1,11 +1,14 @@
 //! Products: by a stored matrix, which is packed once, and of any two tensors.
 
+use std::slice;
+
 use axlane_contract::{
     self as kernel, Epilogue, Gemm, GemmShape, PackedWeights, Rhs, Strides, WeightSource, WeightType,
 };
-use axlane_ir::{Constant, Contraction, DType, Op, Value};
+use axlane_ir::{Constant, Contraction, Op, Value};
 use axlane_profile::flops;
 use axlane_simd::Activation;
+use axlane_tensor::Encoding;
 
 use super::packing::Weights;
 use crate::{
@@ -27,7 +30,7 @@ pub(super) struct MatrixForm {
     /// The result's row axes, then its column axes.
     pub(super) out_order: Dims,
     /// Whether the right operand has its depth before its columns.
-    depth_first: bool,
+    pub(super) depth_first: bool,
 }
 
 impl MatrixForm {
@@ -65,7 +68,7 @@ impl MatrixForm {
         if self.depth_first { Strides::row_major(columns) } else { Strides::col_major(depth) }
     }
 
-    fn lhs_strides(&self, planning: &Planning<'_, '_>) -> Option<Strides> {
+    pub(super) fn lhs_strides(&self, planning: &Planning<'_, '_>) -> Option<Strides> {
         let lhs = planning.input(0);
         Some(Strides { row: lhs.merged_stride(&self.lhs_rows)?, col: lhs.merged_stride(&self.lhs_depth)? })
     }
@@ -109,45 +112,54 @@ impl Finish {
         self.multiplier.map_or(epilogue, |input| epilogue.multiplier(io.floats(input), columns))
     }
 
-    fn epilogue<'b>(&self, io: &Io<'_, 'b>, columns: usize) -> Epilogue<'b> {
+    pub(super) fn epilogue<'b>(&self, io: &Io<'_, 'b>, columns: usize) -> Epilogue<'b> {
         self.unscaled(io, columns).alpha(self.scale.map_or(1.0, |input| io.floats(input)[0]))
     }
 }
 
-fn follow(graph: &Graph<'_>, index: usize, channels: &[usize]) -> Chain {
+pub(super) fn follow(graph: &Graph<'_>, index: usize, channels: &[usize]) -> Chain {
     let accepts_scale = |scale: Value| graph.type_of(scale).element_count().is(1);
     Chain::follow(graph, vec![index], &ChainRules { channels, accepts_scale: &accepts_scale, accepts_multiplier: true })
 }
 
-/// The stored matrices behind `value`: one, or several side by side, perhaps still in 16 bits.
-fn stored_matrices(graph: &Graph<'_>, value: Value, form: &MatrixForm) -> Option<Vec<Constant>> {
-    let program = graph.program;
-    let widened = program.producer(value).filter(|cast| cast.op == Op::Cast(DType::F32));
-    let value = widened.map_or(value, |cast| cast.operands[0]);
-    let side_by_side = Op::Concat(usize::from(form.depth_first));
-    let is_matrix = graph.type_of(value).rank() == 2 && form.lhs_depth.len() == 1;
-    match program.producer(value).filter(|concat| concat.op == side_by_side && is_matrix) {
-        Some(concat) => concat.operands.iter().map(|&part| program.constant(part).cloned()).collect(),
-        None => Some(vec![program.constant(value)?.clone()]),
+/// A product by stored matrices of one encoding: one, or several side by side.
+pub(super) struct StoredProduct {
+    pub(super) lhs: Value,
+    pub(super) form: MatrixForm,
+    pub(super) matrices: Vec<Constant>,
+    pub(super) encoding: Encoding,
+}
+
+impl StoredProduct {
+    pub(super) fn find(graph: &Graph<'_>, index: usize) -> Option<Self> {
+        let (instruction, program) = (graph.instruction(index), graph.program);
+        let (Op::Contract(labels), &[lhs, rhs]) = (&instruction.op, &instruction.operands[..]) else { return None };
+        let form = MatrixForm::new(labels).filter(|_| graph.takes_f32(index))?;
+        let is_matrix = graph.type_of(rhs).rank() == 2 && form.lhs_depth.len() == 1;
+        let side_by_side = Op::Concat(usize::from(form.depth_first));
+        let parts = program.producer(rhs).filter(|concat| concat.op == side_by_side && is_matrix);
+        let parts = parts.map_or(slice::from_ref(&rhs), |concat| &concat.operands);
+        let matrices: Vec<_> = parts.iter().map(|&part| program.constant(part).cloned()).collect::<Option<_>>()?;
+        let encoding = matrices[0].encoding()?;
+        let are_alike = matrices.iter().all(|part| part.element_count() > 0 && part.encoding() == Some(encoding));
+        // Blocks run along a row, so only rows can follow one another.
+        let keeps_rows = !encoding.is_quantized() || (is_matrix && (matrices.len() == 1 || !form.depth_first));
+        (are_alike && keeps_rows).then_some(Self { lhs, form, matrices, encoding })
     }
 }
 
-pub(super) fn weight_type(dtype: DType) -> Option<WeightType> {
-    match dtype {
-        DType::F32 => Some(WeightType::F32),
-        DType::F16 => Some(WeightType::F16),
-        DType::BF16 => Some(WeightType::Bf16),
+pub(super) fn weight_type(encoding: Encoding) -> Option<WeightType> {
+    match encoding {
+        Encoding::F32 => Some(WeightType::F32),
+        Encoding::F16 => Some(WeightType::F16),
+        Encoding::Bf16 => Some(WeightType::Bf16),
         _ => None,
     }
 }
 
 pub(super) fn packed(graph: &Graph<'_>, index: usize) -> Option<Node> {
-    let instruction = graph.instruction(index);
-    let (Op::Contract(labels), &[lhs, rhs]) = (&instruction.op, &instruction.operands[..]) else { return None };
-    let form = MatrixForm::new(labels).filter(|_| graph.takes_f32(index))?;
-    let matrices =
-        stored_matrices(graph, rhs, &form).filter(|parts| parts.iter().all(|part| part.element_count() > 0))?;
-    let element = weight_type(matrices[0].dtype())?;
+    let StoredProduct { lhs, form, matrices, encoding } = StoredProduct::find(graph, index)?;
+    let element = weight_type(encoding)?;
     let (chain, mut inputs) = (follow(graph, index, form.out_columns()), vec![lhs]);
     let (finish, weights) = (Finish::new(&chain, &mut inputs), Weights::new(matrices));
     Some(graph.fused(chain.instructions, inputs, move |planning| {
@@ -159,10 +171,10 @@ pub(super) fn packed(graph: &Graph<'_>, index: usize) -> Option<Node> {
         let packed = weights.packed(&context.packings, (element, depth, form.depth_first), |matrices, _| {
             let source = |matrix| {
                 let width = Constant::element_count(matrix) / depth;
-                WeightSource::new(matrix.bytes(), element, width, form.rhs_strides(depth, width))
+                WeightSource::new(matrix.stored_bytes(), element, width, form.rhs_strides(depth, width))
             };
             let sources: Vec<_> = matrices.iter().map(source).collect();
-            let release = || matrices.iter().for_each(|matrix| matrix.bytes().release());
+            let release = || matrices.iter().for_each(|matrix| matrix.stored_bytes().release());
             PackedWeights::pack_releasing(context.isa, depth, &sources, &context.pool, &release).explain()
         })?;
         let shape = GemmShape::dense(rows, columns, depth)

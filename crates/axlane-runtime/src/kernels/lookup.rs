@@ -1,11 +1,12 @@
 //! Looking rows up in a stored table.
 
 use axlane_ir::{DType, Op};
+use axlane_tensor::Encoding;
 
 use super::picks::position;
 use crate::{
     compile::{Graph, Node},
-    plan::{Call, elements},
+    plan::{Call, elements, elements_mut},
 };
 
 /// Rows of a stored table, such as token embeddings. The table stays where it is, even in a mapped file: copying it
@@ -14,18 +15,24 @@ pub(super) fn rows(graph: &Graph<'_>, index: usize) -> Option<Node> {
     let instruction = graph.instruction(index);
     let (Op::Gather(0), &[table, indices]) = (&instruction.op, &instruction.operands[..]) else { return None };
     let table = graph.program.constant(table).filter(|table| table.element_count() > 0)?.clone();
-    let (rows, row_bytes) = (table.shape()[0], table.bytes().len() / table.shape()[0]);
+    let (rows, row_bytes) = (table.shape()[0], table.element_count() / table.shape()[0] * table.dtype().size());
+    let encoding = table.encoding().filter(|&encoding| encoding != Encoding::F32 && table.shape().len() == 2);
     // For a few bytes, a call to memcpy costs more than the portable kernel's loop.
     if graph.type_of(indices).dtype != DType::I64 || row_bytes < 32 {
         return None;
     }
     Some(graph.fused(vec![index], vec![indices], move |planning| {
         planning.require_row_major(0)?;
-        let table = table.clone();
-        let mut call = Call::new(&format!("lookup_{}_{}", table.dtype(), planning.isa()), move |io| {
+        let stored = encoding.map_or_else(|| table.dtype().to_string(), |encoding| encoding.to_string());
+        let (name, table) = (format!("lookup_{stored}_{}", planning.isa()), table.clone());
+        let mut call = Call::new(&name, move |io| {
             for (&index, target) in elements::<i64>(io.inputs[0]).iter().zip(io.outputs[0].chunks_exact_mut(row_bytes))
             {
-                target.copy_from_slice(&table.bytes()[position(index, 0, rows)? * row_bytes..][..row_bytes]);
+                let row = position(index, 0, rows)?;
+                match encoding {
+                    Some(encoding) => encoding.decode(table.stored_row(row), 0, elements_mut(target)),
+                    None => target.copy_from_slice(&table.bytes()[row * row_bytes..][..row_bytes]),
+                }
             }
             Ok(())
         });

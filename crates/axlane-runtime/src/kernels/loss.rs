@@ -1,9 +1,11 @@
-//! The cross-entropy behind a projection, by stored weights that are packed once or by any others.
+//! The cross-entropy behind a projection, by stored weights that are packed once or quantised, or by any others.
 
 use std::sync::Arc;
 
-use axlane_contract::{ClassProduct, ClassWeights, CrossEntropy, CrossEntropySpec, PackedClasses};
-use axlane_ir::{Constant, DType, Op};
+use axlane_contract::{
+    ClassProduct, ClassWeights, CrossEntropy, CrossEntropySpec, EncodedRows, PackedClasses, WeightType,
+};
+use axlane_ir::{Constant, Op};
 use axlane_profile::flops;
 
 use super::{
@@ -16,12 +18,15 @@ use crate::{
     plan::{Call, elements, elements_mut},
 };
 
-type Packing = Arc<Packed<(ClassProduct, [usize; 2], DType), PackedClasses>>;
+type Packing = Arc<Packed<(ClassProduct, [usize; 2], WeightType), PackedClasses>>;
 
-/// The packings if there are any, and otherwise `dense`.
-fn class_weights<'a>(packings: &'a [Packing], dense: &'a [f32]) -> ClassWeights<'a> {
-    let gradient = packings.get(1).map(|packed| &packed.weights);
-    packings.first().map_or(ClassWeights::Dense(dense), |logits| ClassWeights::Packed(&logits.weights, gradient))
+/// The packings if there are any, or else the stored matrix if there is one, and otherwise `dense`.
+fn class_weights<'a>(packings: &'a [Packing], stored: &'a [Constant], dense: &'a [f32]) -> Result<ClassWeights<'a>> {
+    Ok(match packings {
+        [logits, rest @ ..] => ClassWeights::Packed(&logits.weights, rest.first().map(|packed| &packed.weights)),
+        [] if stored.is_empty() => ClassWeights::Dense(dense),
+        [] => ClassWeights::Encoded(EncodedRows::new(stored).explain()?),
+    })
 }
 
 pub(super) fn projected_cross_entropy(graph: &Graph<'_>, index: usize) -> Option<Node> {
@@ -35,35 +40,30 @@ pub(super) fn projected_cross_entropy(graph: &Graph<'_>, index: usize) -> Option
     let gradient = instruction.results[1];
     let with_gradient = graph.uses.is_returned(gradient) || !graph.uses.readers(gradient).is_empty();
     let products = &[ClassProduct::Logits, ClassProduct::Gradient][..=usize::from(with_gradient)];
-    let widened = program.producer(weights).filter(|cast| cast.op == Op::Cast(DType::F32));
-    let stored = program.constant(widened.map_or(weights, |cast| cast.operands[0])).and_then(|stored| {
-        Some((weight_type(stored.dtype())?, Constant::clone(stored), Weights::new(vec![stored.clone()])))
-    });
-    let inputs = [hidden, targets].into_iter().chain(stored.is_none().then_some(weights)).collect();
+    let stored = Weights::new(program.constant(weights).into_iter().cloned().collect());
+    let inputs = [hidden, targets].into_iter().chain(stored.sources().is_empty().then_some(weights)).collect();
     Some(graph.fused(vec![index], inputs, move |planning| {
         planning.require_all_row_major()?;
         let ([rows, width], context) = ([0, 1].map(|axis| planning.input(0).shape[axis]), planning.context());
-        let (classes, packings) = match &stored {
-            None => (planning.input(2).shape[0], Vec::new()),
-            Some((element, matrix, weights)) => {
-                let sizes = [matrix.shape()[0], width];
-                let pack = |&product| {
-                    weights.packed(&context.packings, (product, sizes, matrix.dtype()), |_, _| {
-                        PackedClasses::pack(context.isa, matrix.bytes(), *element, sizes, product, &context.pool)
-                            .explain()
-                    })
-                };
-                (sizes[0], products.iter().map(pack).collect::<Result<Vec<Packing>>>()?)
+        let (matrices, mut packings) = (stored.sources().to_vec(), Vec::new());
+        let classes = matrices.first().map_or_else(|| planning.input(2).shape[0], |matrix| matrix.shape()[0]);
+        if let Some(element) = matrices.first().and_then(Constant::encoding).and_then(weight_type) {
+            let (bytes, sizes) = (matrices[0].stored_bytes(), [classes, width]);
+            for &product in products {
+                packings.push(stored.packed(&context.packings, (product, sizes, element), |_, _| {
+                    PackedClasses::pack(context.isa, bytes, element, sizes, product, &context.pool).explain()
+                })?);
             }
-        };
+        }
         let mut spec = CrossEntropySpec::new(rows, width, classes);
         (spec.with_gradient, spec.strassen) = (with_gradient, context.options.winograd);
-        let plan = CrossEntropy::new(context.isa, spec, class_weights(&packings, &[]), planning.threads()).explain()?;
+        let plan = CrossEntropy::new(context.isa, spec, class_weights(&packings, &matrices, &[])?, planning.threads())
+            .explain()?;
         let packed_bytes = packings.iter().map(|packed| packed.weights.size_in_bytes()).sum();
         let scratch_len = plan.scratch_len();
         let call = Call::new(&plan.kernel_name(), move |io| {
             let (hidden, targets) = (io.floats(0), elements(io.inputs[1]));
-            let weights = class_weights(&packings, io.inputs.get(2).map_or(&[], |bytes| elements(bytes)));
+            let weights = class_weights(&packings, &matrices, io.inputs.get(2).map_or(&[], |bytes| elements(bytes)))?;
             let [loss, gradient] = io.outputs else { unreachable!("the operation has two results") };
             plan.run(io.pool, hidden, weights, targets, (elements_mut(loss), elements_mut(gradient)), io.scratch)
                 .explain()

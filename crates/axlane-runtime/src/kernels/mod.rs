@@ -2,6 +2,7 @@
 
 mod attention;
 mod backward;
+mod blocks;
 mod contract;
 mod conv;
 mod counts;
@@ -30,6 +31,7 @@ type Chooser = fn(&Graph<'_>, usize) -> Option<Node>;
 /// The first that accepts an instruction gets it. Views, elementwise chains and portable kernels take what is left.
 pub(crate) const TUNED: &[Chooser] = &[
     contract::packed,
+    blocks::product,
     contract::strided,
     attention::fused,
     quantized::packed,

@@ -12,8 +12,8 @@ use crate::{context::lock, error::Result};
 
 type Packing = dyn Any + Send + Sync;
 
-/// Each source's address and length.
-type Addresses = Vec<(usize, usize)>;
+/// Each source's address and length, and the address of its order of rows.
+type Addresses = Vec<(usize, usize, Option<usize>)>;
 
 /// Every packing that some kernel still holds, by the addresses of its sources.
 #[derive(Default)]
@@ -38,6 +38,10 @@ impl<K: PartialEq + Send + Sync + 'static, V: Send + Sync + 'static> Weights<K, 
         Self { sources, held: Mutex::default() }
     }
 
+    pub(crate) fn sources(&self) -> &[Constant] {
+        &self.sources
+    }
+
     /// The packing for `key`, which must settle everything about it but the sources' bytes.
     pub(crate) fn packed(
         &self,
@@ -50,7 +54,10 @@ impl<K: PartialEq + Send + Sync + 'static, V: Send + Sync + 'static> Weights<K, 
             return Ok(packed.clone());
         }
         let mut shared = lock(&shared.0);
-        let addresses = self.sources.iter().map(|source| (source.bytes().as_ptr().addr(), source.bytes().len()));
+        let addresses = self.sources.iter().map(|source| {
+            let (bytes, places) = (source.stored_bytes(), source.places());
+            (bytes.as_ptr().addr(), bytes.len(), places.map(|places| places.as_ptr().addr()))
+        });
         let known = shared.entry(addresses.collect()).or_default();
         known.retain(|packing| packing.strong_count() > 0);
         let mut alive = known.iter().filter_map(|packing| packing.upgrade()?.downcast::<Packed<K, V>>().ok());
@@ -59,7 +66,7 @@ impl<K: PartialEq + Send + Sync + 'static, V: Send + Sync + 'static> Weights<K, 
             None => {
                 let packed =
                     Arc::new(Packed { weights: pack(&self.sources, &key)?, key, _sources: self.sources.clone() });
-                self.sources.iter().for_each(|source| source.bytes().release());
+                self.sources.iter().for_each(|source| source.stored_bytes().release());
                 known.push(Arc::downgrade(&(packed.clone() as Arc<Packing>)));
                 packed
             }

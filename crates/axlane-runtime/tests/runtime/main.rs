@@ -3,6 +3,7 @@
 mod backward;
 mod donation;
 mod dynamic;
+mod encoded;
 mod fusion;
 mod integers;
 mod limits;

@@ -1,6 +1,7 @@
 //! Tensors, constants and arenas through the public interface.
 
 mod arenas;
+mod encoded;
 mod files;
 mod mapped;
 mod narrow;

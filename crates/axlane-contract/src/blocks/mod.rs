@@ -1,0 +1,186 @@
+//! Products by block-quantised weights, on activations that are rounded to bytes.
+
+mod activations;
+mod dot;
+mod form;
+mod kernel;
+mod panel;
+mod weights;
+
+use axlane_simd::Isa;
+use axlane_tensor::{Encoding, Group};
+use axlane_threads::{Pool, SharedMut, is_interrupted};
+
+pub use self::weights::PackedBlocks;
+use self::{
+    activations::{Round, Rounded},
+    form::VECTORS,
+    kernel::{Strip, TILE_ROWS},
+    panel::SPREAD_VECTORS,
+};
+use crate::{
+    Epilogue, Error, GemmShape,
+    error::ensure,
+    layout::{LINE, Shared, check_len, even_size, extent, pieces, span},
+    tasks::{run_tasks, useful_tasks, useful_threads},
+};
+
+/// Groups of A in a task. They stay in L2 while the panels pass by.
+const BAND_GROUPS: usize = 5 << 10;
+/// With fewer rows in a task, spreading each panel out would cost more than A's trips to L3 do.
+const SHORTEST_BAND: usize = 64;
+/// Sums in a block of the output, which stays in cache until its epilogue.
+const BLOCK_SUMS: usize = 8 << 10;
+
+/// A planned product of `f32` rows and [`PackedBlocks`].
+///
+/// Every 32 activations are rounded to whole multiples of 1/127 of their largest magnitude, and the products are summed
+/// as integers. A row's bits depend on neither the other rows nor the threads. One that is not finite gives NaN.
+///
+/// ```
+/// use axlane_contract::{BlockGemm, EncodedRows, Epilogue, GemmShape, PackedBlocks, simd::Isa, threads::Pool};
+/// use axlane_tensor::{Constant, Encoding, f16};
+///
+/// let block = [&f16::from_f32(0.5).to_le_bytes()[..], &[6; 32]].concat();
+/// let matrix = [Constant::encoded(Encoding::Q8_0, &[1, 32], block.into())?];
+/// let (isa, pool, rows) = (Isa::best(), Pool::serial(), EncodedRows::new(&matrix)?);
+/// if PackedBlocks::suit(isa, rows) {
+///     let weights = PackedBlocks::pack(isa, rows, pool)?;
+///     let gemm = BlockGemm::new(GemmShape::dense(1, 1, 32), &weights, 1)?;
+///     let (mut out, mut scratch) = ([0.0], vec![0.0; gemm.scratch_len()]);
+///     gemm.run(pool, &[127.0; 32], &weights, &Epilogue::new(), &mut out, &mut scratch);
+///     assert_eq!(out, [32.0 * 127.0 * 3.0]);
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct BlockGemm {
+    isa: Isa,
+    encoding: Encoding,
+    name: String,
+    shape: GemmShape,
+    a_len: usize,
+    out_len: usize,
+    threads: usize,
+    task_rows: usize,
+    task_cols: usize,
+    /// The scratch for all rounded rows, and each thread's for a panel.
+    rounded_len: usize,
+    spread_len: usize,
+}
+
+impl BlockGemm {
+    /// Plans a product at the weights' level, for a pool of `threads`.
+    ///
+    /// # Errors
+    /// If the weights are not `k` by `n`, A's rows are not contiguous, the output's overlap, or a size overflows.
+    pub fn new(shape: GemmShape, weights: &PackedBlocks, threads: usize) -> Result<Self, Error> {
+        let (GemmShape { m, n, k, a, .. }, &PackedBlocks { isa, encoding, depth, cols, width, .. }) = (shape, weights);
+        ensure!((depth, cols) == (k, n), "the weights are {depth} x {cols}, but the product needs {k} x {n}");
+        ensure!(a.col == 1, "the values in a row of A are {} apart; expected 1", a.col);
+        let ((a_len, out_len), groups) = (shape.extents()?, k / Group::LEN);
+        let work = m.saturating_add(4).saturating_mul(n.div_ceil(8) * (k / 2));
+        let threads = useful_threads(work, threads);
+        let task_rows = even_size(m, (BAND_GROUPS / groups).max(SHORTEST_BAND), TILE_ROWS);
+        let across = useful_tasks(work, threads).div_ceil(m.div_ceil(task_rows).max(1)).next_multiple_of(threads);
+        let row_len = groups * size_of::<Rounded>() / size_of::<f32>();
+        Ok(Self {
+            isa,
+            encoding,
+            name: format!("gemm_{}_{encoding}_{isa}", weights.unit.name()),
+            shape,
+            a_len,
+            out_len,
+            threads,
+            task_rows,
+            task_cols: n.div_ceil(across).max(1).next_multiple_of(width),
+            rounded_len: extent("A", [(m, row_len), (row_len, 1)])?.next_multiple_of(LINE),
+            spread_len: if m > 1 { (groups * SPREAD_VECTORS * width / VECTORS).next_multiple_of(LINE) } else { 0 },
+        })
+    }
+
+    /// The number of values that [`run`](Self::run) needs as scratch.
+    pub fn scratch_len(&self) -> usize {
+        self.rounded_len + self.threads * self.spread_len
+    }
+
+    /// The operation, the way of multiplying, the encoding and the level, such as `gemm_bytes_q4_0_avx2`.
+    pub fn kernel_name(&self) -> String {
+        self.name.clone()
+    }
+
+    /// Writes the product of `a` and `weights`, passed through `epilogue`, to `out`.
+    ///
+    /// # Panics
+    /// If a slice is shorter than the plan needs, the weights are not those planned for, or the pool has more threads.
+    #[track_caller]
+    pub fn run(
+        &self,
+        pool: &Pool,
+        a: &[f32],
+        weights: &PackedBlocks,
+        epilogue: &Epilogue<'_>,
+        out: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        let (GemmShape { m, n, k, out_row_stride, .. }, groups) = (self.shape, self.shape.k / Group::LEN);
+        let planned = (weights.isa, weights.encoding, weights.depth, weights.cols) == (self.isa, self.encoding, k, n);
+        assert!(planned, "the weights are not those that were planned for");
+        check_len("A", a.len(), self.a_len);
+        check_len("the output", out.len(), self.out_len);
+        check_len("the scratch", scratch.len(), self.scratch_len());
+        let (rounded, scratch) = scratch.split_at_mut(self.rounded_len);
+        let rounded = bytemuck::cast_slice_mut(&mut rounded[..m * groups * size_of::<Rounded>() / size_of::<f32>()]);
+        self.round(pool, a, weights, rounded);
+
+        // SAFETY: each task writes its own block of the output, and only reads the rest.
+        let shared = unsafe { Shared::new((out.as_mut_ptr(), epilogue.checked(m, n))) };
+        let (across, rounded) = (n.div_ceil(self.task_cols), &*rounded);
+        run_tasks(
+            pool,
+            self.threads,
+            m.div_ceil(self.task_rows) * across,
+            scratch,
+            self.spread_len,
+            &|task, spread| {
+                let (rows, (out, epilogue)) = (span(task / across * self.task_rows, self.task_rows, m), shared.get());
+                let block_cols = (BLOCK_SUMS / rows.len()).next_multiple_of(weights.width).max(weights.width);
+                for block in pieces(span(task % across * self.task_cols, self.task_cols, n), block_cols) {
+                    if is_interrupted(rows.len() * block.len() * k) {
+                        return;
+                    }
+                    for cols in pieces(block.clone(), weights.width) {
+                        let strip = Strip {
+                            form: weights.form,
+                            groups,
+                            a: rounded[rows.start * groups..].as_ptr(),
+                            rows: rows.len(),
+                            panel: weights.panel(cols.start),
+                            spread: spread.as_mut_ptr(),
+                            out: out.wrapping_add(rows.start * out_row_stride + cols.start),
+                            out_row_stride,
+                            cols: cols.len(),
+                        };
+                        // SAFETY: every extent was checked above, and the unit was found when the weights were packed.
+                        unsafe { strip.multiply(self.isa, weights.unit) };
+                    }
+                    // SAFETY: the block is this task's.
+                    unsafe { epilogue.apply_to_block(self.isa, *out, out_row_stride, rows.clone(), block) };
+                }
+            },
+        );
+    }
+
+    fn round(&self, pool: &Pool, a: &[f32], weights: &PackedBlocks, rounded: &mut [Rounded]) {
+        let (GemmShape { m, k, a: strides, .. }, groups) = (self.shape, self.shape.k / Group::LEN);
+        let (unit, centre, has_halves) = (weights.unit, weights.form.centre(), weights.form.has_halves);
+        let (threads, rounded) = (useful_threads(2 * m * k, self.threads), SharedMut::new(rounded));
+        run_tasks(pool, threads, m.div_ceil(TILE_ROWS), &mut [], 0, &|task, _| {
+            for row in span(task * TILE_ROWS, TILE_ROWS, m) {
+                // SAFETY: each row belongs to one task.
+                let groups = unsafe { rounded.slice(row * groups..(row + 1) * groups) };
+                self.isa.dispatch(Round { values: &a[row * strides.row..][..k], groups, unit, centre, has_halves });
+            }
+        });
+    }
+}
