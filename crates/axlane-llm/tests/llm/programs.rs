@@ -1,6 +1,6 @@
 //! The three programs, against the reference.
 
-use std::f64::consts::TAU;
+use std::{collections::BTreeMap, f64::consts::TAU};
 
 use axlane_ir::{Op, Program};
 use axlane_llm::{Generator, Settings, testing::TinyModel};
@@ -114,9 +114,10 @@ fn optimising_leaves_the_matrices_in_16_bits() {
     let session = Session::new(load(&tiny).step_program().unwrap(), options()).unwrap();
     let matrices = session.optimized_program().unwrap().instructions().iter().filter_map(|step| match &step.op {
         Op::Constant(constant) if constant.element_count() > 160 => {
-            Some(constant.stored_bytes().len() / constant.element_count())
+            Some((constant.stored_bytes().as_ptr(), constant.stored_bytes().len() / constant.element_count()))
         }
         _ => None,
     });
-    assert_eq!(Vec::from_iter(matrices), [2; 8]);
+    // The head shares the embeddings' bytes.
+    assert_eq!(Vec::from_iter(BTreeMap::from_iter(matrices).into_values()), [2; 8]);
 }
