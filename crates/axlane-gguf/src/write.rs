@@ -20,6 +20,8 @@ const TASK: usize = 1 << 13;
 #[derive(Clone, Debug)]
 pub struct Entry {
     name: String,
+    /// Another name that its errors give.
+    alias: Option<String>,
     values: Constant,
     encoding: Encoding,
     /// The row of `values` that each row of the file is, unless they are in order.
@@ -32,10 +34,16 @@ impl Entry {
     /// # Panics
     /// Unless they are `f32`, in any encoding, with rows of whole blocks of `encoding`.
     pub fn new(name: impl Into<String>, values: Constant, encoding: Encoding) -> Self {
-        let entry = Self { name: name.into(), values, encoding, order: None };
+        let entry = Self { name: name.into(), alias: None, values, encoding, order: None };
         assert!(entry.values.encoding().is_some(), "expected f32 values");
         assert!(encoding.byte_count(entry.row_len()).is_some(), "expected rows of whole blocks");
         entry
+    }
+
+    /// Its errors also give this name, such as the one that the values had where they came from.
+    #[must_use]
+    pub fn known_as(self, alias: impl Into<String>) -> Self {
+        Self { alias: Some(alias.into()), ..self }
     }
 
     /// Writes row `order[r]` as row `r`. Unlike [`Constant::with_rows_in`], it never makes a copy.
@@ -94,7 +102,8 @@ impl Entry {
             });
             let failures = failures.into_inner().expect("no holder panics");
             if let Some((row, cause)) = failures.into_iter().min_by_key(|failure| failure.0) {
-                let problem = format!("row {row} of {:?} cannot be encoded: {cause}", self.name);
+                let alias = self.alias.as_ref().map_or(String::new(), |alias| format!(" ({alias:?})"));
+                let problem = format!("row {row} of {:?}{alias} cannot be encoded: {cause}", self.name);
                 return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
             }
             self.values.stored_bytes().release();

@@ -5,11 +5,13 @@ mod check;
 mod classify;
 mod convert;
 mod embed;
+mod evaluate;
 mod finetune;
 mod generate;
 mod grad;
 mod inspect;
 mod profile;
+mod quantize;
 mod run;
 mod tune;
 
@@ -31,6 +33,10 @@ pub(crate) enum Command {
     Generate(generate::Generate),
     /// Train a LoRA adapter for a language model
     Finetune(Box<finetune::Finetune>),
+    /// Measure a language model's loss and perplexity on some data
+    Evaluate(evaluate::Evaluate),
+    /// Save a language model as a GGUF file of 4- to 8-bit weights
+    Quantize(quantize::Quantize),
     /// Time a model
     Bench(bench::Bench),
     /// Find the fastest way to compute each of a model's convolutions, and save it for --tuning
@@ -53,6 +59,8 @@ impl Command {
             Self::Classify(command) => command.execute(),
             Self::Generate(command) => command.execute(),
             Self::Finetune(command) => command.execute(),
+            Self::Evaluate(command) => command.execute(),
+            Self::Quantize(command) => command.execute(),
             Self::Bench(command) => command.execute(),
             Self::Tune(command) => command.execute(),
             Self::Profile(command) => command.execute(),

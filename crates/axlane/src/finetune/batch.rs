@@ -31,9 +31,25 @@ impl Batch {
         Ok(Self { tokens, targets })
     }
 
+    pub(super) fn rows(&self) -> usize {
+        self.tokens.shape()[0]
+    }
+
     pub(super) fn inputs(&self) -> [(&str, TensorView<'_>); 2] {
         [("tokens", self.tokens.view()), ("targets", self.targets.view())]
     }
+}
+
+/// The loss for each prediction, from `sum_of` batches of `rows` examples.
+pub(super) fn mean_loss(
+    mut examples: Vec<&Example>,
+    rows: usize,
+    sum_of: &mut dyn FnMut(&Batch) -> Result<f64>,
+) -> Result<f64> {
+    // Neighbours of like length need the least padding.
+    examples.sort_by_key(|example| example.tokens.len());
+    let sum: Result<f64> = examples.chunks(rows).map(|part| sum_of(&Batch::new(part)?)).sum();
+    Ok(sum? / target_count(&examples))
 }
 
 /// The number of predictions that the loss counts.

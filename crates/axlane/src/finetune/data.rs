@@ -1,4 +1,4 @@
-//! From JSON Lines to tokens.
+//! From JSON Lines or plain text to tokens.
 
 use axlane_llm::{Model, Tokenizer};
 use serde_json::Value;
@@ -38,12 +38,8 @@ impl Dataset {
     /// An example keeps its first `length` tokens, or as many as the model's context holds. One that then has nothing
     /// to learn is left out. The error for bad lines lists them by number, and calls the file `name`.
     pub fn parse(name: &str, text: &str, model: &Model, length: usize) -> Result<Self> {
-        let length = length.min(model.config().context_length);
-        if length < 2 {
-            bail!("the length must be at least 2 tokens, one to read and one to predict");
-        }
-        let (examples, cut, left_out, has_conversations) = Default::default();
-        let (mut data, mut problems) = (Self { examples, length, cut, left_out, has_conversations }, Vec::new());
+        let (mut data, mut problems) = (Self::empty(model, length)?, Vec::new());
+        let length = data.length;
         for (number, line) in (1..).zip(text.split('\n')) {
             // Files that were joined have a byte-order mark at the start of each part.
             let line = line.trim_start_matches('\u{feff}').trim_end();
@@ -67,6 +63,36 @@ impl Dataset {
                 bail!("{name} has {} bad lines:\n  {}{more}", all.len(), all[..all.len().min(SHOWN)].join("\n  "))
             }
         }
+    }
+
+    /// Cuts a text into windows of `length` tokens, or as many as the model's context holds. They do not overlap.
+    ///
+    /// Each starts with the tokenizer's start token, if it adds one to texts. All tokens but a window's first count.
+    pub fn from_text(name: &str, text: &str, model: &Model, length: usize) -> Result<Self> {
+        let (mut data, tokenizer) = (Self::empty(model, length)?, model.tokenizer());
+        let [start, _] = tokenizer.frame()?;
+        if data.length <= start.len() {
+            bail!("the length must be above the {} tokens that start each text", start.len());
+        }
+        let windows = tokenizer.encode_bare(text)?;
+        let windows = windows.chunks(data.length - start.len()).map(|window| [&start, window].concat());
+        data.examples.extend(windows.filter(|tokens| tokens.len() > 1).map(|tokens| {
+            let is_learned = (0..tokens.len()).map(|at| at >= start.len().max(1)).collect();
+            Example { tokens, is_learned }
+        }));
+        if data.examples.is_empty() {
+            bail!("{name} is too short: it has no token to predict");
+        }
+        Ok(data)
+    }
+
+    fn empty(model: &Model, length: usize) -> Result<Self> {
+        let length = length.min(model.config().context_length);
+        if length < 2 {
+            bail!("the length must be at least 2 tokens, one to read and one to predict");
+        }
+        let (examples, cut, left_out, has_conversations) = Default::default();
+        Ok(Self { examples, length, cut, left_out, has_conversations })
     }
 
     /// The number of examples.

@@ -1,4 +1,4 @@
-//! LoRA fine-tuning of a language model, with checkpoints. This is what `axlane finetune` runs.
+//! LoRA fine-tuning of a language model, with checkpoints. This is what `axlane finetune` and `axlane evaluate` run.
 //!
 //! ```
 //! use axlane::{
@@ -29,6 +29,7 @@ macro_rules! bail {
 
 mod batch;
 mod data;
+mod evaluate;
 mod folder;
 mod history;
 mod identity;
@@ -38,6 +39,7 @@ mod run;
 mod settings;
 
 pub use data::Dataset;
+pub use evaluate::Evaluation;
 pub use history::History;
 pub use run::{Run, Step};
 pub use settings::{Decay, Existing, Settings};

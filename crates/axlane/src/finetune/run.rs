@@ -12,7 +12,7 @@ use axlane_train::{Adapter, Trainer};
 
 use super::{
     Dataset, History, Result, Settings,
-    batch::{Batch, target_count},
+    batch::{Batch, mean_loss, target_count},
     data::Example,
     folder::Folder,
     identity,
@@ -79,7 +79,8 @@ impl<'a> Run<'a> {
             &adapter.attach(&program)?,
             adapter.variables()?,
             &settings.training(steps, longest),
-            options,
+            // The backward pass does not round activations, so the forward pass must not either.
+            options.byte_activations(false),
         )?;
 
         let identity = identity::describe(&program, data, &adapter, &first, steps)?;
@@ -181,13 +182,9 @@ impl<'a> Run<'a> {
         let (done, every) = (self.done(), self.settings.validate_every.unwrap_or(self.steps.div_ceil(10)));
         let is_due = done.is_multiple_of(every) || done == self.steps;
         if is_due && !self.order.validation.is_empty() && self.history.validation_at(done).is_none() {
-            let (mut examples, mut sum) = (self.examples(&self.order.validation), 0.0);
-            // Neighbours of like length need the least padding.
-            examples.sort_by_key(|example| example.tokens.len());
-            for part in examples.chunks(self.settings.rows()) {
-                sum += self.trainer.evaluate(&Batch::new(part)?.inputs())?;
-            }
-            self.history.validation.push((done, sum / target_count(&examples)));
+            let (examples, rows) = (self.examples(&self.order.validation), self.settings.rows());
+            let loss = mean_loss(examples, rows, &mut |batch| Ok(self.trainer.evaluate(&batch.inputs())?))?;
+            self.history.validation.push((done, loss));
         }
         Ok(())
     }

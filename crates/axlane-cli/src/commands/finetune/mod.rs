@@ -97,8 +97,8 @@ impl Finetune {
     }
 }
 
-fn introduce(data: &Dataset, run: &Run<'_>) -> Result {
-    let (length, adapter) = (data.length(), run.adapter()?);
+pub(super) fn warn_of_long_examples(data: &Dataset) {
+    let length = data.length();
     for (lines, fate) in [
         (data.cut_lines(), format!("cut to {length} tokens")),
         (data.left_out_lines(), format!("left out, with no answer in the first {length} tokens")),
@@ -109,6 +109,11 @@ fn introduce(data: &Dataset, run: &Run<'_>) -> Result {
             note(&format!("warning: {} {fate} (line {shown}{more}); see --length", plural(lines.len(), "example")));
         }
     }
+}
+
+fn introduce(data: &Dataset, run: &Run<'_>) -> Result {
+    let adapter = run.adapter()?;
+    warn_of_long_examples(data);
     note(&format!(
         "{} of {} in all, {} held out; training {} in {} for {}",
         plural(data.example_count(), "example"),
