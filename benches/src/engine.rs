@@ -1,6 +1,6 @@
 //! What is timed, and the messages between the runner and a worker process. python/worker.py speaks them too.
 
-use std::fmt;
+use std::{fmt, path::PathBuf};
 
 use axlane::simd::Level;
 use clap::ValueEnum;
@@ -25,6 +25,8 @@ pub(crate) enum Engine {
     Openvino,
     Numpy,
     Torch,
+    Llama,
+    LlamaFlash,
 }
 
 impl Engine {
@@ -40,6 +42,10 @@ impl Engine {
     }
 
     pub(crate) fn is_peer(self) -> bool {
+        self.is_python_peer() || matches!(self, Self::Llama | Self::LlamaFlash)
+    }
+
+    pub(crate) fn is_python_peer(self) -> bool {
         matches!(self, Self::Onnxruntime | Self::OnnxruntimeOptimized | Self::Openvino | Self::Numpy | Self::Torch)
     }
 }
@@ -57,6 +63,7 @@ pub(crate) struct Job {
     pub(crate) threads: usize,
     pub(crate) warmup: usize,
     pub(crate) max_time: f64,
+    pub(crate) llama_bench: Option<PathBuf>,
     pub(crate) workloads: Vec<Workload>,
 }
 

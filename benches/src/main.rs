@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod engine;
+mod llama;
 mod python;
 mod report;
 mod rounds;
@@ -41,6 +42,12 @@ struct Settings {
     /// For `decode` and `finetune`: a folder or hf:OWNER/NAME [default: SmolLM2 with --peers, else a small random one].
     #[arg(long, value_name = "MODEL")]
     language_model: Option<String>,
+    /// For `gguf`: a file to run. It may be given several times.
+    #[arg(long, value_name = "FILE")]
+    gguf: Vec<PathBuf>,
+    /// For `gguf`: race the llama.cpp that this program belongs to.
+    #[arg(long, value_name = "PATH", requires = "gguf")]
+    llama_bench: Option<PathBuf>,
     /// Run only the cases whose names contain one of these texts.
     #[arg(long, value_name = "TEXT,...", value_delimiter = ',')]
     cases: Vec<String>,

@@ -23,7 +23,7 @@ use crate::{
 const PORTABLE_FLOPS_PER_SECOND: f64 = 5e8;
 
 pub(crate) fn measure(suite: Suite, cases: &[Case], settings: &Settings, python: Option<&Python>) -> Result<Report> {
-    let python = python.filter(|_| cases.iter().flat_map(|case| &case.engines).any(|engine| engine.is_peer()));
+    let python = python.filter(|_| cases.iter().flat_map(|case| &case.engines).any(|engine| engine.is_python_peer()));
     let mut report = blank_report(suite, settings, python)?;
     // The case of each row.
     let mut subjects = Vec::new();
@@ -59,12 +59,13 @@ pub(crate) fn measure(suite: Suite, cases: &[Case], settings: &Settings, python:
             }
             let mut due: Vec<_> = report.rows.iter_mut().zip(&subjects).collect();
             due.retain(|(row, case)| (row.threads, row.engine) == (threads, engine) && is_due(case, round));
-            let python = python.filter(|python| engine.is_peer() || calls_axlane(python, suite));
+            let python = python.filter(|python| engine.is_python_peer() || calls_axlane(python, suite));
             // Python's imports are slow, so its worker takes all the cases and forks for each.
             let per_process = if python.is_some() { due.len().max(1) } else { 1 };
             for batch in due.chunks_mut(per_process) {
                 let workloads = batch.iter().map(|(_, case)| case.workload.clone()).collect();
-                let job = Job { engine, threads, warmup: settings.warmup, max_time: report.max_time, workloads };
+                let (warmup, llama_bench) = (settings.warmup, settings.llama_bench.clone());
+                let job = Job { engine, threads, warmup, max_time: report.max_time, llama_bench, workloads };
                 let mut command = match python {
                     Some(python) => python.worker(&job),
                     None => Command::new(env::current_exe()?),
@@ -135,7 +136,7 @@ fn blank_report(suite: Suite, settings: &Settings, python: Option<&Python>) -> R
 /// Runs the workload once, which also brings its files into the system's cache. A worker reports any failure.
 fn count_work(workload: &Workload) -> Option<Work> {
     match workload {
-        Workload::Lengths { .. } => return None,
+        Workload::Lengths { .. } | Workload::Decode { tokens: 0, .. } => return None,
         Workload::Decode { model, .. } => return decode::work(model).ok(),
         _ => {}
     }

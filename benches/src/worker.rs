@@ -29,7 +29,10 @@ fn measure(job: &Job, workload: &Workload) -> Result<Measurement> {
         .registry(&registry)
         .winograd(job.engine != Engine::AxlaneNoWinograd);
     if let Workload::Decode { model, prompt, tokens } = workload {
-        return decode::measure(model, prompt, *tokens, options, job.max_time);
+        return match job.engine.is_peer() {
+            true => crate::llama::measure(job, model, prompt.len(), *tokens),
+            false => decode::measure(model, prompt, *tokens, options, job.max_time),
+        };
     }
     if let Workload::Finetune(lesson) = workload {
         return lesson.measure(job, options);

@@ -12,7 +12,7 @@ pub(super) fn markdown(report: &Report) -> String {
     let mut lines = vec![format!("# {}\n", report.suite.name())];
     lines.push(format!("- {}, {}; {rounds} round(s) of {max_time} s.", text(&report.cpu), text(simd)));
     lines.push(format!("- axlane is called from {}.", text(called_from)));
-    if report.has_peers() {
+    if !report.packages.is_empty() {
         let packages: Vec<_> = report.packages.iter().map(|(name, version)| format!("{name} {version}")).collect();
         lines.push(format!("- The peers are called from Python: {}.", text(&packages.join(", "))));
     }
@@ -50,25 +50,36 @@ fn cells(report: &Report, row: &Row) -> Vec<(&'static str, Option<String>)> {
     let gflops = row.work.zip(row.median_seconds).map(|(work, time)| work.flops as f64 / time / 1e9);
     let peak = row
         .median_of(|round| Some(round.peak_bytes? as f64))
-        .filter(|_| matches!(report.suite, Suite::Models | Suite::Finetune));
+        .filter(|_| matches!(report.suite, Suite::Models | Suite::Finetune | Suite::Gguf));
     let kernels = row.rounds.first().filter(|_| matches!(report.suite, Suite::Abs | Suite::Conv));
+    let is_checked = !matches!(row.engine, Engine::Llama | Engine::LlamaFlash);
     vec![
         ("Case", Some(text(&row.case))),
         ("Threads", Some(row.threads.to_string())),
         ("Engine", Some(row.engine.to_string())),
         ("Median", Some(row.median_seconds.map_or("failed".into(), time_text))),
-        ("Tokens/s", row.median_seconds.filter(|_| report.suite == Suite::Decode).map(|time| rounded(1.0 / time))),
+        (
+            "Tokens/s",
+            row.median_seconds
+                .filter(|_| matches!(report.suite, Suite::Decode | Suite::Gguf))
+                .map(|time| rounded(1.0 / time)),
+        ),
         ("Spread", row.spread.map(percent)),
         ("Speed-up", speed_up(Engine::is_peer)),
         ("Over onnxruntime", speed_up(|engine| engine == Engine::Onnxruntime)),
         ("Gain of best level", report.gain_over_level(row).map(|ratio| rounded(ratio) + "x")),
         ("GFLOP/s", gflops.filter(|_| report.suite != Suite::Abs).map(rounded)),
         ("Of limit", report.share_of_limit(row).map(percent)),
-        ("Set-up", row.median_of(|round| Some(round.setup_seconds)).map(time_text)),
+        ("Set-up", row.median_of(|round| Some(round.setup_seconds).filter(|&time| time > 0.0)).map(time_text)),
         ("Peak MB", peak.map(|bytes| format!("{:.0}", bytes / 1e6))),
         (
             "Error",
-            row.rounds.iter().map(|round| round.error).max_by(f64::total_cmp).map(|error| format!("{error:.0e}")),
+            row.rounds
+                .iter()
+                .map(|round| round.error)
+                .max_by(f64::total_cmp)
+                .filter(|_| is_checked)
+                .map(|error| format!("{error:.0e}")),
         ),
         ("Kernels", kernels.map(|round| text(&round.kernels.join(", ")))),
     ]

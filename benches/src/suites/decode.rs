@@ -17,13 +17,17 @@ pub(super) fn cases(settings: &Settings) -> Result<Vec<Case>> {
         group: "Decoding",
         workload: Workload::Decode {
             model: model.clone(),
-            // Any model has these tokens, and the time does not depend on which they are.
-            prompt: (0..length).map(|position| 32 + position * 7919 % 200).collect(),
+            prompt: prompt(length),
             tokens: if settings.quick { 8 } else { 32 },
         },
         engines: vec![Engine::Axlane, Engine::Torch],
     };
     Ok(if settings.quick { &[16][..] } else { &[16, 512] }.iter().map(case).collect())
+}
+
+/// Any model has these tokens, and the time does not depend on which they are.
+pub(super) fn prompt(length: u32) -> Vec<u32> {
+    (0..length).map(|position| 32 + position * 7919 % 200).collect()
 }
 
 /// The model to run, and its name in a case's.

@@ -5,6 +5,7 @@ mod contract;
 mod conv;
 mod decode;
 mod finetune;
+mod gguf;
 mod gradient;
 mod models;
 mod profile;
@@ -28,6 +29,8 @@ pub(crate) enum Suite {
     Decode,
     /// A LoRA step's time and memory.
     Finetune,
+    /// Prompts and decoding with GGUF files.
+    Gguf,
     /// Backward products at each SIMD level, and the gradient of a small network.
     Gradient,
     /// Whole networks.
@@ -57,6 +60,7 @@ impl Suite {
             Self::Conv => conv::cases(),
             Self::Decode => decode::cases(settings)?,
             Self::Finetune => finetune::cases(settings)?,
+            Self::Gguf => gguf::cases(settings)?,
             Self::Gradient => gradient::cases(settings.quick),
             Self::Models => models::cases(&models::zoo(settings, python)?, settings.quick),
             Self::Profile => profile::cases(&models::zoo(settings, python)?),
@@ -65,6 +69,7 @@ impl Suite {
             case.engines.retain(|&engine| match engine {
                 _ if settings.without.contains(&engine) => false,
                 Engine::AxlanePortable => python.is_none() || self == Self::Abs,
+                Engine::Llama | Engine::LlamaFlash => settings.llama_bench.is_some(),
                 _ => python.is_some() || !engine.is_peer(),
             });
         }

@@ -51,7 +51,7 @@ pub(crate) enum Workload {
         folder: PathBuf,
         lengths: Vec<usize>,
     },
-    /// Greedy tokens after a prompt. The time is that of one.
+    /// Greedy tokens after a prompt. The time is that of one, or with none, of one of the prompt's.
     Decode {
         model: String,
         prompt: Vec<u32>,
