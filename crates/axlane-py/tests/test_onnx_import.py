@@ -208,8 +208,8 @@ def test_a_16_bit_gradient_is_computed_in_f32():
 def test_16_bit_weights_stay_16_bits_wide(weights):
     nodes = f"{weights} h = MatMul(x, m) r = Relu(h) y = MatMul(r, m)"
     session = ours(model(f"(float16[1, 256] x) => (float16[] y) {{ {nodes} }}", ("w", np.eye(256, dtype=np.float16))))
-    steps = session.optimized_program().instructions
-    assert [str(step.types[0]) for step in steps if step.operation == "constant"] == ["f16[256, 256]"]
+    lines = str(session.optimized_program()).splitlines()
+    assert [line.split(" = ")[1] for line in lines if "constant<" in line] == ["constant<f16[256, 256]>()"]
 
 
 EDGES = [-(2**63), -(2**31), -6, -2, -1, 0, 1, 4, 2**31 - 1, 2**31, 2**62, 2**63 - 1]

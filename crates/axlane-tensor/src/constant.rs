@@ -233,7 +233,10 @@ impl fmt::Debug for Constant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.element_count() <= 16).then(|| self.to_tensor()) {
             Some(Ok(small)) => small.fmt(f),
-            _ => write!(f, "{}{:?}", self.dtype, self.shape()),
+            _ => match self.encoding() {
+                Some(encoding) => write!(f, "{encoding}{:?}", self.shape()),
+                None => write!(f, "{}{:?}", self.dtype, self.shape()),
+            },
         }
     }
 }
