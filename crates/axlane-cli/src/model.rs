@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsStr,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Mutex, Once},
     time::Duration,
 };
@@ -13,6 +13,7 @@ use axlane::{
     llm,
     runtime::tuning::Tuning,
     simd::{Isa, Level},
+    train::Adapter,
 };
 use indicatif::{DecimalBytes, ProgressBar};
 
@@ -70,6 +71,13 @@ pub(crate) fn find(model: &OsStr) -> Result<ModelSource> {
 
 pub(crate) fn language_model(model: &OsStr) -> Result<llm::Model> {
     Ok(llm::load_from(&ModelSpec::from_os_str(model)?, &hub())?)
+}
+
+/// Reads the adapter first, so that a bad one is refused before any download.
+pub(crate) fn adapted_language_model(model: &OsStr, adapter: Option<&Path>) -> Result<llm::Model> {
+    let adapter = adapter.map(Adapter::load).transpose()?;
+    let model = language_model(model)?;
+    Ok(if adapter.is_some() { model.with_adapter(adapter) } else { model })
 }
 
 /// Its downloads show their progress.

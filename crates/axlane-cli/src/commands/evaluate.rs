@@ -1,9 +1,6 @@
 use std::{ffi::OsString, path::PathBuf};
 
-use axlane::{
-    finetune::{Dataset, Evaluation},
-    train::Adapter,
-};
+use axlane::finetune::{Dataset, Evaluation};
 use clap::builder::RangedU64ValueParser;
 use serde_json::json;
 
@@ -40,11 +37,7 @@ pub(crate) struct Evaluate {
 impl Evaluate {
     pub(crate) fn execute(self) -> Result {
         let (options, text) = (self.compute.options()?, lines::read(&self.data)?.join("\n"));
-        let adapter = self.adapter.as_ref().map(Adapter::load).transpose()?;
-        let mut model = model::language_model(&self.model)?;
-        if adapter.is_some() {
-            model = model.with_adapter(adapter);
-        }
+        let model = model::adapted_language_model(&self.model, self.adapter.as_deref())?;
         let is_text = self.text || self.data.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("txt"));
         let name = self.data.display().to_string();
         let data = match if is_text { Dataset::from_text } else { Dataset::parse }(&name, &text, &model, self.length) {

@@ -5,10 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use axlane::{
-    llm::{Generation, Generator, Message, Model, Settings, Stop},
-    train::Adapter,
-};
+use axlane::llm::{Generation, Generator, Message, Model, Settings, Stop};
 use serde_json::json;
 
 use crate::{
@@ -83,11 +80,7 @@ impl Generate {
         if self.prompt == "-" {
             self.prompt = lines::read(Path::new("-"))?.join("\n");
         }
-        let adapter = self.adapter.as_ref().map(Adapter::load).transpose()?;
-        let mut model = model::language_model(&self.model)?;
-        if adapter.is_some() {
-            model = model.with_adapter(adapter);
-        }
+        let model = model::adapted_language_model(&self.model, self.adapter.as_deref())?;
         let prompt = self.prompt_tokens(&model)?;
         let generator = Generator::new(&model, options)?;
 

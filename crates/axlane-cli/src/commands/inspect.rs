@@ -7,7 +7,7 @@ use std::{
 
 use axlane::{
     Program,
-    ir::{Op, Value},
+    ir::{Op, Source, Value},
     profile::Step,
     tensor::{Constant, Encoding},
 };
@@ -98,7 +98,8 @@ fn stored_as(weight: &Constant) -> &'static str {
 
 /// A weight's encoding, if it has other bytes than its type says.
 fn encoding(program: &Program, value: Value) -> Option<&'static str> {
-    let weight = program.bindings().iter().find(|binding| binding.value == value)?.stored()?;
+    let Source::Binding(index) = program.source(value) else { return None };
+    let weight = program.bindings()[index].stored()?;
     weight.encoding().filter(|&encoding| encoding != Encoding::F32).map(Encoding::name)
 }
 
