@@ -76,7 +76,7 @@ impl BlockGemm {
     /// If the weights are not `k` by `n`, A's rows are not contiguous, the output's overlap, or a size overflows.
     pub fn new(shape: GemmShape, weights: &PackedBlocks, threads: usize) -> Result<Self, Error> {
         let (GemmShape { m, n, k, a, .. }, &PackedBlocks { isa, encoding, depth, cols, width, .. }) = (shape, weights);
-        ensure!((depth, cols) == (k, n), "the weights are {depth} x {cols}, but the product needs {k} x {n}");
+        shape.check_weights([depth, cols])?;
         ensure!(a.col == 1, "the values in a row of A are {} apart; expected 1", a.col);
         let ((a_len, out_len), groups) = (shape.extents()?, k / Group::LEN);
         let work = m.saturating_add(4).saturating_mul(n.div_ceil(8) * (k / 2));

@@ -45,6 +45,12 @@ impl GemmShape {
     pub const fn out_row_stride(self, out_row_stride: usize) -> Self {
         Self { out_row_stride, ..self }
     }
+
+    pub(crate) fn check_weights(self, [depth, cols]: [usize; 2]) -> Result<(), Error> {
+        let Self { n, k, .. } = self;
+        ensure!((depth, cols) == (k, n), "the weights are {depth} x {cols}, but the product needs {k} x {n}");
+        Ok(())
+    }
 }
 
 /// The right operand of a [`Gemm`], of the kind that it was planned for.
@@ -75,8 +81,7 @@ impl Gemm {
     /// # Errors
     /// If the weights are not `k` by `n`, the output's rows overlap, or a size overflows.
     pub fn packed(shape: GemmShape, weights: &PackedWeights, threads: usize) -> Result<Self, Error> {
-        let (GemmShape { n, k, .. }, depth, cols) = (shape, weights.depth(), weights.cols());
-        ensure!((depth, cols) == (k, n), "the weights are {depth} x {cols}, but the product needs {k} x {n}");
+        shape.check_weights([weights.depth(), weights.cols()])?;
         Self::new(weights.isa(), shape, RhsLayout::of(weights), 0, threads)
     }
 
@@ -113,8 +118,7 @@ impl Gemm {
         rows_are_columns: bool,
         threads: usize,
     ) -> Result<Self, Error> {
-        let (GemmShape { n, k, .. }, [depth, cols]) = (shape, rows.sizes(rows_are_columns));
-        ensure!((depth, cols) == (k, n), "the weights are {depth} x {cols}, but the product needs {k} x {n}");
+        shape.check_weights(rows.sizes(rows_are_columns))?;
         Self::new(isa, shape, RhsLayout::Encoded { encoding: rows.encoding, rows_are_columns }, 0, threads)
     }
 

@@ -21,7 +21,6 @@ pub use self::{
 };
 use crate::{
     Epilogue, Error, GemmShape,
-    error::ensure,
     layout::{LINE, Shared, check_len, even_size},
     micro::MAX_NR,
     tasks::{run_tasks, useful_tasks, useful_threads},
@@ -125,7 +124,7 @@ impl IntGemm {
     /// If the weights are not `k` by `n`, the output's rows overlap, or a size overflows.
     pub fn new(shape: GemmShape, weights: &PackedIntWeights, threads: usize) -> Result<Self, Error> {
         let (GemmShape { m, n, k, .. }, &PackedIntWeights { isa, scheme, depth, cols, .. }) = (shape, weights);
-        ensure!((depth, cols) == (k, n), "the weights are {depth} x {cols}, but the product needs {k} x {n}");
+        shape.check_weights([depth, cols])?;
         let (a_len, out_len) = shape.extents()?;
         let widens = scheme == Scheme::Crossed;
         let row_words = k.div_ceil(STEP_DEPTH) * if widens { 4 } else { 2 };
