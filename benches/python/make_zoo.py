@@ -19,6 +19,7 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 
+from quantizers import decoder_step, with_int4_weights
 from workloads import Feeds
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -126,6 +127,9 @@ MODELS: dict[str, Callable[[Path], Feeds]] = {
     "minilm_1x16": lambda p: published_minilm("onnx/model.onnx", 1, 16, p),
     "minilm_8x128": lambda p: published_minilm("onnx/model.onnx", 8, 128, p),
     "minilm_int8_8x128": lambda p: published_minilm("onnx/model_quantized.onnx", 8, 128, p),
+    "minilm_int4_1x16": lambda p: with_int4_weights(p, published_minilm("onnx/model.onnx", 1, 16, p)),
+    "smollm2_int4_past16": lambda p: decoder_step("int4", 16, p),
+    "smollm2_f32_past2000": lambda p: decoder_step("fp32", 2000, p),
     "distilgpt2_1x64": lambda p: causal("distilbert/distilgpt2", 64, p),
     "smollm2_1x64": lambda p: causal("HuggingFaceTB/SmolLM2-135M-Instruct", 64, p),
     "piper_1x64": piper,

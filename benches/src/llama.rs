@@ -15,12 +15,12 @@ struct Test {
 }
 
 /// The time of one of `tokens` decoded tokens, or without any, of one of the prompt's. It warms itself up.
-pub(crate) fn measure(job: &Job, model: &str, prompt: usize, tokens: usize) -> Result<Measurement> {
+pub(crate) fn measure(job: &Job, model: &str, [prompt, untimed]: [usize; 2], tokens: usize) -> Result<Measurement> {
     let program = job.llama_bench.as_ref().ok_or("llama.cpp needs --llama-bench")?;
     if model.contains(',') {
         return Err("llama-bench takes a comma in a path for the start of another".into());
     }
-    let (read, depth) = if tokens == 0 { (prompt, 0) } else { (0, prompt - 1) };
+    let (read, depth) = if tokens == 0 { (prompt - untimed, untimed) } else { (0, prompt - 1) };
     let flash = if job.engine == Engine::LlamaFlash { "on" } else { "off" };
     let mut command = Command::new(program);
     command.args(["-m", model, "-fa", flash, "-r", "1", "-o", "json"]);

@@ -48,6 +48,9 @@ struct Settings {
     /// For `gguf`: race the llama.cpp that this program belongs to.
     #[arg(long, value_name = "PATH", requires = "gguf")]
     llama_bench: Option<PathBuf>,
+    /// For `gguf`: the tokens that come before those which are timed.
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "gguf")]
+    depth: u32,
     /// Run only the cases whose names contain one of these texts.
     #[arg(long, value_name = "TEXT,...", value_delimiter = ',')]
     cases: Vec<String>,

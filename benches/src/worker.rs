@@ -28,10 +28,10 @@ fn measure(job: &Job, workload: &Workload) -> Result<Measurement> {
         .simd(job.engine.level())
         .registry(&registry)
         .winograd(job.engine != Engine::AxlaneNoWinograd);
-    if let Workload::Decode { model, prompt, tokens } = workload {
+    if let Workload::Decode { model, prompt, untimed, tokens } = workload {
         return match job.engine.is_peer() {
-            true => crate::llama::measure(job, model, prompt.len(), *tokens),
-            false => decode::measure(model, prompt, *tokens, options, job.max_time),
+            true => crate::llama::measure(job, model, [prompt.len(), *untimed], *tokens),
+            false => decode::measure(model, (prompt, *untimed), *tokens, options, job.max_time),
         };
     }
     if let Workload::Finetune(lesson) = workload {

@@ -18,6 +18,7 @@ pub(super) fn cases(settings: &Settings) -> Result<Vec<Case>> {
         workload: Workload::Decode {
             model: model.clone(),
             prompt: prompt(length),
+            untimed: 0,
             tokens: if settings.quick { 8 } else { 32 },
         },
         engines: vec![Engine::Axlane, Engine::Torch],

@@ -8,7 +8,7 @@ use crate::{Result, Settings, engine::Engine, python::Python, workload::Workload
 pub(super) const MINILM: &str = "minilm_1x16";
 
 /// `--quick` leaves these out.
-const SLOW: [&str; 9] = [
+const SLOW: [&str; 10] = [
     "detr_480x640",
     "piper_1x64",
     "whisper_tiny",
@@ -17,6 +17,7 @@ const SLOW: [&str; 9] = [
     "minilm_int8_8x128",
     "resnet50",
     "smollm2_1x64",
+    "smollm2_f32_past2000",
     "vit_base",
 ];
 
@@ -62,7 +63,7 @@ pub(super) fn cases(zoo: &[(String, PathBuf)], quick: bool) -> Vec<Case> {
         if OPTIMIZABLE.iter().any(|family| name.split('_').next() == Some(family)) {
             engines.push(Engine::OnnxruntimeOptimized);
         }
-        let workload = Workload::Model { folder: folder.clone(), quantized: name.contains("int8") };
+        let workload = Workload::Model { folder: folder.clone(), quantized: name.contains("_int") };
         cases.push(case(name, workload, engines.clone()));
         if name == MINILM && !quick {
             // Every length from 5 to 204 once, in a scattered order.

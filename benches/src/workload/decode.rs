@@ -1,6 +1,9 @@
 //! Generating tokens, which takes many runs and so is timed apart from the other workloads.
 
-use std::{ops::ControlFlow, time::Instant};
+use std::{
+    ops::ControlFlow,
+    time::{Duration, Instant},
+};
 
 use axlane::{
     Options, Session, Tensor,
@@ -14,8 +17,14 @@ use crate::{Result, engine::Measurement, report::Work, worker};
 const QUANTIZED_TOLERANCE: f64 = 0.05;
 
 /// A sample is the mean time of `tokens` tokens after the first, which reads the prompt. With none, it is the time of
-/// that first one, over the prompt's length.
-pub(crate) fn measure(model: &str, prompt: &[u32], tokens: usize, options: Options, time: f64) -> Result<Measurement> {
+/// that first one, less the time for the `untimed` tokens alone, over the others.
+pub(crate) fn measure(
+    model: &str,
+    (prompt, untimed): (&[u32], usize),
+    tokens: usize,
+    options: Options,
+    time: f64,
+) -> Result<Measurement> {
     let (start, resident) = (Instant::now(), worker::memory("VmRSS:"));
     let model = llm::load(model)?;
     let generator = Generator::new(&model, options.clone())?;
@@ -26,13 +35,16 @@ pub(crate) fn measure(model: &str, prompt: &[u32], tokens: usize, options: Optio
     generate(&prompt[..1], 1)?;
     let (setup_seconds, mut seconds) = (start.elapsed().as_secs_f64(), Vec::new());
     if tokens == 0 {
-        generate(prompt, 1)?;
+        generate(&prompt[untimed..], 1)?;
     }
+    let before = if tokens == 0 && untimed > 0 { generate(&prompt[..untimed], 1)?.first_token } else { Duration::ZERO };
     let start = Instant::now();
     loop {
         let generation = generate(prompt, tokens + 1)?;
         seconds.push(match generation.decoding {
-            None if tokens == 0 => generation.first_token.as_secs_f64() / prompt.len() as f64,
+            None if tokens == 0 => {
+                generation.first_token.saturating_sub(before).as_secs_f64() / (prompt.len() - untimed) as f64
+            }
             Some(times) if times.count == tokens => times.mean.as_secs_f64(),
             _ => return Err("the context is too short".into()),
         });
@@ -83,7 +95,7 @@ mod tests {
         let folder = tempfile::tempdir()?;
         llm::testing::TinyModel::new().write(folder.path())?;
         let name = folder.path().to_str().ok_or("not UTF-8")?;
-        assert_eq!(measure(name, &[1, 2], 3, Options::default(), 0.0)?.seconds.len(), 1);
+        assert_eq!(measure(name, (&[1, 2], 0), 3, Options::default(), 0.0)?.seconds.len(), 1);
         assert!(check(&llm::load(name)?, Options::default(), &[1, 2], &[3, 4, 5]).is_err());
         Ok(())
     }

@@ -55,6 +55,8 @@ pub(crate) enum Workload {
     Decode {
         model: String,
         prompt: Vec<u32>,
+        /// The first tokens of the prompt, which do not count where a prompt is timed.
+        untimed: usize,
         tokens: usize,
     },
     Finetune(finetune::Lesson),

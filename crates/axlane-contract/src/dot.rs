@@ -2,11 +2,15 @@
 
 #![expect(clippy::needless_range_loop, reason = "indexing by constants keeps the sums in registers")]
 
-use std::slice;
+use std::{marker::PhantomData, slice};
 
 use axlane_simd::{Isa, Simd, SimdOp, Vector};
 
-use crate::{Strides, layout::pieces};
+use crate::{
+    Strides,
+    layout::pieces,
+    micro::{F16, Weight},
+};
 
 /// Columns in a tile. Their sums are reduced together.
 pub(crate) const DOT_COLS: usize = 4;
@@ -31,7 +35,15 @@ impl Dots {
     /// # Safety
     /// The vectors must be readable, and the results writable and used by nothing else.
     pub(crate) unsafe fn all_pairs(&self, isa: Isa) {
-        isa.dispatch(AllPairs(self));
+        isa.dispatch(AllPairs::<f32>(self, PhantomData));
+    }
+
+    /// The same where `b` points to `f16`.
+    ///
+    /// # Safety
+    /// As for `all_pairs`, and the depth must be whole vectors.
+    pub(crate) unsafe fn all_pairs_by_halves(&self, isa: Isa) {
+        isa.dispatch(AllPairs::<F16>(self, PhantomData));
     }
 
     /// Computes `out[0, col] = dot(a + col * a_stride, b + col * b_stride)` instead.
@@ -43,9 +55,9 @@ impl Dots {
     }
 }
 
-struct AllPairs<'a>(&'a Dots);
+struct AllPairs<'a, B>(&'a Dots, PhantomData<B>);
 
-impl SimdOp for AllPairs<'_> {
+impl<B: Weight> SimdOp for AllPairs<'_, B> {
     type Output = ();
 
     #[inline(always)]
@@ -53,17 +65,18 @@ impl SimdOp for AllPairs<'_> {
         let dots = self.0;
         for cols in pieces(0..dots.cols, DOT_COLS) {
             // A short last tile repeats its last column.
-            let b =
-                std::array::from_fn(|col| dots.b.wrapping_add((cols.start + col).min(cols.end - 1) * dots.b_stride));
+            let b = std::array::from_fn(|col| {
+                dots.b.cast::<B>().wrapping_add((cols.start + col).min(cols.end - 1) * dots.b_stride)
+            });
             let mut row = 0;
             while row < dots.rows {
                 let out = dots.out.wrapping_add(dots.out_strides.offset(row, cols.start));
                 // SAFETY: the tile lies within the rows and columns that the caller vouches for.
                 row += unsafe {
                     match dots.rows - row {
-                        1 => tile::<S, 1>(simd, dots, row, b, out, cols.len()),
-                        2 | 4 => tile::<S, 2>(simd, dots, row, b, out, cols.len()),
-                        _ => tile::<S, DOT_ROWS>(simd, dots, row, b, out, cols.len()),
+                        1 => tile::<S, B, 1>(simd, dots, row, b, out, cols.len()),
+                        2 | 4 => tile::<S, B, 2>(simd, dots, row, b, out, cols.len()),
+                        _ => tile::<S, B, DOT_ROWS>(simd, dots, row, b, out, cols.len()),
                     }
                 };
             }
@@ -73,17 +86,17 @@ impl SimdOp for AllPairs<'_> {
 
 /// Returns `ROWS`.
 #[inline(always)]
-unsafe fn tile<S: Simd, const ROWS: usize>(
+unsafe fn tile<S: Simd, B: Weight, const ROWS: usize>(
     simd: S,
     dots: &Dots,
     first_row: usize,
-    b: [*const f32; DOT_COLS],
+    b: [*const B; DOT_COLS],
     out: *mut f32,
     cols: usize,
 ) -> usize {
     let mut sums = [[simd.zero(); DOT_COLS]; ROWS];
     macro_rules! step {
-        (|$source:ident| $load:expr) => {
+        (|$source:ident| $load:expr, $load_b:expr) => {
             let mut a = [simd.zero(); ROWS];
             for row in 0..ROWS {
                 let $source = dots.a.add((first_row + row) * dots.a_stride);
@@ -91,7 +104,7 @@ unsafe fn tile<S: Simd, const ROWS: usize>(
             }
             for col in 0..DOT_COLS {
                 let $source = b[col];
-                let b = $load;
+                let b = $load_b;
                 for row in 0..ROWS {
                     sums[row][col] = a[row].mul_add(b, sums[row][col]);
                 }
@@ -102,11 +115,12 @@ unsafe fn tile<S: Simd, const ROWS: usize>(
     unsafe {
         let mut k = 0;
         while k + S::LANES <= dots.depth {
-            step!(|source| simd.load_ptr(source.add(k)));
+            step!(|source| simd.load_ptr(source.add(k)), B::load(simd, source.add(k)));
             k += S::LANES;
         }
-        if k < dots.depth {
-            step!(|source| simd.load_partial(slice::from_raw_parts(source.add(k), (dots.depth - k) % S::LANES)));
+        if k < dots.depth && size_of::<B>() == size_of::<f32>() {
+            let rest = |source: *const f32| slice::from_raw_parts(source.add(k), (dots.depth - k) % S::LANES);
+            step!(|source| simd.load_partial(rest(source)), simd.load_partial(rest(source.cast())));
         }
         for row in 0..ROWS {
             let (out, totals) = (out.add(row * dots.out_strides.row), totals::<S>(sums[row]));

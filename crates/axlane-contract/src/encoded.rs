@@ -7,7 +7,7 @@ use crate::{Error, error::ensure};
 /// The rows of one or more `f32` matrices, which have one encoding and one length of row.
 #[derive(Clone, Copy, Debug)]
 pub struct EncodedRows<'a> {
-    parts: &'a [Constant],
+    pub(crate) parts: &'a [Constant],
     pub(crate) encoding: Encoding,
     first: usize,
     pub(crate) count: usize,
@@ -45,13 +45,14 @@ impl<'a> EncodedRows<'a> {
         Self { first: self.first + range.start, count: range.len(), ..self }
     }
 
+    /// The matrix that has a row, and its number there.
     #[inline]
-    pub(crate) fn row(&self, row: usize) -> &'a [u8] {
+    pub(crate) fn locate(&self, row: usize) -> (&'a Constant, usize) {
         let mut row = self.first + row;
         for part in self.parts {
             match row.checked_sub(part.shape()[0]) {
                 Some(later) => row = later,
-                None => return part.stored_row(row),
+                None => return (part, row),
             }
         }
         panic!("there are only {} rows", self.count)
@@ -59,11 +60,12 @@ impl<'a> EncodedRows<'a> {
 
     /// Fills `out` with a row's values from the one at `first` on.
     pub(crate) fn decode(&self, row: usize, first: usize, out: &mut [f32]) {
-        self.encoding.decode(self.row(row), first, out);
+        let (part, row) = self.locate(row);
+        part.decode_row(row, first, out);
     }
 
     /// Takes rows in a mapped file out of resident memory.
     pub(crate) fn release(&self) {
-        self.parts.iter().for_each(|part| part.stored_bytes().release());
+        self.parts.iter().for_each(Constant::release);
     }
 }

@@ -23,6 +23,7 @@
 
 mod attention;
 mod blocks;
+mod bytes;
 mod contraction;
 mod cross_entropy;
 mod dot;

@@ -36,8 +36,22 @@ pub(crate) fn broadcast(x: TensorView, result: &mut TensorViewMut) {
 }
 
 pub(crate) fn permute(x: TensorView, order: &[usize], result: &mut TensorViewMut) {
+    if let (&[rows, cols], [1, 0]) = (x.shape(), order) {
+        return by_size!(x.dtype(), transpose(x.bytes(), [rows, cols], result.bytes_mut()));
+    }
     let strides = strides(x.shape());
     rearrange(x, Walk::new(0, order.iter().map(|&axis| (x.shape()[axis], strides[axis]))), result);
+}
+
+/// In bands of rows that stay in cache, since whole matrices of weights are folded this way.
+fn transpose<const SIZE: usize>(source: &[u8], [rows, cols]: [usize; 2], target: &mut [u8]) {
+    const BAND: usize = 32;
+    let (source, target) = (source.as_chunks::<SIZE>().0, target.as_chunks_mut::<SIZE>().0);
+    for (first, band) in (0..).step_by(BAND).zip(source.chunks(BAND * cols)) {
+        for (col, target) in target.chunks_exact_mut(rows).enumerate() {
+            target[first..].iter_mut().zip(band[col..].iter().step_by(cols)).for_each(|(to, from)| *to = *from);
+        }
+    }
 }
 
 pub(crate) fn slice(x: TensorView, axis: usize, start: usize, step: i64, result: &mut TensorViewMut) {

@@ -144,6 +144,10 @@ fn primitive(op: &Op, operands: &[TensorView], result: &mut TensorViewMut) -> Re
         }
         Op::BitCast(DType::Bool) => cast(x, result),
         Op::BitCast(_) => result.bytes_mut().copy_from_slice(x.bytes()),
+        Op::Decode { encoding, len, .. } => {
+            let rows = x.bytes().chunks_exact(x.shape()[x.shape().len() - 1]);
+            result.as_mut_slice()?.chunks_exact_mut(*len).zip(rows).for_each(|(out, row)| encoding.decode(row, 0, out));
+        }
         Op::Recurrent { cell, activations, clip } => recurrent(operands, *cell, activations, clip.0, result)?,
         Op::SuppressOverlaps => suppress_overlaps(operands, result.as_mut_slice()?)?,
         _ => bail!("the evaluator cannot run {op}"),

@@ -32,10 +32,11 @@ impl Entry {
     /// `values` as `encoding` will store them.
     ///
     /// # Panics
-    /// Unless they are `f32`, in any encoding, with rows of whole blocks of `encoding`.
+    /// Unless they are `f32`, in any encoding, with rows of whole blocks of `encoding`, which GGUF has.
     pub fn new(name: impl Into<String>, values: Constant, encoding: Encoding) -> Self {
         let entry = Self { name: name.into(), alias: None, values, encoding, order: None };
         assert!(entry.values.encoding().is_some(), "expected f32 values");
+        assert!(!encoding.is_bare(), "GGUF has no type {encoding}");
         assert!(encoding.byte_count(entry.row_len()).is_some(), "expected rows of whole blocks");
         entry
     }
@@ -86,7 +87,7 @@ impl Entry {
     fn write(&self, file: &mut dyn Write, pool: &Pool, progress: &dyn Fn(usize)) -> io::Result<()> {
         let (row_len, row_bytes) = (self.row_len().max(1), self.row_bytes());
         let (batch_rows, task_rows) = (BATCH.div_ceil(row_len), TASK.div_ceil(row_len));
-        let (stored, mut bytes) = (self.values.encoding().expect("they are f32"), Vec::new());
+        let mut bytes = Vec::new();
         for first in (0..self.rows()).step_by(batch_rows) {
             let (rows, failures) = (batch_rows.min(self.rows() - first), Mutex::new(Vec::new()));
             bytes.resize(rows * row_bytes, 0);
@@ -94,7 +95,7 @@ impl Entry {
                 let mut values = vec![0.0; row_len];
                 for (row, bytes) in (first + task * task_rows..).zip(bytes.chunks_exact_mut(row_bytes)) {
                     let row = self.order.as_ref().map_or(row, |order| order[row]);
-                    stored.decode(self.values.stored_row(row), 0, &mut values);
+                    self.values.decode_row(row, 0, &mut values);
                     if let Err(cause) = encode(self.encoding, &values, bytes) {
                         return failures.lock().expect("no holder panics").push((row, cause));
                     }
@@ -106,7 +107,7 @@ impl Entry {
                 let problem = format!("row {row} of {:?}{alias} cannot be encoded: {cause}", self.name);
                 return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
             }
-            self.values.stored_bytes().release();
+            self.values.release();
             file.write_all(&bytes)?;
             progress(rows * row_len);
         }

@@ -43,7 +43,7 @@ mod sizes;
 mod types;
 
 pub use assembler::Assembler;
-pub use axlane_tensor::{Constant, DType};
+pub use axlane_tensor::{Constant, DType, Encoding};
 pub use builder::{Builder, Comparison, Operand, Over, Var, lora};
 pub use dim::{Dim, DimForm, Symbol};
 pub use edit::{Diff, Node};

@@ -136,6 +136,13 @@ impl<'a> Parser<'a> {
     }
 }
 
+#[cfg(feature = "json")]
+pub(crate) fn encoding(name: &str) -> Result<crate::Encoding> {
+    let names = || crate::Encoding::ALL.iter().map(|known| known.name()).collect::<Vec<_>>().join(", ");
+    let unknown = || Error::new(format_args!("unknown encoding {name:?}; expected one of {}", names()));
+    crate::Encoding::from_name(name).ok_or_else(unknown)
+}
+
 pub(crate) fn dtype(name: &str) -> Result<DType> {
     let known = || DType::ALL.iter().chain(DType::NARROW).map(|dtype| dtype.name()).collect::<Vec<_>>().join(", ");
     DType::from_name(name)

@@ -42,6 +42,10 @@ impl fmt::Display for Op {
             Self::Sizes(dims) => Listed(dims).to_string(),
             Self::Iota(axis) => axis.to_string(),
             Self::Cast(dtype) | Self::BitCast(dtype) => dtype.to_string(),
+            Self::Decode { encoding, block, byte_activations, .. } => {
+                let blocks = if *block > 0 { format!(" in blocks of {block}") } else { String::new() };
+                format!("{encoding}{blocks}{}", if *byte_activations { ", byte activations" } else { "" })
+            }
             Self::Recurrent { cell, activations, clip } => format!("{cell:?}, {activations:?}, clip {clip:?}"),
             Self::Reduce { axes, keep, .. } => format!("axes {axes:?}{}", if *keep { ", keep" } else { "" }),
             Self::CumulativeSum(axis) | Self::Concat(axis) | Self::Gather(axis) | Self::LogSoftmax(axis) => {

@@ -1,5 +1,6 @@
 //! The keys and values of the tokens so far.
 
+use axlane_ir::Program;
 use axlane_runtime::Donated;
 use axlane_tensor::{DType, Tensor};
 
@@ -20,30 +21,57 @@ pub(crate) fn names(layer: usize) -> [Names; 2] {
         .map(|part| Names { input: format!("past.{layer}.{part}"), output: format!("present.{layer}.{part}") })
 }
 
-/// Each tensor is `[1, group, slot, dim]`. It has spare slots, so that its shape, and with it the plan, seldom changes.
+/// The size that counts the slots of layers with this window.
+pub(crate) fn slots_name(window: Option<usize>) -> String {
+    window.map_or_else(|| "slot".into(), |window| format!("slots_{window}"))
+}
+
+struct Part {
+    names: Names,
+    /// `[1, group, slot, dim]`.
+    tensor: Tensor,
+    /// It grows no further than this. Tokens then take the slots of those that have left the window.
+    most_slots: usize,
+}
+
+/// It has spare slots, so that its shapes, and with them the plan, seldom change.
 pub(crate) struct Cache {
-    tensors: Vec<(Names, Tensor)>,
-    slots: usize,
+    parts: Vec<Part>,
+    tokens: usize,
 }
 
 impl Cache {
-    /// With room for a prompt and the start of an answer, so that a short text never waits for it to grow.
-    pub(crate) fn new(config: &Config, prompt_len: usize) -> Result<Self> {
-        let shape = [1, config.key_value_heads, 0, config.head_dim];
-        let tensors = (0..config.layers).flat_map(names).map(|names| Ok((names, Tensor::zeros(DType::F32, &shape)?)));
-        let mut cache = Self { tensors: tensors.collect::<Result<_>>()?, slots: 0 };
+    /// An empty cache of the types that `step` takes, for at most `chunk` tokens at a time.
+    ///
+    /// It has room for a prompt and the start of an answer, so that a short text never waits for it to grow.
+    pub(crate) fn new(config: &Config, step: &Program, chunk: usize, prompt_len: usize) -> Result<Self> {
+        let mut cache = Self { parts: Vec::new(), tokens: 0 };
+        for (layer, &window) in config.windows.iter().enumerate() {
+            for names in names(layer) {
+                let ty = step.find(&names.input).map(|input| step.type_of(input));
+                let shape = [1, config.key_value_heads, 0, config.head_dim];
+                let tensor = Tensor::zeros(ty.map_or(DType::F32, |ty| ty.dtype), &shape)?;
+                // An edited program may want a slot for every position.
+                let slots = ty.and_then(|ty| ty.axes.get(2)?.size.as_symbol());
+                let window = window.filter(|_| slots.is_some_and(|slots| slots.name() == slots_name(window)));
+                let most_slots = window.map_or(usize::MAX, |window| window.saturating_add(chunk - 1));
+                cache.parts.push(Part { names, tensor, most_slots });
+            }
+        }
         cache.reserve(config.context_length.min(prompt_len + BUCKET)).map(|()| cache)
     }
 
     /// Makes room for this many tokens. Growing by a share of the size keeps the copying per token constant.
     pub(crate) fn reserve(&mut self, tokens: usize) -> Result<()> {
-        if tokens <= self.slots {
+        if tokens <= self.tokens {
             return Ok(());
         }
-        self.slots = tokens.next_multiple_of(BUCKET.max(tokens.next_power_of_two() / 8));
-        for (_, tensor) in &mut self.tensors {
+        self.tokens = tokens.next_multiple_of(BUCKET.max(tokens.next_power_of_two() / 8));
+        for Part { tensor, most_slots, .. } in
+            self.parts.iter_mut().filter(|part| part.tensor.shape()[2] < part.most_slots)
+        {
             let (groups, dim) = (tensor.shape()[1], tensor.shape()[3]);
-            let mut larger = Tensor::zeros(DType::F32, &[1, groups, self.slots, dim])?;
+            let mut larger = Tensor::zeros(tensor.dtype(), &[1, groups, self.tokens.min(*most_slots), dim])?;
             let (old_bytes, new_bytes) = (tensor.bytes().len() / groups, larger.bytes().len() / groups);
             for (group, target) in larger.bytes_mut().chunks_exact_mut(new_bytes).enumerate() {
                 target[..old_bytes].copy_from_slice(&tensor.bytes()[group * old_bytes..][..old_bytes]);
@@ -54,6 +82,9 @@ impl Cache {
     }
 
     pub(crate) fn donate(&mut self) -> Vec<Donated<'_>> {
-        self.tensors.iter_mut().map(|(names, tensor)| Donated::new(&names.input, &names.output, tensor)).collect()
+        self.parts
+            .iter_mut()
+            .map(|Part { names, tensor, .. }| Donated::new(&names.input, &names.output, tensor))
+            .collect()
     }
 }

@@ -70,7 +70,7 @@ impl Checkpoint {
     /// Writes the model once, to see what it reads. A tensor that is left over would be a part that we silently skip.
     fn new(config: Config, mut stored: Weights, format: Format) -> layers::Result<Self> {
         let mut weights = Weights::new();
-        Modules::write(&config, |model| model.write_logits(), &mut |name, shape| {
+        Modules::write(&config, &|model| model.write_logits(), &mut |name, shape| {
             let weight = format.take(&mut stored, &config, name, shape)?;
             weights.insert(name.to_owned(), weight.clone());
             Ok(weight)
@@ -84,7 +84,7 @@ impl Checkpoint {
         }
     }
 
-    pub(crate) fn program(&self, write: layers::Writer) -> layers::Result<Program> {
+    pub(crate) fn program(&self, write: layers::Writer<'_>) -> layers::Result<Program> {
         Modules::write(&self.config, write, &mut |name, _| Ok(self.weights[name].clone()))
     }
 }

@@ -41,7 +41,10 @@ pub enum Error {
         limit: usize,
     },
     /// The model computed something that is not a number.
-    #[error("the logits after {0} tokens hold a NaN or an infinity; the weights or the adapter are damaged")]
+    #[error(
+        "the logits after {0} tokens hold a NaN or an infinity; the weights or the adapter are damaged, or a quantised \
+         model needs f32 activations"
+    )]
     NonFinite(usize),
     /// A program could not be built.
     #[error(transparent)]

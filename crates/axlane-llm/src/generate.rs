@@ -5,7 +5,7 @@ use std::{ops::ControlFlow, sync::Arc, time::Duration};
 use axlane_ir::Program;
 use axlane_profile::{Profiler, Statistics};
 use axlane_runtime::{Options, Session};
-use axlane_tensor::{Tensor, TensorView};
+use axlane_tensor::{DType, Tensor, TensorView};
 
 use crate::{
     Config, Model, Settings, Tokenizer,
@@ -60,9 +60,11 @@ pub struct Generation {
 }
 
 impl Generator {
-    /// A generator of the model as it is.
+    /// A generator of the model as it is. Without [byte activations](Options::byte_activations), its cache is `f32` too.
     pub fn new(model: &Model, options: Options) -> Result<Self> {
-        Self::with_program(model, model.step_program()?, options)
+        let step =
+            if options.has_byte_activations() { model.step_program() } else { model.step_program_with(DType::F32) };
+        Self::with_program(model, step?, options)
     }
 
     /// A generator that runs an edited [step program](Model::step_program).
@@ -88,7 +90,8 @@ impl Generator {
             Recipe::new(&self.defaults, settings, self.config.vocab_size, self.tokenizer.end_tokens(), prompt.len())?;
         let mut sampler = Sampler::new(sampling, settings.seed);
         let mut stream = TextStream::after(&self.tokenizer, prompt)?;
-        let (mut cache, mut cached, mut tokens) = (Cache::new(&self.config, prompt.len())?, 0, prompt.to_vec());
+        let mut cache = Cache::new(&self.config, self.session.program(), PROMPT_CHUNK, prompt.len())?;
+        let (mut cached, mut tokens) = (0, prompt.to_vec());
         let (profiler, mut traces, mut text) = (Profiler::new(), Vec::new(), String::new());
         let mut show = |piece: String| {
             text += &piece;

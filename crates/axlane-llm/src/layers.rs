@@ -3,7 +3,8 @@
 use std::{cell::RefCell, collections::HashMap};
 
 use axlane_ir::{
-    Builder, Combine, Comparison, DType, EmptyRows, Error, NormKind, Op, Program, Real, Reduction, UnaryFn, Var,
+    BinaryFn, Builder, Combine, Comparison, DType, EmptyRows, Error, NormKind, Op, Program, Real, Reduction, UnaryFn,
+    Var,
 };
 use axlane_tensor::{Constant, Tensor};
 
@@ -12,7 +13,7 @@ use crate::{Config, cache};
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 /// Writes one of a model's programs.
-pub(crate) type Writer = fn(&Modules<'_>) -> Result<()>;
+pub(crate) type Writer<'a> = &'a dyn Fn(&Modules<'_>) -> Result<()>;
 
 /// Gives the weight with this name, which must have this shape.
 type Source<'a> = dyn FnMut(&str, &[usize]) -> Result<Constant> + 'a;
@@ -28,7 +29,7 @@ pub(crate) struct Modules<'a> {
 }
 
 impl Modules<'_> {
-    pub(crate) fn write(config: &Config, write: Writer, source: &mut Source<'_>) -> Result<Program> {
+    pub(crate) fn write(config: &Config, write: Writer<'_>, source: &mut Source<'_>) -> Result<Program> {
         let b = Builder::new();
         write(&Modules { b: &b, config, source: RefCell::new(source) })?;
         Ok(b.finish())
@@ -84,24 +85,31 @@ pub(crate) struct Sequence<'a> {
     positions: Var,
     cos: Var,
     sin: Var,
-    /// Only with a cache. Attention reads none of the spare slots.
-    filled_slots: Option<Var>,
+    /// The element type of the cache, if there is one.
+    cache: Option<DType>,
     /// `i64[batch, time]`, which is 0 for the tokens that none may see. Only without a cache.
     attention_mask: Option<Var>,
     /// By window. Layers share them.
-    masks: HashMap<Option<usize>, Var>,
+    views: HashMap<Option<usize>, View>,
+}
+
+/// What the layers with one window have in common.
+#[derive(Clone, Default)]
+struct View {
+    /// The tokens' places in the cache.
+    slots: Option<Var>,
+    /// Attention's operands after the values. It reads none of a cache's spare slots.
+    masks: Vec<Var>,
 }
 
 impl<'a> Sequence<'a> {
     /// With a cache, earlier keys and values are inputs, and these tokens' join them at `positions`.
-    pub(crate) fn new(b: &'a Builder, config: &'a Config, positions: Var, is_cached: bool) -> Result<Self> {
+    pub(crate) fn new(b: &'a Builder, config: &'a Config, positions: Var, cache: Option<DType>) -> Result<Self> {
         let frequencies = Tensor::from_slice(&[config.head_dim], &config.rope.frequencies(config.head_dim))?;
         let table = ["batch=1", "head=1", "time", &format!("dim={}", config.head_dim)];
         let angles = b.mul(b.broadcast(b.cast(positions, DType::F32)?, &table)?, b.literal(&["dim"], frequencies)?)?;
         let (cos, sin) = (b.map(UnaryFn::Cos, angles)?, b.map(UnaryFn::Sin, angles)?);
-        let last = is_cached.then(|| b.reduce(Reduction::Max, positions, "time")).transpose()?;
-        let filled_slots = last.map(|last| b.add(last, 1.0)).transpose()?;
-        Ok(Self { b, config, positions, cos, sin, filled_slots, attention_mask: None, masks: HashMap::new() })
+        Ok(Self { b, config, positions, cos, sin, cache, attention_mask: None, views: HashMap::new() })
     }
 
     pub(crate) fn with_attention_mask(self, attention_mask: Var) -> Self {
@@ -114,33 +122,59 @@ impl<'a> Sequence<'a> {
     }
 
     /// `softmax(q k / sqrt(dim)) v`, over the keys up to each query's own. Query heads share key heads in groups.
-    pub(crate) fn attend(&mut self, layer: usize, q: Var, mut k: Var, mut v: Var) -> Result<Var> {
-        let (mut key_axis, window) = ("time", self.config.windows[layer]);
-        if self.filled_slots.is_some() {
-            let [keys, values] = cache::names(layer);
-            (k, v, key_axis) = (self.remember(&keys, k)?, self.remember(&values, v)?, "slot");
+    pub(crate) fn attend(&mut self, layer: usize, q: Var, k: Var, v: Var) -> Result<Var> {
+        let (b, window, names) = (self.b, self.config.windows[layer], cache::names(layer));
+        let past = self
+            .cache
+            .map(|dtype| Ok::<_, Error>([self.past(&names[0], dtype, window)?, self.past(&names[1], dtype, window)?]));
+        let past = past.transpose()?;
+        let causal = past.is_none() && window.is_none() && self.attention_mask.is_none();
+        if !self.views.contains_key(&window) {
+            let view = match past {
+                Some([keys, _]) => self.cached_view(keys, window)?,
+                None if causal => View::default(),
+                None => View { slots: None, masks: vec![self.mask(b.positions(k, "time")?, window)?] },
+            };
+            self.views.insert(window, view);
         }
-        let mut operands = vec![q, k, v];
-        let causal = self.filled_slots.is_none() && window.is_none() && self.attention_mask.is_none();
-        if !causal {
-            if !self.masks.contains_key(&window) {
-                self.masks.insert(window, self.mask(self.b.positions(k, key_axis)?, window)?);
+        let (View { slots, masks }, mut operands) = (&self.views[&window], vec![q, k, v]);
+        if let Some(((past, slots), dtype)) = past.zip(*slots).zip(self.cache) {
+            for ((new, past), names) in operands[1..].iter_mut().zip(past).zip(&names) {
+                // It is an output too, so a caller can donate it.
+                let present = b.scatter(past, "slot", slots, b.cast(*new, dtype)?, Combine::Replace)?;
+                b.output(&names.output, present)?;
+                *new = b.cast(present, DType::F32)?;
             }
-            operands.push(self.masks[&window]);
         }
-        operands.extend(self.filled_slots);
+        operands.extend(masks);
         let scale = Real((self.config.head_dim as f64).sqrt().recip());
         // Padding at the start of a row sees nothing, and a NaN there would reach the tokens after it.
         let empty_rows = if self.attention_mask.is_some() { EmptyRows::Zero } else { EmptyRows::Nan };
-        Ok(self.b.apply(Op::Attention { scale, causal, empty_rows }, &operands)?[0])
+        Ok(b.apply(Op::Attention { scale, causal, empty_rows }, &operands)?[0])
     }
 
-    /// The cache with `new` written at the tokens' positions. It is an output too, so a caller can donate it.
-    fn remember(&self, names: &cache::Names, new: Var) -> Result<Var> {
-        let Config { key_value_heads, head_dim, .. } = self.config;
-        let past = self.b.input(&names.input, &format!("f32[batch, group={key_value_heads}, slot, dim={head_dim}]"))?;
-        let present = self.b.scatter(past, "slot", self.positions, new, Combine::Replace)?;
-        self.b.output(&names.output, present).map(|()| present)
+    fn past(&self, names: &cache::Names, dtype: DType, window: Option<usize>) -> Result<Var> {
+        let (Config { key_value_heads, head_dim, .. }, slots) = (self.config, cache::slots_name(window));
+        self.b.input(&names.input, &format!("{dtype}[batch, group={key_value_heads}, slot={slots}, dim={head_dim}]"))
+    }
+
+    /// With a window, the slots are a ring, and each holds the latest position that falls on it.
+    fn cached_view(&self, keys: Var, window: Option<usize>) -> Result<View> {
+        let (b, slots) = (self.b, self.b.positions(keys, "slot")?);
+        let last = b.reduce(Reduction::Max, self.positions, "time")?;
+        let so_far = b.add(last, 1.0)?;
+        let Some(width) = window else {
+            return Ok(View { slots: Some(self.positions), masks: vec![self.mask(slots, None)?, so_far] });
+        };
+        let count = b.apply(Op::Reshape(Vec::new()), &b.apply(Op::Sizes(vec![b.size(keys, "slot")?]), &[])?)?[0];
+        let binary = |function, x, y| Ok::<_, Error>(b.apply(Op::Binary(function), &[x, y])?[0]);
+        let seen = b.add(b.sub(last, b.reduce(Reduction::Min, self.positions, "time")?)?, width as f64)?;
+        let has_room = b.compare(Comparison::GreaterEqual, count, binary(BinaryFn::Min, seen, so_far)?)?;
+        let too_few = format!("the cache has too few slots for these positions and a window of {width}");
+        let count = b.apply(Op::Require(too_few), &[count, has_room])?[0];
+        let held = b.sub(last, binary(BinaryFn::Mod, b.sub(last, slots)?, count)?)?;
+        let masks = vec![self.mask(held, window)?, binary(BinaryFn::Min, so_far, count)?];
+        Ok(View { slots: Some(binary(BinaryFn::Mod, self.positions, count)?), masks })
     }
 
     /// 0 where a query sees a key, and negative infinity elsewhere.

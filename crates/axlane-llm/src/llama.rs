@@ -65,7 +65,7 @@ impl Modules<'_> {
     /// The last layer's result for sequences that start at position 0.
     fn whole_sequences(&self) -> Result<Var> {
         let tokens = self.b.input("tokens", "i64[batch, time]")?;
-        self.layers(tokens, &mut Sequence::new(self.b, self.config, self.b.positions(tokens, "time")?, false)?)
+        self.layers(tokens, &mut Sequence::new(self.b, self.config, self.b.positions(tokens, "time")?, None)?)
     }
 
     pub(crate) fn write_logits(&self) -> Result<()> {
@@ -77,8 +77,7 @@ impl Modules<'_> {
         let b = self.b;
         let (tokens, mask) =
             (b.input("input_ids", "i64[batch, time]")?, b.input("attention_mask", "i64[batch, time]")?);
-        let mut sequence =
-            Sequence::new(b, self.config, b.positions(tokens, "time")?, false)?.with_attention_mask(mask);
+        let mut sequence = Sequence::new(b, self.config, b.positions(tokens, "time")?, None)?.with_attention_mask(mask);
         b.output("logits", self.logits(self.layers(tokens, &mut sequence)?)?)
     }
 
@@ -89,10 +88,10 @@ impl Modules<'_> {
         self.b.output("loss", self.b.reduce(Reduction::Sum, losses, ["batch", "time"])?)
     }
 
-    pub(crate) fn write_step(&self) -> Result<()> {
+    pub(crate) fn write_step(&self, cache: DType) -> Result<()> {
         let b = self.b;
         let (tokens, positions) = (b.input("tokens", "i64[batch, time]")?, b.input("positions", "i64[time]")?);
-        let x = self.layers(tokens, &mut Sequence::new(b, self.config, positions, true)?)?;
+        let x = self.layers(tokens, &mut Sequence::new(b, self.config, positions, Some(cache))?)?;
         let time = b.size(x, "time")?;
         b.output("logits", self.logits(b.slice(x, "time", &time - 1, time, 1)?)?)
     }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use axlane_ir::Program;
-use axlane_tensor::SharedBytes;
+use axlane_tensor::{Constant, DType, Encoding, SharedBytes};
 use axlane_train::Adapter;
 
 use crate::{
@@ -125,7 +125,7 @@ impl Model {
 
     /// From `tokens: i64[batch, time]` to `logits: f32[batch, time, vocab]`.
     pub fn logits_program(&self) -> Result<Program> {
-        self.program(|model| model.write_logits())
+        self.program(&|model| model.write_logits())
     }
 
     /// From `tokens` and `targets`, both `i64[batch, time]`, to the scalar `loss`: the sum of the cross-entropies.
@@ -133,7 +133,7 @@ impl Model {
     /// A target is the token that should follow the one in its place, so the caller shifts them. A negative one is
     /// ignored. Pad sequences at their ends, where no earlier token sees the padding. The logits are never all held.
     pub fn loss_program(&self) -> Result<Program> {
-        self.program(|model| model.write_loss())
+        self.program(&|model| model.write_loss())
     }
 
     /// From `tokens: i64[batch, time]` at `positions: i64[time]` to the last one's `logits: f32[batch, 1, vocab]`.
@@ -141,11 +141,19 @@ impl Model {
     /// For each layer `N` there are two more inputs, `past.N.keys` and `past.N.values`, of type
     /// `f32[batch, group, slot, dim]`, with a slot for each position. They come back, with the new tokens' written in, as
     /// the outputs `present.N.keys` and `present.N.values`, which precede `logits`. Later slots are masked.
+    ///
+    /// A quantised model's cache is `f16`. Layers with a sliding window count their slots apart from the others, and may
+    /// have as few as the window and the tokens of a step, less one: position `p` then takes slot `p` modulo their number.
     pub fn step_program(&self) -> Result<Program> {
-        self.program(|model| model.write_step())
+        let is_quantized = |weight: &Constant| weight.encoding().is_some_and(Encoding::is_quantized);
+        self.step_program_with(if self.checkpoint.weights.values().any(is_quantized) { DType::F16 } else { DType::F32 })
     }
 
-    fn program(&self, write: layers::Writer) -> Result<Program> {
+    pub(crate) fn step_program_with(&self, cache: DType) -> Result<Program> {
+        self.program(&|model| model.write_step(cache))
+    }
+
+    fn program(&self, write: layers::Writer<'_>) -> Result<Program> {
         let program = self.checkpoint.program(write)?;
         Ok(match &self.adapter {
             Some(adapter) => adapter.attach(&program)?,

@@ -72,7 +72,7 @@ impl TinyModel {
             Ok((name, Tensor::from_f64(self.dtype, &shape, &values).map_err(io::Error::other)?.into()))
         };
         let mut shapes = Vec::new();
-        Modules::write(&config.map_err(io::Error::other)?, |model| model.write_logits(), &mut |name, shape| {
+        Modules::write(&config.map_err(io::Error::other)?, &|model| model.write_logits(), &mut |name, shape| {
             shapes.push((name.to_owned(), shape.to_vec()));
             Ok(Tensor::zeros(self.dtype, shape)?.into())
         })

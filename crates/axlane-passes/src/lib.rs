@@ -25,6 +25,7 @@ mod canonical;
 mod captures;
 mod finite;
 mod merge;
+mod narrow;
 mod polynomial;
 mod rewriter;
 mod rules;
@@ -68,7 +69,7 @@ pub fn optimize(program: &Program, options: &Options<'_>) -> Result<Program> {
     let allowance = Allowance::of(program);
     let options = &Options { allowance: Some(&allowance), ..*options };
     let simplified = Rewriter::sweep(program, options, rules::ALL)?;
-    let folded = weights::fold(&simplified, options)?;
+    let folded = narrow::to_read_rows(weights::fold(&simplified, options)?, options)?;
     let merged = merge::sibling_projections(&folded, options)?;
     let lowered = Rewriter::sweep(&merged, options, rules::LOWERING)?;
     Rewriter::sweep(&captures::sink_constants(lowered, options)?, options, &[])

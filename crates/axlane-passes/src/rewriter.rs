@@ -94,7 +94,8 @@ impl<'a> Rewriter<'a> {
         }
         let types = self.infer(op, operands)?;
         // Quantised weights wait for a product that may take them as they are.
-        let waits = (*op == Op::Dequantize && types[0].rank() > 1) || crate::rules::would_round(op, &types);
+        let is_quantized = matches!(op, Op::Dequantize | Op::Decode { .. });
+        let waits = (is_quantized && types[0].rank() > 1) || crate::rules::would_round(op, &types);
         if !waits && let Some(folded) = self.fold(op, operands, &types, SMALL_CONSTANT_BYTES) {
             return Ok(folded);
         }

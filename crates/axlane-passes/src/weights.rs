@@ -1,6 +1,7 @@
 //! Computes ahead what depends only on weights, however large.
 
-use axlane_ir::{DType, Op, Program};
+use axlane_ir::{Constant, DType, Op, Program};
+use axlane_tensor::Scales;
 
 use crate::{
     Options, Result, Uses,
@@ -22,6 +23,10 @@ pub(crate) fn fold(program: &Program, options: &Options<'_>) -> Result<Program> 
         {
             return rewriter.push(Op::Constant(widened), &[]);
         }
+        let constants: Option<Vec<_>> = operands.iter().map(|&x| rewriter.constant(x)).collect();
+        if let Some(encoded) = constants.filter(|_| !rewriter.is_pinned(op)).and_then(|all| encoded(op, &all)) {
+            return rewriter.push(Op::Constant(encoded), &[]);
+        }
         let bytes: Option<usize> = operands.iter().map(|&x| rewriter.constant(x).map(decoded_bytes)).sum();
         if let Some(bytes) = bytes
             && let Some(folded) = rewriter.fold(op, &operands, &rewriter.infer(op, &operands)?, bytes * MAX_GROWTH)
@@ -30,4 +35,23 @@ pub(crate) fn fold(program: &Program, options: &Options<'_>) -> Result<Program> 
         }
         rewriter.push(op.clone(), &operands)
     })
+}
+
+/// What a `Decode` of constants gives, on their own bytes. Operands that do not fit are left for the run to report.
+fn encoded(op: &Op, operands: &[&Constant]) -> Option<Constant> {
+    let &Op::Decode { encoding, len, block, byte_activations } = op else { return None };
+    let mut result = Constant::from_codes(encoding, len, operands[0]).ok()?;
+    if let Some(&scales) = operands.get(1) {
+        let zero_points = match operands.get(2) {
+            Some(&zeros) if zeros.dtype() == DType::F32 => Some(zeros.clone()),
+            Some(&zeros) => Some(Constant::from_codes(encoding, len.div_ceil(block), zeros).ok()?),
+            None => None,
+        };
+        let blocks = match operands.get(3) {
+            Some(blocks) => Some(blocks.to_tensor().ok()?.view().to_i64_vec().iter().map(|&x| x as usize).collect()),
+            None => None,
+        };
+        result = result.scaled(Scales { scales: scales.clone(), zero_points, block_len: block, blocks }).ok()?;
+    }
+    Some(if byte_activations { result } else { result.without_byte_activations() })
 }

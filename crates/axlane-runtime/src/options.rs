@@ -107,6 +107,11 @@ impl Options {
         Self { timeout: timeout.into(), ..self }
     }
 
+    /// What [`byte_activations`](Self::byte_activations) was set to.
+    pub fn has_byte_activations(&self) -> bool {
+        self.byte_activations
+    }
+
     /// The registry in use.
     pub fn kernels(&self) -> &Registry {
         &self.registry

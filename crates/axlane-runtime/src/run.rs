@@ -105,6 +105,8 @@ pub(crate) struct Run<'a> {
     pub(crate) trace: Option<Trace>,
     /// Whether a step has begun to write over a donated tensor.
     pub(crate) has_overwritten: bool,
+    /// Only in a run of several stages: the bytes of all their outputs so far, and of their largest block.
+    pub(crate) staged: Option<[usize; 2]>,
     patience: Patience<'a>,
 }
 
@@ -114,7 +116,7 @@ impl<'a> Run<'a> {
         let by_timeout = session.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let deadline = options.deadline.into_iter().chain(by_timeout).min();
         let patience = Patience { deadline, is_cancelled: options.is_cancelled, stop: Cell::new(None) };
-        Self { trace, has_overwritten: false, patience }
+        Self { trace, has_overwritten: false, staged: None, patience }
     }
 
     /// Fails if the run is past its deadline or cancelled.

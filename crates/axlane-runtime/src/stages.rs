@@ -26,6 +26,8 @@ pub(crate) struct Executable {
     /// The positions of the outputs that may be written over donated inputs.
     replacements: BTreeSet<usize>,
     stages: Vec<Stage>,
+    /// The outputs that are finished before the last stage, and so are handed over without it.
+    finished_early: BTreeSet<Value>,
 }
 
 /// Nodes that can be planned together.
@@ -74,7 +76,8 @@ impl Executable {
             }
         }
         stages.push(stage);
-        let mut executable = Self { program, constants: HashMap::new(), replacements, stages };
+        let mut executable =
+            Self { program, constants: HashMap::new(), replacements, stages, finished_early: BTreeSet::new() };
         executable.connect_stages()?;
         Ok(executable)
     }
@@ -94,8 +97,14 @@ impl Executable {
             if stage.ending.is_some() {
                 stage.outputs = made.intersection(&wanted).copied().collect();
             } else {
-                stage.outputs = returned.clone();
-                read.extend(&returned);
+                let mut times = HashMap::<Value, usize>::new();
+                returned.iter().for_each(|&value| *times.entry(value).or_default() += 1);
+                let is_computed = |value: Value| program.producer(value).is_some() && program.constant(value).is_none();
+                let is_early = |value: &&Value| times[*value] == 1 && is_computed(**value) && !made.contains(value);
+                self.finished_early = returned.iter().filter(is_early).copied().collect();
+                stage.outputs = returned.iter().filter(|value| !self.finished_early.contains(value)).copied().collect();
+                read.extend(&stage.outputs);
+                wanted.extend(&self.finished_early);
             }
             for &value in read.iter().chain(ending_reads) {
                 if let Some(constant) = program.constant(value).filter(|_| !self.constants.contains_key(&value)) {
@@ -143,7 +152,16 @@ impl Executable {
     pub(crate) fn run(&self, context: &Context, inputs: &[TensorView<'_>], run: &mut Run<'_>) -> Result<Vec<Tensor>> {
         match self.whole_plan(context, inputs)? {
             Some(plan) => plan.run(context, inputs, Few::new(), run),
-            None => self.run_stages(context, inputs, &mut self.bind(inputs)?, run),
+            None => {
+                run.staged = Some([0; 2]);
+                let outputs = self.run_stages(context, inputs, &mut self.bind(inputs)?, run);
+                let arenas = [&context.io_arena, &context.execution_arena];
+                arenas
+                    .into_iter()
+                    .zip(run.staged.into_iter().flatten())
+                    .for_each(|(arena, bytes)| arena.note_run([bytes]));
+                outputs
+            }
         }
     }
 
@@ -197,7 +215,12 @@ impl Executable {
             let plan = self.stage_plan(context, stage, &views, sizes)?;
             context.options.check_memory(plan.leased_bytes.saturating_add(carried_bytes), || "the run".into())?;
             let outputs = plan.run(context, &views, Few::new(), run)?;
-            let Some((index, bodies)) = &stage.ending else { return Ok(outputs) };
+            let Some((index, bodies)) = &stage.ending else {
+                let mut outputs = outputs.into_iter();
+                let next =
+                    |value| if self.finished_early.contains(value) { carried.remove(value) } else { outputs.next() };
+                return Ok(self.program.outputs().iter().map(|output| &output.value).filter_map(next).collect());
+            };
             carried_bytes += bytes_of(&outputs);
             carried.extend(stage.outputs.iter().copied().zip(outputs));
 

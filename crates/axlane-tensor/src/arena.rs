@@ -105,10 +105,14 @@ impl Arena {
 
     /// Tells the arena the sizes that a run is leasing, for [`Retention::LastRunOr`].
     pub fn note_run(&self, lease_sizes: impl IntoIterator<Item = usize>) {
-        // A lease may sit in a block of up to twice its class.
-        let largest_block = |bytes| size_class(bytes).unwrap_or(bytes).saturating_mul(2);
         let total = lease_sizes.into_iter().map(largest_block).fold(0, usize::saturating_add);
         self.state().last_run = total;
+    }
+
+    /// The same for a run that has leased `bytes` so far, and may go on: what is kept for the last run stays.
+    pub fn note_part_of_run(&self, bytes: usize) {
+        let mut state = self.state();
+        state.last_run = state.last_run.max(largest_block(bytes));
     }
 
     /// The current counts and sizes.
@@ -141,6 +145,11 @@ impl Arena {
 fn size_class(bytes: usize) -> Option<usize> {
     let bytes = bytes.max(ALIGNMENT);
     bytes.checked_next_multiple_of((1usize << (bytes.ilog2() - 3)).max(ALIGNMENT))
+}
+
+/// A lease may sit in a block of up to twice its class.
+fn largest_block(bytes: usize) -> usize {
+    size_class(bytes).unwrap_or(bytes).saturating_mul(2)
 }
 
 impl State {

@@ -1,4 +1,4 @@
-//! The ways in which `f32` weights are stored: as they are, in 16 bits, or in the blocks of GGUF files.
+//! The ways in which `f32` weights are stored: as they are, in 16 bits, in GGUF's blocks, or as ONNX's codes.
 
 use std::{array, fmt};
 
@@ -28,7 +28,7 @@ macro_rules! encodings {
             /// Every encoding.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
-            /// GGUF's name for it, in lower case.
+            /// Its name in lower case, which is GGUF's if it has one there.
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
@@ -64,6 +64,14 @@ encodings! {
     Q6K "q6_k" 256 in 210, "6 bits, with a scale for every 16.";
     Iq4Nl "iq4_nl" 32 in 18, "One of 16 uneven levels, and a scale.";
     Iq4Xs "iq4_xs" 256 in 136, "One of 16 uneven levels, with a scale for every 32.";
+    Int2 "int2" 4 in 1, "Bare codes in two's complement, from the lowest bits of a byte up.";
+    Int4 "int4" 2 in 1, "The same in 4 bits.";
+    Int8 "int8" 1 in 1, "The same in 8 bits.";
+    Uint2 "uint2" 4 in 1, "Bare unsigned codes, from the lowest bits of a byte up.";
+    Uint4 "uint4" 2 in 1, "The same in 4 bits.";
+    Uint8 "uint8" 1 in 1, "The same in 8 bits.";
+    Nf4 "nf4" 2 in 1, "Bare codes of bitsandbytes' 16 normal levels, the high half of a byte first.";
+    Fp4 "fp4" 2 in 1, "The same for its 4-bit floats.";
 }
 
 /// What the codes of a [`Group`] stand for.
@@ -82,7 +90,7 @@ impl Levels {
     pub const UNEVEN: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 }
 
-/// 32 neighbouring values of a block, in a form that all quantised encodings share.
+/// 32 neighbouring values of a block, in a form that all encodings of whole numbers share.
 ///
 /// A value in half `h` is `scale * factors[h] * level + offset * offset_factors[h]`.
 #[derive(Clone, Copy, Debug)]
@@ -132,10 +140,15 @@ impl Encoding {
         }
     }
 
-    /// Whether values share scales in blocks.
+    /// The encoding with this [name](Self::name).
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|encoding| encoding.name() == name)
+    }
+
+    /// Whether it holds codes rather than floats.
     #[inline]
     pub const fn is_quantized(self) -> bool {
-        self.block_len() > 1
+        !matches!(self, Self::F32 | Self::F16 | Self::Bf16)
     }
 
     /// The bytes that hold `len` values, if those are whole blocks.
@@ -143,15 +156,16 @@ impl Encoding {
         (len / self.block_len()).checked_mul(self.block_bytes()).filter(|_| len.is_multiple_of(self.block_len()))
     }
 
-    /// What the codes of a quantised encoding stand for.
+    /// What the codes of its groups stand for. For bare codes, that is less the usual zero point.
     #[inline]
     pub const fn levels(self) -> Levels {
         match self {
             Self::Q3K => Levels::Centred(4),
-            Self::Q4_0 => Levels::Centred(8),
+            Self::Int2 | Self::Uint2 => Levels::Centred(2),
+            Self::Q4_0 | Self::Int4 | Self::Uint4 => Levels::Centred(8),
             Self::Q5_0 => Levels::Centred(16),
             Self::Q6K => Levels::Centred(32),
-            Self::Q8_0 => Levels::Signed,
+            Self::Q8_0 | Self::Int8 | Self::Uint8 => Levels::Signed,
             Self::Iq4Nl | Self::Iq4Xs => Levels::Uneven,
             _ => Levels::Centred(0),
         }
@@ -172,6 +186,7 @@ impl Encoding {
             Self::F32 => widen(bytes, first, out, f32::from_le_bytes),
             Self::F16 => widen(bytes, first, out, |stored| f16::from_le_bytes(stored).to_f32()),
             Self::Bf16 => widen(bytes, first, out, |stored| bf16::from_le_bytes(stored).to_f32()),
+            _ if self.is_bare() => self.decode_bare(bytes, first, out),
             _ => {
                 let (mut index, mut skipped, mut rest) = (first / Group::LEN, first % Group::LEN, out);
                 while let Some(out) = rest.split_off_mut(..rest.len().min(Group::LEN - skipped))
@@ -191,15 +206,17 @@ impl Encoding {
     /// The group at `index` among the blocks in `bytes`.
     ///
     /// # Panics
-    /// If there is none, or the encoding is not quantised.
+    /// If there is none, or the encoding does not hold whole numbers.
     #[inline(always)]
     pub fn group(self, bytes: &[u8], index: usize) -> Group {
+        let plain = |codes, scale, offset| Group { codes, scale, factors: [1; 2], offset, offset_factors: [1; 2] };
+        if self.code_type().is_some() {
+            return plain(self.bare_codes(bytes, index), f16::ONE, None);
+        }
         let (block, place) = if self.block_len() == Group::LEN { (index, 0) } else { (index / 8, index % 8) };
         let block = &bytes[block * self.block_bytes()..][..self.block_bytes()];
         let half = |at: usize| f16::from_le_bytes([block[at], block[at + 1]]);
-        let plain = |codes, scale, offset| Group { codes, scale, factors: [1; 2], offset, offset_factors: [1; 2] };
         match self {
-            Self::F32 | Self::F16 | Self::Bf16 => panic!("{self} has no groups"),
             Self::Q4_0 | Self::Iq4Nl => plain(nibbles(&block[2..]), half(0), None),
             Self::Q4_1 => plain(nibbles(&block[4..]), half(0), Some(half(2))),
             Self::Q5_0 => plain(joined(nibbles(&block[6..]), spread(&block[2..]), 4), half(0), None),
@@ -243,6 +260,7 @@ impl Encoding {
                 let factors = [(low & 15 | (high & 3) << 4) as i8 - 32; 2];
                 Group { factors, ..plain(nibbles(&block[8 + 16 * place..]), half(0), None) }
             }
+            _ => panic!("{self} has no groups"),
         }
     }
 }

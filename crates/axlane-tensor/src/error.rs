@@ -19,6 +19,8 @@ pub enum Error {
     EncodedLength { encoding: Encoding, shape: Vec<usize>, expected: usize, found: usize },
     #[error("{encoding} stores rows in blocks of {}, but these have {row_len} values", encoding.block_len())]
     PartialBlock { encoding: Encoding, row_len: usize },
+    #[error("{0}")]
+    Codes(String),
     #[error("{0} data must be aligned to {size} bytes", size = .0.size())]
     Misaligned(DType),
     #[error("expected {expected} elements, found {found}")]

@@ -25,6 +25,7 @@ compile_error!("model files are little-endian, and axlane reads them in place");
 mod arena;
 #[cfg(feature = "atomic")]
 pub mod atomic;
+mod codes;
 mod constant;
 mod convert;
 mod dtype;
@@ -45,7 +46,7 @@ mod view;
 
 pub use arena::{Arena, ArenaStats, Lease, Retention};
 pub use axlane_files as files;
-pub use constant::Constant;
+pub use constant::{Constant, Scales};
 pub use dtype::{DType, Element};
 pub use encoding::{Encoding, Group, Levels};
 pub use error::Error;

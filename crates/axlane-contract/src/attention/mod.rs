@@ -1,18 +1,20 @@
 //! Scaled dot-product attention, fused so that scores never leave the cache.
 
 mod backward;
+mod cached;
 mod masks;
 mod softmax;
 mod split;
 mod task;
 
 use axlane_simd::Isa;
+use axlane_tensor::f16;
 use axlane_threads::Pool;
 
 pub use self::{backward::AttentionBackward, masks::Masks};
-use self::{split::Split, task::Operands};
+use self::{cached::Cached, split::Split, task::Operands};
 use crate::{
-    Error,
+    Error, WeightType,
     error::ensure,
     layout::{LINE, Shared, check_len, even_size, extent},
     micro::{MAX_MR, MAX_NR, Microkernels},
@@ -114,6 +116,8 @@ pub struct AttentionSpec {
     pub causal: Option<isize>,
     /// What a query that sees no key gives.
     pub masked_rows: MaskedRows,
+    /// Whether keys and values are `f16`, for [`Attention::run_on_halves`].
+    pub has_halves: bool,
 }
 
 impl AttentionSpec {
@@ -137,6 +141,7 @@ impl AttentionSpec {
             shown: None,
             causal: None,
             masked_rows: MaskedRows::default(),
+            has_halves: false,
         }
     }
 
@@ -217,8 +222,8 @@ pub struct Attention {
     task_queries: usize,
     key_block: usize,
     split: Option<Split>,
-    /// One thread's scratch: packed keys, packed values, scores and the rows' running state. 0 for no packing.
-    scratch: [usize; 4],
+    /// One thread's scratch: packed keys, packed values, widened ones, scores and the rows' running state. 0 if not used.
+    scratch: [usize; 5],
 }
 
 impl Attention {
@@ -241,11 +246,15 @@ impl Attention {
         let share = queries.div_ceil(useful_tasks(work, threads).min(4 * threads).div_ceil(heads.max(1)));
         let task_queries = even_size(queries, share.clamp(*TASK_QUERIES.start(), *TASK_QUERIES.end()), kernels.mr());
         let key_block = even_size(keys, (KEY_BLOCK_VALUES / widths.max(1)).min(MAX_KEY_BLOCK), MAX_NR);
-        let packs_keys = queries > FEW_QUERIES;
-        let packs_values = packs_keys || !value_depth.is_multiple_of(kernels.lanes());
+        let reads_halves = kernels.reads(WeightType::F16);
+        let packs_keys =
+            queries > FEW_QUERIES || spec.has_halves && !(reads_halves && depth.is_multiple_of(kernels.lanes()));
+        let packs_values =
+            packs_keys || !value_depth.is_multiple_of(if spec.has_halves { kernels.nr() } else { kernels.lanes() });
         let scratch = [
             usize::from(packs_keys) * key_block * depth,
             usize::from(packs_values) * key_block * value_depth.next_multiple_of(kernels.nr()),
+            usize::from(packs_values && spec.has_halves) * key_block * depth.max(value_depth),
             MAX_MR * (key_block + LINE),
             (task_queries * softmax::ROW_STATE_LEN).next_multiple_of(LINE),
         ];
@@ -274,9 +283,9 @@ impl Attention {
         self.split.map_or(0, |split| split.parts * split.part_len)
     }
 
-    /// The operation, the type and the level, such as `attention_f32_avx2`.
+    /// The operation, the keys' type and the level, such as `attention_f32_avx2`.
     pub fn kernel_name(&self) -> String {
-        format!("attention_f32_{}", self.isa)
+        format!("attention_{}_{}", if self.spec.has_halves { "f16" } else { "f32" }, self.isa)
     }
 
     /// Writes the attention of queries, keys and values to `out`.
@@ -302,6 +311,38 @@ impl Attention {
         out: &mut [f32],
         scratch: &mut [f32],
     ) {
+        self.run_on(pool, q, [k, v], masks, out, scratch);
+    }
+
+    /// As [`run_masked`](Self::run_masked), for a plan [with halves](AttentionSpec::has_halves). It computes in `f32`.
+    ///
+    /// # Panics
+    /// As for `run`.
+    #[track_caller]
+    pub fn run_on_halves(
+        &self,
+        pool: &Pool,
+        q: &[f32],
+        cache: [&[f16]; 2],
+        masks: Masks<'_>,
+        out: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        self.run_on(pool, q, cache, masks, out, scratch);
+    }
+
+    #[track_caller]
+    fn run_on<T>(
+        &self,
+        pool: &Pool,
+        q: &[f32],
+        [k, v]: [&[T]; 2],
+        masks: Masks<'_>,
+        out: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        let element = if self.spec.has_halves { WeightType::F16 } else { WeightType::F32 };
+        assert_eq!(size_of::<T>(), element.size(), "the plan is for keys and values of {}", element.name());
         self.spec.check_masks(&masks);
         let names = ["the queries", "the keys", "the values", "the output"];
         for (index, len) in [q.len(), k.len(), v.len(), out.len()].into_iter().enumerate() {
@@ -313,9 +354,10 @@ impl Attention {
         check_len("the scratch", scratch.len(), self.results_len());
         let (results, scratch) = scratch.split_at_mut(self.results_len());
         let target = if self.split.is_some() { results.as_mut_ptr() } else { out.as_mut_ptr() };
+        let k = Cached { start: k.as_ptr().cast(), element, stride: self.spec.k.row, width: self.spec.depth };
+        let v = Cached { start: v.as_ptr().cast(), element, stride: self.spec.v.row, width: self.spec.value_depth };
         // SAFETY: each task writes its own rows of the output or of its part's results, which do not overlap.
-        let operands =
-            unsafe { Shared::new(Operands { q: q.as_ptr(), k: k.as_ptr(), v: v.as_ptr(), masks, out: target }) };
+        let operands = unsafe { Shared::new(Operands { q: q.as_ptr(), k, v, masks, out: target }) };
         let tasks = self.spec.batch * self.spec.heads * self.spec.queries.div_ceil(self.task_queries);
         let parts = self.split.map_or(1, |split| split.parts);
         run_tasks(pool, self.threads, tasks * parts, scratch, self.scratch.iter().sum(), &|task, scratch| {

@@ -2,16 +2,16 @@
 
 use std::{ops::Range, slice};
 
-use axlane_simd::prefetch;
 use axlane_threads::is_interrupted;
 
 use super::{
     Attention, HeadStrides, MaskedRows, Masks,
+    cached::Cached,
     masks::{IsTame, visible_keys},
     softmax::{ROW_STATE_LEN, RowState, ScaleRows, Weigh},
 };
 use crate::{
-    Strides,
+    Strides, WeightType,
     dot::Dots,
     layout::{LINE, pieces, span},
     micro::{MAX_MR, Panels, Tile},
@@ -25,8 +25,8 @@ const ROUNDS_AHEAD: usize = 2;
 #[derive(Clone, Copy)]
 pub(super) struct Operands<'a> {
     pub q: *const f32,
-    pub k: *const f32,
-    pub v: *const f32,
+    pub k: Cached,
+    pub v: Cached,
     pub masks: Masks<'a>,
     pub out: *mut f32,
 }
@@ -52,8 +52,8 @@ impl Attention {
         let part_start = self.split.map_or(0, |split| part * split.part_len);
         let operands = Operands {
             q: whole.q.wrapping_add(spec.q.offset(batch, head, queries.start)),
-            k: whole.k.wrapping_add(spec.k.offset(batch, kv_head, 0)),
-            v: whole.v.wrapping_add(spec.v.offset(batch, kv_head, 0)),
+            k: whole.k.at(spec.k.offset(batch, kv_head, 0)),
+            v: whole.v.at(spec.v.offset(batch, kv_head, 0)),
             masks: Masks {
                 bias: whole.masks.bias.and_then(|bias| bias.get(corner(spec.bias)..)),
                 shown: whole.masks.shown.and_then(|shown| shown.get(corner(spec.shown)..)),
@@ -61,9 +61,8 @@ impl Attention {
             },
             out: whole.out.wrapping_add(part_start).wrapping_add(spec.out.offset(batch, head, queries.start)),
         };
-        let (key_scratch, scratch) = scratch.split_at_mut(self.scratch[0]);
-        let (value_scratch, scratch) = scratch.split_at_mut(self.scratch[1]);
-        let (scores, states) = scratch.split_at_mut(self.scratch[2]);
+        let (packing, scratch) = scratch.split_at_mut(self.scratch[..3].iter().sum());
+        let (scores, states) = scratch.split_at_mut(self.scratch[3]);
         let states = bytemuck::cast_slice_mut(&mut states[..queries.len() * ROW_STATE_LEN]);
         if is_interrupted(queries.len() * spec.keys) {
             return;
@@ -92,7 +91,7 @@ impl Attention {
             }
             // SAFETY: these keys exist, and the rows are the task's.
             unsafe {
-                let block = self.key_block(&operands, keys.clone(), key_scratch, value_scratch);
+                let block = self.key_block(&operands, keys.clone(), packing);
                 for rows in pieces(0..states.len(), self.kernels.mr()) {
                     let seen = keys_seen(&states[rows.clone()]);
                     let here = seen.start.max(keys.start)..seen.end.min(keys.end);
@@ -112,8 +111,7 @@ impl Attention {
                     let out = slice::from_raw_parts_mut(out, spec.value_depth);
                     out.fill(if makes_nan { f32::NAN } else { 0.0 });
                     for key in if is_tame { 0..0 } else { own.clone() } {
-                        let values = slice::from_raw_parts(operands.v.add(key * spec.v.row), spec.value_depth);
-                        out.iter_mut().zip(values).for_each(|(out, value)| *out += 0.0 * value);
+                        out.iter_mut().enumerate().for_each(|(col, out)| *out += 0.0 * operands.v.value(key, col));
                     }
                 }
                 if self.split.is_some() {
@@ -124,13 +122,10 @@ impl Attention {
     }
 
     unsafe fn is_tame(&self, operands: &Operands<'_>, queries: usize, keys: &Range<usize>) -> bool {
-        let spec = &self.spec;
-        let matrices = [
-            IsTame { start: operands.q, stride: spec.q.row, rows: 0..queries, width: spec.depth },
-            IsTame { start: operands.k, stride: spec.k.row, rows: keys.clone(), width: spec.depth },
-            IsTame { start: operands.v, stride: spec.v.row, rows: keys.clone(), width: spec.value_depth },
-        ];
-        matrices.into_iter().all(|matrix| self.isa.dispatch(matrix))
+        let queries = IsTame { start: operands.q, stride: self.spec.q.row, rows: 0..queries, width: self.spec.depth };
+        // SAFETY: the caller vouches for the keys.
+        self.isa.dispatch(queries)
+            && [operands.k, operands.v].iter().all(|rows| unsafe { rows.is_tame(self.isa, keys.clone()) })
     }
 
     /// Gives each row those of `own`, a part of the first `length` keys, that the causal limit and `bias` leave it.
@@ -167,28 +162,25 @@ impl Attention {
         first.min(end) as usize & !(self.kernels.nr() - 1)..end as usize
     }
 
-    unsafe fn key_block(
-        &self,
-        operands: &Operands<'_>,
-        keys: Range<usize>,
-        key_scratch: &mut [f32],
-        value_scratch: &mut [f32],
-    ) -> KeyBlock {
-        let (spec, nr) = (&self.spec, self.kernels.nr());
-        let (k, v) =
-            (operands.k.wrapping_add(keys.start * spec.k.row), operands.v.wrapping_add(keys.start * spec.v.row));
-        let mut block = KeyBlock { first: keys.start, keys: None, values: Panels::f32(v, nr, spec.v.row) };
-        if !key_scratch.is_empty() {
-            let source =
-                Source { start: k, strides: Strides::col_major(spec.k.row), rows: spec.depth, cols: keys.len() };
-            // SAFETY: the caller vouches for the keys.
-            block.keys = Some(unsafe { pack::panels(self.isa, source, nr, key_scratch) });
-        }
-        if !value_scratch.is_empty() {
-            let source =
-                Source { start: v, strides: Strides::row_major(spec.v.row), rows: keys.len(), cols: spec.value_depth };
-            // SAFETY: the caller vouches for the values.
-            block.values = unsafe { pack::panels(self.isa, source, nr, value_scratch) };
+    unsafe fn key_block(&self, operands: &Operands<'_>, keys: Range<usize>, scratch: &mut [f32]) -> KeyBlock {
+        let (key_scratch, scratch) = scratch.split_at_mut(self.scratch[0]);
+        let (value_scratch, wide) = scratch.split_at_mut(self.scratch[1]);
+        let ([k, v], nr) = ([operands.k, operands.v].map(|all| all.starting_at_row(keys.start)), self.kernels.nr());
+        let mut block = KeyBlock { first: keys.start, keys: None, values: v.as_panels(nr) };
+        // SAFETY: the caller vouches for the keys and the values.
+        unsafe {
+            if !key_scratch.is_empty() {
+                let Cached { start, stride, width, .. } = k.widened(self.isa, keys.len(), wide);
+                let source =
+                    Source { start: start.cast(), strides: Strides::col_major(stride), rows: width, cols: keys.len() };
+                block.keys = Some(pack::panels(self.isa, source, nr, key_scratch));
+            }
+            if !value_scratch.is_empty() {
+                let Cached { start, stride, width, .. } = v.widened(self.isa, keys.len(), wide);
+                let source =
+                    Source { start: start.cast(), strides: Strides::row_major(stride), rows: keys.len(), cols: width };
+                block.values = pack::panels(self.isa, source, nr, value_scratch);
+            }
         }
         block
     }
@@ -219,7 +211,7 @@ impl Attention {
             let dots = Dots {
                 a: q,
                 a_stride: spec.q.row,
-                b: operands.k.wrapping_add(keys.start.wrapping_mul(spec.k.row)),
+                b: std::ptr::null(),
                 b_stride: spec.k.row,
                 out: scores.as_mut_ptr(),
                 out_strides: Strides::row_major(stride),
@@ -231,13 +223,20 @@ impl Attention {
             let is_cold = self.causal_step == 0 && first_row == 0;
             for some in pieces(0..keys.len(), if is_cold { FETCHED_KEYS } else { keys.len() }) {
                 for key in some.clone().filter(|_| is_cold).map(|key| keys.start + key) {
-                    prefetch_row(operands.k, key + ROUNDS_AHEAD * FETCHED_KEYS, spec.k.row, spec.depth);
-                    prefetch_row(operands.v, key, spec.v.row, spec.value_depth);
+                    operands.k.prefetch_row(key + ROUNDS_AHEAD * FETCHED_KEYS);
+                    operands.v.prefetch_row(key);
                 }
-                let (b, out) =
-                    (dots.b.wrapping_add(some.start.wrapping_mul(spec.k.row)), dots.out.wrapping_add(some.start));
-                // SAFETY: the caller vouches for the queries and keys, and the scores hold a block.
-                unsafe { Dots { b, out, cols: some.len(), ..dots }.all_pairs(self.isa) };
+                let b = operands.k.starting_at_row(keys.start + some.start).start.cast();
+                let dots = Dots { b, out: dots.out.wrapping_add(some.start), cols: some.len(), ..dots };
+                // SAFETY: the caller vouches for the queries and keys, and the scores hold a block. Halves that are not
+                // packed fill whole vectors.
+                unsafe {
+                    if operands.k.element == WeightType::F32 {
+                        dots.all_pairs(self.isa)
+                    } else {
+                        dots.all_pairs_by_halves(self.isa)
+                    }
+                }
             }
         }
 
@@ -257,10 +256,12 @@ impl Attention {
         (tile.cols, tile.depth) = (spec.value_depth, keys.len());
         (tile.a, tile.a_row_stride) = (scores.as_ptr(), stride);
         let values = block.values;
-        tile.b =
-            Panels { start: values.start.wrapping_add(skipped * values.depth_stride * size_of::<f32>()), ..values };
+        tile.b = Panels {
+            start: values.start.wrapping_add(skipped * values.depth_stride * values.element.size()),
+            ..values
+        };
         (tile.c, tile.c_row_stride) = (out, spec.out.row);
-        // SAFETY: the caller vouches for the rows; the values are packed, or a whole number of vectors wide.
+        // SAFETY: the caller vouches for the rows; the values are packed, or as wide as the kernel reads.
         unsafe { self.kernels.run(&tile) };
         if keys.end == seen.end {
             let mut inverses = [0.0; MAX_MR];
@@ -268,9 +269,4 @@ impl Attention {
             scale(&inverses[..rows]);
         }
     }
-}
-
-fn prefetch_row(matrix: *const f32, row: usize, row_stride: usize, width: usize) {
-    let start = matrix.wrapping_add(row.wrapping_mul(row_stride));
-    (0..width).step_by(LINE).for_each(|col| prefetch(start.wrapping_add(col)));
 }

@@ -1,50 +1,10 @@
-//! The instructions that sum products of bytes, and the choice among them.
+//! The instructions that sum products of bytes.
 
-use axlane_simd::{Isa, Simd, SimdOp, Vector};
+use axlane_simd::{Isa, Simd, SimdOp};
 
-pub(super) type Words<S> = <<S as Simd>::F32 as Vector>::Bits;
-
-/// Which instructions a level multiplies bytes with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Unit {
-    /// AVX2 and AVX-512 add two products of an unsigned and a signed byte into 16 bits.
-    #[cfg(target_arch = "x86_64")]
-    Pairs,
-    /// VNNI adds four such products to a 32-bit sum.
-    #[cfg(target_arch = "x86_64")]
-    Vnni,
-    /// Arm's dot product does the same for signed bytes.
-    #[cfg(target_arch = "aarch64")]
-    Dot,
-}
+use crate::bytes::{Unit, Words};
 
 impl Unit {
-    pub(super) fn of(isa: Isa) -> Option<Self> {
-        use axlane_simd::Level;
-        match isa.level() {
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx512 if is_x86_feature_detected!("avx512vnni") => Some(Self::Vnni),
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx2 if is_x86_feature_detected!("avxvnni") => Some(Self::Vnni),
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx2 | Level::Avx512 => Some(Self::Pairs),
-            #[cfg(target_arch = "aarch64")]
-            Level::Neon if std::arch::is_aarch64_feature_detected!("dotprod") => Some(Self::Dot),
-            _ => None,
-        }
-    }
-
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            #[cfg(target_arch = "x86_64")]
-            Self::Pairs => "bytes",
-            #[cfg(target_arch = "x86_64")]
-            Self::Vnni => "vnni",
-            #[cfg(target_arch = "aarch64")]
-            Self::Dot => "dot",
-        }
-    }
-
     /// The sum to start from, so that it ends as that of codes less `centre`, or of signed levels.
     ///
     /// `sums` has the activations that meet each byte of a lane.
@@ -53,11 +13,8 @@ impl Unit {
         let less = |centre: u8, sum: i32| (-i32::from(centre) * sum) as u32;
         let [low, high] = [sums[0] + sums[1], sums[2] + sums[3]];
         match self {
-            #[cfg(target_arch = "x86_64")]
             Self::Pairs => centre.map_or(0, |centre| less(centre, low) & 0xffff | less(centre, high) << 16),
-            #[cfg(target_arch = "x86_64")]
             Self::Vnni => less(centre.unwrap_or(128), low + high),
-            #[cfg(target_arch = "aarch64")]
             Self::Dot => less(centre.unwrap_or(0), low + high),
         }
     }
@@ -79,9 +36,6 @@ pub(super) trait Dot {
 
     /// Adds the products by signed bytes to a sum of 32 bits.
     unsafe fn add_signed<S: Simd>(simd: S, sum: Words<S>, levels: Words<S>, a: Words<S>) -> Words<S>;
-
-    /// The entries of `table` for bytes below 16.
-    unsafe fn look_up<S: Simd>(table: [i8; 16], codes: Words<S>) -> Words<S>;
 }
 
 /// A computation that is compiled for every unit.
@@ -122,15 +76,12 @@ pub(super) unsafe fn dispatch(isa: Isa, unit: Unit, op: impl DotOp) {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::{
-        arch::{asm, x86_64::*},
-        mem::transmute_copy,
-    };
+    use std::{arch::x86_64::*, mem::transmute_copy};
 
     use axlane_simd::Bits;
 
     use super::{Dot, DotOp, Simd, Unit, Words};
-    use crate::integer::native;
+    use crate::bytes::{native, opaque};
 
     #[inline(always)]
     pub(super) unsafe fn enter<S: Simd>(simd: S, unit: Unit, op: impl DotOp) {
@@ -158,23 +109,6 @@ mod x86 {
         }
     }
 
-    /// Hides a sum from the compiler, which would otherwise regroup the additions and spill the products.
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    fn opaque_256(mut sum: __m256i) -> __m256i {
-        // SAFETY: it has no instructions.
-        unsafe { asm!("/* {0} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
-        sum
-    }
-
-    #[inline]
-    #[target_feature(enable = "avx512f")]
-    fn opaque_512(mut sum: __m512i) -> __m512i {
-        // SAFETY: it has no instructions.
-        unsafe { asm!("/* {0} */", inout(zmm_reg) sum, options(nomem, nostack, preserves_flags)) };
-        sum
-    }
-
     /// AVX-512's stand-in for `vpsignb`. It keeps `a` where `signs` is zero, which a product by zero cannot tell.
     #[inline]
     #[target_feature(enable = "avx512bw")]
@@ -191,7 +125,7 @@ mod x86 {
             unsafe {
                 let products = native!(_mm256_maddubs_epi16 | _mm512_maddubs_epi16(codes, a));
                 let sum = native!(_mm256_add_epi16 | _mm512_add_epi16(sum, products));
-                native!(opaque_256 | opaque_512(sum))
+                opaque::<S>(sum)
             }
         }
 
@@ -209,14 +143,8 @@ mod x86 {
                 let signed = native!(_mm256_sign_epi8 | sign_512(a, levels));
                 let products = native!(_mm256_maddubs_epi16 | _mm512_maddubs_epi16(magnitudes, signed));
                 let sum = sum + Self::widen(simd, products);
-                native!(opaque_256 | opaque_512(sum))
+                opaque::<S>(sum)
             }
-        }
-
-        #[inline(always)]
-        unsafe fn look_up<S: Simd>(table: [i8; 16], codes: Words<S>) -> Words<S> {
-            // SAFETY: the caller vouches for the level, and four tables cover either width.
-            unsafe { native!(_mm256_shuffle_epi8 | _mm512_shuffle_epi8([table; 4], codes)) }
         }
     }
 
@@ -233,12 +161,6 @@ mod x86 {
         unsafe fn add_signed<S: Simd>(simd: S, sum: Words<S>, levels: Words<S>, a: Words<S>) -> Words<S> {
             // SAFETY: the caller vouches for the extension.
             unsafe { Self::add_narrow::<S>(sum, levels ^ simd.splat_bits(0x8080_8080), a) }
-        }
-
-        #[inline(always)]
-        unsafe fn look_up<S: Simd>(table: [i8; 16], codes: Words<S>) -> Words<S> {
-            // SAFETY: the caller vouches for the level.
-            unsafe { Pairs::look_up::<S>(table, codes) }
         }
     }
 }
@@ -286,12 +208,6 @@ mod arm {
         unsafe fn add_signed<S: Simd>(_: S, sum: Words<S>, levels: Words<S>, a: Words<S>) -> Words<S> {
             // SAFETY: the caller vouches for the extension.
             unsafe { Self::add_narrow::<S>(sum, levels, a) }
-        }
-
-        #[inline(always)]
-        unsafe fn look_up<S: Simd>(table: [i8; 16], codes: Words<S>) -> Words<S> {
-            // SAFETY: the caller vouches for the level, whose vectors have 16 bytes.
-            unsafe { transmute_copy(&vqtbl1q_s8(transmute_copy(&table), transmute_copy(&codes))) }
         }
     }
 }

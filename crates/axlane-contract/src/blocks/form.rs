@@ -47,6 +47,8 @@ pub(super) struct Form {
     pub levels: Levels,
     /// Whether a group has two bytes of factors: its scale's, and that of its offset or second half.
     pub is_factored: bool,
+    /// Whether scales are `f32`. The place of an offset then holds the unsigned code that stands for zero.
+    pub is_wide: bool,
     pub has_offset: bool,
     /// Whether each half of a group has a scale of its own.
     pub has_halves: bool,
@@ -56,16 +58,17 @@ impl Form {
     pub(super) const fn of(encoding: Encoding) -> Option<Self> {
         use Encoding::*;
         let bits = match encoding {
-            Q3K | Q4_0 | Q4_1 | Q4K | Iq4Nl | Iq4Xs => 4,
+            Q3K | Q4_0 | Q4_1 | Q4K | Iq4Nl | Iq4Xs | Int2 | Uint2 | Int4 | Uint4 => 4,
             Q5_0 | Q5_1 | Q5K => 5,
             Q6K => 6,
-            Q8_0 => 8,
+            Q8_0 | Int8 | Uint8 => 8,
             _ => return None,
         };
         Some(Self {
             bits,
             levels: encoding.levels(),
             is_factored: encoding.block_len() > Group::LEN,
+            is_wide: encoding.is_bare(),
             has_offset: matches!(encoding, Q4_1 | Q5_1 | Q4K | Q5K),
             has_halves: matches!(encoding, Q3K | Q6K),
         })
@@ -76,15 +79,20 @@ impl Form {
     /// Sums of centred codes fit 16 bits. Where the levels are not centred, the offset makes up for it.
     pub(super) fn centre(self) -> Option<u8> {
         match self.levels {
-            Levels::Centred(_) if self.has_offset => Some(if self.bits == 5 { 16 } else { 0 }),
+            Levels::Centred(_) if self.has_offset && self.bits == 5 => Some(16),
             Levels::Centred(centre) => Some(centre),
             Levels::Signed | Levels::Uneven => None,
         }
     }
 
+    /// The unsigned code whose level is 0.
+    pub(super) fn middle(self) -> u8 {
+        if let Levels::Centred(centre) = self.levels { centre } else { 128 }
+    }
+
     /// The bytes that a column of `groups` groups takes.
     pub(super) fn column_bytes(self, groups: usize) -> usize {
-        let scales = 2 * (1 + usize::from(self.has_offset));
+        let scales = if self.is_wide { 4 } else { 2 } * (1 + usize::from(self.has_offset));
         let (shared, own) = if self.is_factored { (scales, 2) } else { (0, scales) };
         groups / FACTORED_GROUPS * shared + groups * (own + 4 * self.bits)
     }

@@ -53,6 +53,11 @@ impl RhsLayout {
     }
 }
 
+/// The depth of the blocks in which a sum over `k` encoded weights is taken.
+pub(crate) fn decoded_depth(k: usize) -> usize {
+    even_size(k, MAX_DEPTH_BLOCK / 2, Group::LEN)
+}
+
 /// The plan of one product, on checked sizes.
 #[derive(Clone, Debug)]
 pub(crate) struct Product {
@@ -98,7 +103,7 @@ impl Product {
                 (false, STREAMS)
             }
             RhsLayout::Strided(b) => (b.col != 1 || m > 2 * mr, even_size(k, MAX_DEPTH_BLOCK / 2, LINE)),
-            RhsLayout::Encoded { .. } => (true, even_size(k, MAX_DEPTH_BLOCK / 2, Group::LEN)),
+            RhsLayout::Encoded { .. } => (true, decoded_depth(k)),
         };
         let block_depth = block_depth.min(k).max(1);
         // One or two rows walk several panels at once.

@@ -9,7 +9,7 @@ use axlane_threads::Pool;
 
 use self::strassen::Strassen;
 pub(crate) use self::{
-    blocking::{Product, RhsLayout},
+    blocking::{Product, RhsLayout, decoded_depth},
     task::Operands,
 };
 use crate::{

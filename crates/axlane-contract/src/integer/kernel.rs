@@ -6,12 +6,13 @@
 
 use axlane_simd::{Bits, Isa, Level, Simd, SimdOp, Vector};
 
-use crate::micro::panel_width;
+use crate::{
+    bytes::{Unit, Words},
+    micro::panel_width,
+};
 
 /// No panel has more vectors than this.
 const MAX_VECTORS: usize = 4;
-
-type Words<S> = <<S as Simd>::F32 as Vector>::Bits;
 
 /// How products are summed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,13 +30,10 @@ pub(super) enum Scheme {
 impl Scheme {
     /// The fastest scheme of a level, if the weights suit it.
     pub(super) fn preferred(isa: Isa) -> Self {
-        match isa.level() {
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx512 if is_x86_feature_detected!("avx512vnni") => Self::Vnni,
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx2 if is_x86_feature_detected!("avxvnni") => Self::Vnni,
-            Level::Avx2 | Level::Avx512 => Self::Bytes,
-            Level::StandIn16 => Self::Vnni,
+        match Unit::of(isa) {
+            Some(Unit::Vnni) => Self::Vnni,
+            Some(Unit::Pairs) => Self::Bytes,
+            _ if isa.level() == Level::StandIn16 => Self::Vnni,
             _ => Self::Crossed,
         }
     }
@@ -201,26 +199,13 @@ fn tile<S: Simd, T: Step, const ROWS: usize>(simd: S, strip: &mut Strip<'_>, fir
     ROWS
 }
 
-/// Calls the 256-bit or the 512-bit form of an instruction, whichever has the size of the level's vectors.
-#[cfg(target_arch = "x86_64")]
-macro_rules! native {
-    ($narrow:ident | $wide:ident ($($operand:expr),*)) => {
-        if const { S::LANES == 16 } {
-            transmute_copy::<__m512i, Words<S>>(&$wide($(transmute_copy(&$operand)),*))
-        } else {
-            transmute_copy::<__m256i, Words<S>>(&$narrow($(transmute_copy(&$operand)),*))
-        }
-    };
-}
-#[cfg(target_arch = "x86_64")]
-pub(crate) use native;
-
 /// Only for the AVX2 and AVX-512 levels.
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::{arch::x86_64::*, mem::transmute_copy};
 
     use super::{Simd, Step, Strip, Words, tiles};
+    use crate::bytes::native;
 
     pub(super) struct Bytes;
 

@@ -8,8 +8,6 @@ mod weights;
 use axlane_simd::Isa;
 use axlane_threads::Pool;
 
-#[cfg(target_arch = "x86_64")]
-pub(crate) use self::kernel::native;
 use self::{
     kernel::{Scheme, Strip},
     task::{Job, Scaling},

@@ -1,5 +1,6 @@
 use axlane_contract::{Attention, AttentionSpec, HeadStrides, MaskedRows, Masks};
 use axlane_simd::Isa;
+use axlane_tensor::f16;
 use proptest::prelude::*;
 
 use crate::support::*;
@@ -91,8 +92,8 @@ proptest! {
         isa in isa(),
         (batch, kv_heads, group) in (1..3usize, 1..3usize, 1..4usize),
         (queries, keys) in lengths(),
-        [depth, value_depth] in [0, 1].map(|_| prop_oneof![0..20usize, Just(16), Just(32)]),
-        (merged, broadcast, [replaces, has_room]) in any::<(bool, [bool; 3], [bool; 2])>(),
+        [depth, value_depth] in [0, 1].map(|_| prop_oneof![0..20usize, Just(16), Just(32), Just(64)]),
+        (merged, broadcast, [replaces, has_room, has_halves]) in any::<(bool, [bool; 3], [bool; 3])>(),
         masked_rows in prop::sample::select(&[MaskedRows::Nan, MaskedRows::Zero, MaskedRows::ZeroIfUndefined]),
         spoiled in prop::collection::vec((0..3usize, any::<usize>(), prop::sample::select(&[f32::NAN, f32::INFINITY])), 0..3),
         hidden in prop::option::weighted(0.7, prop::sample::select(vec![f32::NEG_INFINITY, f32::MIN])),
@@ -107,7 +108,7 @@ proptest! {
         }
         spec.scale *= 3.0;
         spec.causal = causal.map(|offset| offset + (seed >> 8 & 1) as isize * (keys as isize - queries as isize));
-        spec.masked_rows = masked_rows;
+        (spec.masked_rows, spec.has_halves) = (masked_rows, has_halves);
         let (dense, keep) = (HeadStrides::dense(heads, queries, keys), broadcast.map(usize::from));
         spec.bias = hidden.map(|_| HeadStrides {
             batch: dense.batch * keep[0],
@@ -129,11 +130,18 @@ proptest! {
         for (input, at, value) in spoiled {
             at.checked_rem(inputs[input].len()).into_iter().for_each(|at| inputs[input][at] = value);
         }
+        let halves = [1, 2].map(|input| Vec::from_iter(inputs[input].iter().map(|&x| f16::from_f32(x))));
+        for (input, halves) in inputs[1..].iter_mut().zip(&halves).filter(|_| has_halves) {
+            *input = halves.iter().map(|half| half.to_f32()).collect();
+        }
         let [q, k, v] = inputs;
         let out_len = len(spec.out, [batch, heads, queries, value_depth]);
         let found = on_every_pool(|pool| {
             let (plan, mut out) = (Attention::new(isa, &spec, pool.threads()).unwrap(), stale(out_len));
-            plan.run_masked(pool, [&q, &k, &v], masks, &mut out, &mut stale(plan.scratch_len()));
+            match has_halves {
+                true => plan.run_on_halves(pool, &q, [&halves[0], &halves[1]], masks, &mut out, &mut stale(plan.scratch_len())),
+                false => plan.run_masked(pool, [&q, &k, &v], masks, &mut out, &mut stale(plan.scratch_len())),
+            }
             out
         });
         assert_close(&found, &reference(&spec, [&q, &k, &v], masks, out_len), 1e-5);

@@ -2,7 +2,7 @@
 
 use axlane_contract::{BlockGemm, EncodedRows, Epilogue, Gemm, GemmShape, PackedBlocks, Rhs};
 use axlane_simd::{Isa, Level};
-use axlane_tensor::{Constant, Encoding, f16};
+use axlane_tensor::{Constant, DType, Encoding, Scales, Tensor, f16};
 use axlane_threads::Pool;
 use proptest::prelude::*;
 
@@ -12,8 +12,36 @@ fn quantized() -> impl Strategy<Value = Encoding> {
     prop::sample::select(Encoding::ALL.iter().copied().filter(|encoding| encoding.is_quantized()).collect::<Vec<_>>())
 }
 
+/// Random codes, of which some rows are one byte throughout. The seed chooses the blocks and the zero points.
+fn scaled(encoding: Encoding, rows: usize, len: usize, seed: u64) -> Constant {
+    let (block_len, row_bytes) = (32 << (seed % 3), len / encoding.block_len() + seed as usize % 2);
+    let mut bytes: Vec<_> = bits(rows * row_bytes, seed).map(|bits| bits as u8).collect();
+    for (row, choice) in bytes.chunks_mut(row_bytes.max(1)).zip(bits(usize::MAX, seed + 1)) {
+        [0, 0xff, 0x80, 0x7f].get(choice as usize % 8).inspect(|&&byte| row.fill(byte));
+    }
+    let blocks = len.div_ceil(block_len);
+    let floats = |seed, shape: fn(f32) -> f32| {
+        Constant::from(
+            Tensor::from_slice(&[rows, blocks], &Vec::from_iter(values(rows * blocks, seed).into_iter().map(shape)))
+                .unwrap(),
+        )
+    };
+    let scales = floats(seed + 2, |x| if x.abs() < 0.1 { 0.0 } else { x / 64.0 });
+    let zero_points = (seed % 5 < 2).then(|| floats(seed + 3, |x| (x * 12.0).round() / 4.0));
+    let codes =
+        Constant::from_codes(encoding, len, &Constant::new(DType::U8, &[rows, row_bytes], bytes.into()).unwrap());
+    codes.unwrap().scaled(Scales { scales, zero_points, block_len, blocks: None }).unwrap()
+}
+
+fn is_packed(encoding: &Encoding) -> bool {
+    encoding.is_quantized() && !matches!(encoding, Encoding::Q2K | Encoding::Nf4 | Encoding::Fp4)
+}
+
 /// Random blocks with finite scales. Some are one byte throughout, which gives the codes that strain a sum most.
 pub(crate) fn matrix(encoding: Encoding, rows: usize, len: usize, seed: u64) -> Constant {
+    if encoding.is_bare() {
+        return scaled(encoding, rows, len, seed);
+    }
     let mut bytes: Vec<_> = bits(encoding.byte_count(rows * len).unwrap(), seed).map(|bits| bits as u8).collect();
     let scales: &[usize] = match encoding {
         Encoding::Q4_1 | Encoding::Q5_1 | Encoding::Q4K | Encoding::Q5K => &[0, 2],
@@ -84,7 +112,7 @@ fn byte_levels() -> Vec<Isa> {
 
 fn multiply(weights: &PackedBlocks, shape: GemmShape, a: &[f32], epilogue: &Epilogue<'_>, len: usize) -> Vec<f32> {
     on_every_pool(|pool| {
-        let (gemm, mut out) = (BlockGemm::new(shape, weights, pool.threads()).unwrap(), stale(len));
+        let (gemm, mut out) = (BlockGemm::in_bytes(shape, weights, pool.threads()).unwrap(), stale(len));
         gemm.run(pool, a, weights, epilogue, &mut out, &mut stale(gemm.scratch_len()));
         out
     })
@@ -113,12 +141,38 @@ proptest! {
     #[test]
     fn bytes_give_the_product_of_the_rounded_rows_in_any_batch(
         isa in prop::sample::select(byte_levels()),
-        encoding in quantized().prop_filter("it has a byte kernel", |&encoding| encoding != Encoding::Q2K),
-        (m, n, blocks) in (0..11usize, size(), 1..4usize),
+        encoding in quantized().prop_filter("it has a byte kernel", is_packed),
+        (m, n, blocks) in (0..14usize, size(), 1..4usize),
         parts in parts(),
         seed in 0..1u64 << 32,
     ) {
-        check_bytes(isa, encoding, [m, n, blocks * encoding.block_len()], &Finishing::new(parts, m, n, n), seed);
+        check_bytes(isa, encoding, [m, n, blocks * encoding.block_len().max(32)], &Finishing::new(parts, m, n, n), seed);
+    }
+
+    #[test]
+    fn packed_floats_give_the_bits_of_the_stored_rows(
+        isa in isa(),
+        encoding in quantized().prop_filter("it is packed", is_packed),
+        (m, n, blocks) in (0..8usize, size(), prop_oneof![1..4usize, Just(11)]),
+        parts in parts(),
+        spoiler in prop::sample::select(&[1.0, 1.0, 1.0, f32::NAN, f32::INFINITY]),
+        seed in 0..1u64 << 32,
+    ) {
+        let k = blocks * encoding.block_len().max(32);
+        let ((matrices, _), mut a) = (two_parts(encoding, n, k, seed), activations(m * k, seed + 5));
+        a.iter_mut().skip(seed as usize % k).take(1).for_each(|x| *x = spoiler);
+        let (rows, finishing, shape) = (EncodedRows::new(&matrices).unwrap(), Finishing::new(parts, m, n, n), GemmShape::dense(m, n, k));
+        let weights = PackedBlocks::pack(isa, rows, Pool::serial()).unwrap();
+        let found = on_every_pool(|pool| {
+            let (gemm, mut out) = (BlockGemm::in_floats(shape, &weights, pool.threads()).unwrap(), stale(m * n));
+            gemm.run(pool, &a, &weights, &finishing.epilogue(), &mut out, &mut stale(gemm.scratch_len()));
+            out
+        });
+        let (gemm, mut expected) = (Gemm::encoded(isa, shape, rows, true, 1).unwrap(), stale(m * n));
+        gemm.run(Pool::serial(), &a, Rhs::Encoded(rows), &finishing.epilogue(), &mut expected, &mut stale(gemm.scratch_len()));
+        for (found, expected) in found.into_iter().zip(expected) {
+            prop_assert!(found == expected || found.is_nan() && expected.is_nan(), "{found} is not {expected}");
+        }
     }
 
     #[test]
@@ -130,7 +184,7 @@ proptest! {
         parts in parts(),
         seed in 0..1u64 << 32,
     ) {
-        let len = blocks * encoding.block_len();
+        let len = blocks * if encoding.is_bare() { 44 } else { encoding.block_len() };
         let (n, k) = if rows_are_columns { (count, len) } else { (len, count) };
         let ((matrices, decoded), a) = (two_parts(encoding, count, len, seed), activations(m * k, seed + 5));
         let (rows, finishing) = (EncodedRows::new(&matrices).unwrap(), Finishing::new(parts, m, n, n));
@@ -151,13 +205,18 @@ proptest! {
 }
 
 #[test]
-fn every_encoding_but_q2_k_has_a_byte_kernel_that_is_right() {
-    for (isa, &encoding) in byte_levels().into_iter().flat_map(|isa| Encoding::ALL.iter().map(move |e| (isa, e))) {
-        let has_kernel = encoding.is_quantized() && encoding != Encoding::Q2K;
-        let empty = [Constant::encoded(encoding, &[0, 256], Vec::new().into()).unwrap()];
-        assert_eq!(PackedBlocks::suit(isa, EncodedRows::new(&empty).unwrap()), has_kernel);
-        if has_kernel {
-            check_bytes(isa, encoding, [5, 35, 512], &Finishing::new(crate::support::Parts::ALL, 5, 35, 35), 1);
+fn every_packed_encoding_has_byte_kernels_that_are_right() {
+    for &encoding in Encoding::ALL.iter().filter(|encoding| encoding.is_quantized()) {
+        assert_eq!(PackedBlocks::suit(EncodedRows::new(&[matrix(encoding, 1, 256, 0)]).unwrap()), is_packed(&encoding));
+        for (isa, m) in byte_levels().into_iter().flat_map(|isa| [(isa, 5), (isa, 9)]).filter(|_| is_packed(&encoding))
+        {
+            check_bytes(
+                isa,
+                encoding,
+                [m, 35, 512],
+                &Finishing::new(crate::support::Parts::ALL, m, 35, 35),
+                m as u64 - 3,
+            );
         }
     }
 }

@@ -19,6 +19,9 @@ impl Assembler {
             Op::Require(_) | Op::Barrier => operands[0],
             Op::Quantize => quantized::quantize(self, operands)?,
             Op::Dequantize => quantized::dequantize(self, operands)?,
+            &Op::Decode { encoding, len, block: block @ 1.., .. } => {
+                quantized::decode(self, operands, encoding, len, block)?
+            }
             Op::IntegerContract(labels) => quantized::integer_contract(self, operands, labels)?,
             Op::Softmax { .. } | Op::LogSoftmax(_) | Op::Norm { .. } | Op::Attention { .. } | Op::Rotary => {
                 let operands = self.widened(operands)?;

@@ -3,7 +3,7 @@
 use crate::{
     Assembler,
     BinaryFn::{Add, Div, Equal, Max, Min, Mul, Sub},
-    Contraction, DType, Op, Reduction,
+    Contraction, DType, Encoding, Op, Reduction,
     UnaryFn::{Neg, Round},
     Value,
     error::Result,
@@ -45,6 +45,36 @@ pub(super) fn dequantize(asm: &mut Assembler, operands: &[Value]) -> Result<Valu
     let (steps, scale) = (centred(asm, operands[0], operands[2], wide)?, asm.cast(operands[1], wide)?);
     let scaled = asm.binary(Mul, steps, scale)?;
     asm.cast(scaled, dtype)
+}
+
+pub(super) fn decode(
+    asm: &mut Assembler,
+    operands: &[Value],
+    encoding: Encoding,
+    len: usize,
+    block: usize,
+) -> Result<Value> {
+    let last = asm.type_of(operands[0]).rank() - 1;
+    let numbers = |asm: &mut Assembler, x: Value, len: usize| match asm.type_of(x).dtype {
+        DType::U8 => asm.apply(Op::Decode { encoding, len, block: 0, byte_activations: false }, &[x]),
+        _ => asm.cast(x, DType::F32).and_then(|floats| asm.slice(floats, last, 0, len)),
+    };
+    let blocks = match operands.get(3) {
+        Some(&blocks) => blocks,
+        None => {
+            let (places, size) = (asm.apply(Op::Iota(len.into()), &[])?, asm.scalar(DType::I64, block as f64)?);
+            asm.binary(Div, places, size)?
+        }
+    };
+    let zero_points = match operands.get(2) {
+        Some(&zeros) => {
+            numbers(asm, zeros, len.div_ceil(block)).and_then(|x| asm.apply(Op::Gather(last), &[x, blocks]))?
+        }
+        None => asm.scalar(DType::F32, encoding.usual_zero_point().into())?,
+    };
+    let (codes, scales) = (numbers(asm, operands[0], len)?, asm.apply(Op::Gather(last), &[operands[1], blocks])?);
+    let steps = asm.binary(Sub, codes, zero_points)?;
+    asm.binary(Mul, steps, scales)
 }
 
 pub(super) fn integer_contract(asm: &mut Assembler, operands: &[Value], labels: &Contraction) -> Result<Value> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{broadcast, broadcasts_to, check_axis, common_dtype, products, unify};
-use crate::{Contraction, DType, Dim, Program, Type, error::Result, op::Domain};
+use crate::{Contraction, DType, Dim, Encoding, Program, Type, error::Result, op::Domain};
 
 pub(super) fn may_match(a: &Type, b: &Type) -> bool {
     a.dtype == b.dtype && a.rank() == b.rank() && !a.sizes().zip(b.sizes()).any(|(a, b)| a.known_to_differ(b))
@@ -70,6 +70,36 @@ pub(super) fn dequantize(operands @ [x, scale, zero_point]: [&Type; 3]) -> Resul
     common_dtype(&[x, zero_point], Domain::Integer)?;
     Domain::Float.check(scale.dtype)?;
     Ok(Type::new(scale.dtype, broadcast(&operands)?))
+}
+
+pub(super) fn decode(operands: &[&Type], encoding: Encoding, len: usize, block: usize) -> Result<Type> {
+    let counts = if block == 0 { 1..=1 } else { 2..=4 };
+    ensure!(counts.contains(&operands.len()), "expected {} to {} operands", counts.start(), counts.end());
+    ensure!(encoding.is_bare() || block == 0, "{encoding} takes no scales");
+    ensure!(len.max(block) < 1 << 48, "a row of {len} in blocks of {block} is too long");
+    let Some((_, rows)) = operands[0].axes.split_last() else { bail!("the codes must have an axis") };
+    let rows_of = |dtype, size: Dim| Type::new(dtype, rows.iter().cloned().chain([size.into()]));
+    let holds = |codes: &Type, count: usize| {
+        let needed = match codes.dtype {
+            DType::U8 if encoding.is_bare() => Some(count.div_ceil(encoding.block_len())),
+            DType::U8 => encoding.byte_count(count),
+            dtype => (block > 0 && Some(dtype) == encoding.code_type()).then_some(count),
+        };
+        needed.zip(codes.axes.last()).is_some_and(|(needed, found)| {
+            let is_padded = encoding.is_bare() && !found.size.known_at_most(&(Dim::from(needed) - 1));
+            may_match(codes, &rows_of(codes.dtype, if is_padded { found.size.clone() } else { needed.into() }))
+        })
+    };
+    ensure!(holds(operands[0], len), "{} does not hold rows of {len} in {encoding}", operands[0]);
+    let count = len.div_ceil(block.max(1));
+    let (floats, places) = (rows_of(DType::F32, count.into()), Type::fixed(DType::I64, &[len]));
+    if let [_, scales, rest @ ..] = operands {
+        ensure!(may_match(scales, &floats), "the scales must be {floats}");
+        let fits = |zeros: &&Type| may_match(zeros, &floats) || holds(zeros, count);
+        ensure!(rest.first().is_none_or(fits), "the zero points must be {floats}, or as many codes");
+        ensure!(rest.get(1).is_none_or(|blocks| may_match(blocks, &places)), "the blocks must be {places}");
+    }
+    Ok(rows_of(DType::F32, len.into()))
 }
 
 pub(super) fn integer_contract([lhs, rhs, lhs_zero, rhs_zero]: [&Type; 4], labels: &Contraction) -> Result<Type> {

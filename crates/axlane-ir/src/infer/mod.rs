@@ -30,7 +30,7 @@ impl Op {
         self.is_view()
             || matches!(self, Self::Concat(_) | Self::Pad(_) | Self::Gather(_) | Self::Select | Self::Require(_))
             || matches!(self, Self::Scatter { combine: crate::Combine::Replace, .. })
-            || matches!(self, Self::Cast(_) | Self::CastLike { .. } | Self::BitCast(_))
+            || matches!(self, Self::Cast(_) | Self::CastLike { .. } | Self::BitCast(_) | Self::Decode { .. })
             || matches!(self, Self::Composite(_) | Self::Custom(_) | Self::If { .. } | Self::Loop { .. })
     }
 
@@ -72,6 +72,7 @@ impl Op {
             }
             Self::Recurrent { cell, activations, clip } => sequential::recurrent(operands, *cell, activations, clip.0)?,
             Self::SuppressOverlaps => sequential::suppress_overlaps(exactly(operands)?)?,
+            Self::Decode { encoding, len, block, .. } => composites::decode(operands, *encoding, *len, *block)?,
             Self::Contract(labels) => {
                 let [lhs, rhs] = exactly(operands)?;
                 Type::new(common_dtype(operands, Domain::Number)?, products::contract(labels, lhs, rhs)?)

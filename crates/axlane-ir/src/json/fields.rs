@@ -9,8 +9,8 @@ use super::{
     write::{Writer, list, object, quoted},
 };
 use crate::{
-    Attribute, Axis, Cell, Combine, Constant, Contraction, DType, Dim, EmptyRows, NormKind, PoolKind, Program, Real,
-    Symbol, Type, UnaryFn, Window, error::Result, parse,
+    Attribute, Axis, Cell, Combine, Constant, Contraction, DType, Dim, EmptyRows, Encoding, NormKind, PoolKind,
+    Program, Real, Symbol, Type, UnaryFn, Window, error::Result, parse,
 };
 
 pub(super) trait Field: Sized {
@@ -42,6 +42,7 @@ fields! {
     Real: |real| tensors::float_text(DType::F64, real.0.to_bits()),
         |node| tensors::float_bits(DType::F64, node).map(|bits| Real(f64::from_bits(bits)));
     DType: |dtype| quoted(dtype.name()), |node| node.check(parse::dtype(&node.string()?));
+    Encoding: |encoding| quoted(encoding.name()), |node| node.check(parse::encoding(&node.string()?));
     UnaryFn: |function| quoted(function.name()),
         |node| UnaryFn::from_name(&node.string()?).ok_or_else(|| node.expected("a function of one element"));
     Type: |ty| quoted(&ty.to_string()), |node| node.check(node.string()?.parse());

@@ -63,6 +63,7 @@ table! {
     "bit_cast" BitCast(to);
     "recurrent" Recurrent { cell, activations, clip };
     "suppress_overlaps" SuppressOverlaps;
+    "decode" Decode { encoding, len, block, byte_activations };
     "softmax" Softmax { axis, empty_rows };
     "log_softmax" LogSoftmax(axis);
     "norm" Norm { kind, axis, epsilon };

@@ -7,7 +7,6 @@ use std::{
 };
 
 use axlane_tensor::{
-    Encoding,
     files::protect_part,
     safetensors::{self, DIGEST_KEY},
 };
@@ -34,7 +33,7 @@ impl Weights {
 
     /// Gives the entries that find the tensor again: its key, which is `name` if that is free, and any encoding.
     pub(super) fn add(&mut self, name: &str, tensor: &Constant) -> Result<Vec<(&'static str, String)>> {
-        let Some(encoding) = tensor.encoding().filter(|&encoding| encoding != Encoding::F32) else {
+        let Some(encoding) = tensor.simple_encoding() else {
             return Ok(vec![("tensor", self.insert(name, tensor))]);
         };
         let bytes = tensor.stored_in_order();
@@ -92,10 +91,7 @@ impl WeightsFile {
     }
 
     pub(super) fn encoded(&self, key: &str, encoding: &str, dtype: DType, shape: &[usize]) -> Result<Constant> {
-        let Some(&known) = Encoding::ALL.iter().find(|known| known.name() == encoding) else {
-            let names: Vec<_> = Encoding::ALL.iter().map(|known| known.name()).collect();
-            bail!("unknown encoding {encoding:?}; expected one of {}", names.join(", "));
-        };
+        let known = crate::parse::encoding(encoding)?;
         ensure!(dtype == DType::F32, "only an f32 tensor has an encoding, but this one is {dtype}");
         let stored = self.file.tensor(key)?;
         ensure!(stored.dtype() == DType::U8, "expected bytes, but {key:?} in {} is {}", self.name, stored.dtype());

@@ -11,7 +11,7 @@ pub use attributes::{
 pub(crate) use scalar::Domain;
 pub use scalar::{BinaryFn, Reduction, UnaryFn};
 
-use crate::{Axis, Constant, DType, Dim, Program, Symbol, Type};
+use crate::{Axis, Constant, DType, Dim, Encoding, Program, Symbol, Type};
 
 /// What an instruction computes.
 ///
@@ -119,6 +119,25 @@ pub enum Op {
     /// In order, and until `limit` are, an eligible one is unless its intersection over union with a kept one exceeds
     /// `threshold`. A box is its two low coordinates, then its two high ones.
     SuppressOverlaps,
+    /// `(codes)`: the `f32` values that each row of bytes, along the last axis, stands for.
+    ///
+    /// With a `block` it is a composite of `(codes, scales)`, and optionally `zero_points` and then `blocks: i64[len]`,
+    /// for a [bare](Encoding::is_bare) encoding: `(code - zero_point) * scale`. `scales` is `f32`, with a value for each
+    /// block of a row. `zero_points` is the same, or holds codes; without it each is
+    /// [the usual one](Encoding::usual_zero_point). `blocks` names the block of each place, if blocks are not runs.
+    /// Here `codes` may also have [one code](Encoding::code_type) in each element.
+    ///
+    /// A session does not expand stored weights: it makes them one [encoded](Constant::encoding) constant.
+    Decode {
+        /// How the codes are stored.
+        encoding: Encoding,
+        /// The values in a row. A row of bare codes may hold more.
+        len: usize,
+        /// The values that share a scale, or 0 if there are no scales apart from the codes.
+        block: usize,
+        /// Whether a product by the result may round its other operand to bytes.
+        byte_activations: bool,
+    },
 
     /// `(x)`: `e^x` over its sum along an axis.
     Softmax {
@@ -268,6 +287,7 @@ impl Op {
             Self::BitCast(_) => "bit_cast",
             Self::Recurrent { .. } => "recurrent",
             Self::SuppressOverlaps => "suppress_overlaps",
+            Self::Decode { .. } => "decode",
             Self::Softmax { .. } => "softmax",
             Self::LogSoftmax(_) => "log_softmax",
             Self::Norm { kind: NormKind::Layer, .. } => "layer_norm",
@@ -305,6 +325,7 @@ impl Op {
             Reduce { .. } | CumulativeSum(_) | Contract(_) | Conv { .. } | Pool { .. } | Recurrent { .. } => true,
             Reshape(_) | Permute(_) | Broadcast(_) | Slice { .. } | Concat(_) | Pad(_) => true,
             Gather(_) | Scatter { .. } | ArgSort { .. } | SuppressOverlaps => true,
+            Decode { block, .. } => *block == 0,
             Softmax { .. } | LogSoftmax(_) | Norm { .. } | Attention { .. } | Rotary | ProjectedCrossEntropy => false,
             SoftmaxBackward(_) | LogSoftmaxBackward(_) | NormBackward { .. } | AttentionBackward { .. } => false,
             DynamicQuantize | Quantize | Dequantize | IntegerContract(_) => false,
@@ -382,7 +403,7 @@ impl Op {
             Gather(_) | Scatter { .. } | ArgSort { .. } | SuppressOverlaps | ProjectedCrossEntropy => vec![],
             Softmax { .. } | LogSoftmax(_) | Norm { .. } | Attention { .. } | Rotary => vec![],
             SoftmaxBackward(_) | LogSoftmaxBackward(_) | NormBackward { .. } | AttentionBackward { .. } => vec![],
-            DynamicQuantize | Quantize | Dequantize | IntegerContract(_) => vec![],
+            DynamicQuantize | Quantize | Dequantize | Decode { .. } | IntegerContract(_) => vec![],
             Require(_) | Barrier | Composite(_) | ReadSizes(_) | NonZero(_) => vec![],
         };
         for dim in dims {

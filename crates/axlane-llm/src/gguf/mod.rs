@@ -20,7 +20,7 @@ use crate::{checkpoint::Checkpoint, error::Result, files::Fields};
 ///
 /// Positions count from the start of each row, and no token sees one whose mask is 0.
 pub fn gguf_program(file: &File) -> Result<Program> {
-    Ok(Checkpoint::from_gguf(file)?.program(|model| model.write_masked_logits())?)
+    Ok(Checkpoint::from_gguf(file)?.program(&|model| model.write_masked_logits())?)
 }
 
 /// The metadata under its own keys. An array is only described, which is enough to refuse it.

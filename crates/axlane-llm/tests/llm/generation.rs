@@ -31,13 +31,13 @@ fn saying(model: &Model, tokens: impl IntoIterator<Item = usize>) -> Generator {
 
 #[test]
 fn the_cache_survives_chunks_and_growth() {
-    // The prompt takes two chunks, and the answer outgrows 512 slots.
-    let tiny =
-        TinyModel::new().config(json!({"model_type": "mistral", "sliding_window": 20, "max_position_embeddings": 600}));
+    // The prompt takes two chunks. The answer outgrows the first layer's 512 slots, and the second reuses its own.
+    let windows = json!({"use_sliding_window": true, "sliding_window": 20, "max_window_layers": 1});
+    let tiny = TinyModel::new().config(windows).config(json!({"model_type": "qwen2", "max_position_embeddings": 600}));
     let (generator, prompt) =
         (Generator::new(&load(&tiny), options()).unwrap(), Vec::from_iter((0..384).map(|n| n * n % 251)));
     let generation = generate(&generator, &prompt, &Settings::default().max_tokens(136).ignore_end(true)).unwrap();
-    Reference::new(&tiny, &[1.0, 0.01], [20; 2]).assert_greedy(&prompt, &generation.tokens);
+    Reference::new(&tiny, &[1.0, 0.01], [usize::MAX, 20]).assert_greedy(&prompt, &generation.tokens);
     assert_eq!((generation.tokens.len(), generation.stop), (136, Stop::MaxTokens));
     assert!(generation.decoding.is_some_and(|times| times.count == 135 && times.tokens_per_second.is_some()));
 }

@@ -121,3 +121,37 @@ fn optimising_leaves_the_matrices_in_16_bits() {
     // The head shares the embeddings' bytes.
     assert_eq!(Vec::from_iter(BTreeMap::from_iter(matrices).into_values()), [2; 8]);
 }
+
+#[test]
+fn a_window_needs_only_its_own_slots_and_refuses_fewer() {
+    let tiny = TinyModel::new().config(json!({"model_type": "mistral", "sliding_window": 3}));
+    let (model, expected) = (load(&tiny), Reference::new(&tiny, &[1.0, 0.01], [3, 3]).logits(&TOKENS[0]));
+    let session = Session::new(model.step_program().unwrap(), options()).unwrap();
+    let last_logits = |slots: usize| {
+        let shape = [1, model.config().key_value_heads, slots, model.config().head_dim];
+        let names = ["0.keys", "0.values", "1.keys", "1.values"].map(|part| format!("past.{part}"));
+        let mut outputs = Vec::from_iter(names.iter().map(|_| Tensor::zeros(DType::F32, &shape).unwrap()));
+        for positions in [&[0i64, 1][..], &[2], &[3, 4], &[5, 6]] {
+            let tokens = Vec::from_iter(positions.iter().map(|&position| i64::from(TOKENS[0][position as usize])));
+            let (tokens, positions) =
+                (Tensor::from_slice(&[1, tokens.len()], &tokens)?, Tensor::from_slice(&[tokens.len()], positions)?);
+            let cache = names.iter().map(String::as_str).zip(outputs.iter().map(Tensor::view));
+            outputs = session
+                .run(&Vec::from_iter(cache.chain([("tokens", tokens.view()), ("positions", positions.view())])))?;
+        }
+        Ok::<_, Box<dyn std::error::Error>>(outputs[4].view().to_f64_vec())
+    };
+    for slots in [4, 5, 9] {
+        assert!(
+            last_logits(slots)
+                .unwrap()
+                .iter()
+                .zip(&expected[6])
+                .all(|(found, expected)| (found - expected).abs() < 1e-4)
+        );
+    }
+    crate::assert_fails(
+        last_logits(3).map_err(|error| axlane_llm::Error::Request(error.to_string())),
+        &["too few slots"],
+    );
+}

@@ -3,6 +3,7 @@
 //! An instruction is restated by a formula if ONNX or onnxruntime lacks it as it stands, is otherwise written as the
 //! nodes that mean it, and failing that is decomposed. Formulas and decompositions go through the same steps again.
 
+mod blocks;
 mod elements;
 mod file;
 mod formulas;

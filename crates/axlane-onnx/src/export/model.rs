@@ -9,13 +9,14 @@ use axlane_ir::{Binding, DType, Dim, Metadata, Op, Port, Program, Structure};
 use axlane_tensor::SharedBytes;
 
 use super::{
-    elements::{first_opset, tensor_header},
+    blocks,
+    elements::first_opset,
     ports,
     writer::{Wire, Writer, entries, float, ints, text, value_info},
 };
 use crate::{Error, error::Result, file::proto};
 
-const OPSETS: RangeInclusive<i64> = 18..=26;
+const OPSETS: RangeInclusive<i64> = 18..=29;
 /// The first with Attention and RMSNormalization.
 const USUAL_OPSET: i64 = 23;
 /// The last for which onnxruntime has RandomUniform.
@@ -50,7 +51,9 @@ pub(super) fn build(program: &Program, opset: Option<i64>) -> std::result::Resul
     let version_of = |domain: &str| note(&format!("opset.{domain}")).and_then(|text| text.parse().ok()).unwrap_or(1);
     let domains = written.domains.into_iter().map(|domain| (version_of(&domain), domain));
     let opsets = [(opset, String::new())].into_iter().chain(domains);
+    let decoders = written.decoders.into_iter().map(|encoding| blocks::decoder(encoding, opset));
     let header = proto::Model {
+        functions: decoders.collect::<Result<_>>().map_err(Error::new)?,
         ir_version: ir_version(opset),
         producer_name: text("axlane"),
         producer_version: text(env!("CARGO_PKG_VERSION")),
@@ -72,7 +75,8 @@ fn ir_version(opset: i64) -> i64 {
         21 | 22 => 10,
         23 => 11,
         24 => 12,
-        _ => 13,
+        25..=27 => 13,
+        _ => 14,
     }
 }
 
@@ -118,14 +122,13 @@ fn interface(writer: &Writer, program: &Program) -> Result<(Vec<proto::ValueInfo
             Some(_) if !read.contains(&binding.value) => continue,
             Some(_) if binding.is_random_state() => random_state(writer)?,
             Some(stored) => {
+                // An output by that name is the values, which an encoded initializer is not.
+                let own = own && (stored.simple_encoding().is_none() || !returned.contains(&binding.value));
                 let name = if own { binding.name.clone() } else { writer.fresh_value(&binding.name) };
-                let header = tensor_header(&name, stored).map_err(at_binding)?;
-                writer
-                    .add_weight(proto::Tensor { metadata_props: binding_notes(&binding.metadata), ..header }, stored)?;
                 if own && binding.is_default() && !binding.is_folded() {
                     defaults.push(value_info(&name, ty, &|_, _| None)?);
                 }
-                name
+                writer.weight(&name, binding_notes(&binding.metadata), stored).map_err(at_binding)?
             }
         };
         writer.check_type(ty).map_err(at_binding)?;

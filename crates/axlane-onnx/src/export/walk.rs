@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use axlane_ir::{Assembler, Instruction, Op, Program, Type, Value};
 
 use super::{
-    formulas, nodes,
+    blocks, formulas, nodes,
     writer::{Wire, Writer},
 };
 use crate::{Problem, error::Result, graph::Graph};
@@ -63,13 +63,17 @@ impl Writer {
         };
         let returned: Vec<_> = program.outputs().iter().map(|output| output.value).collect();
         let needed = program.instructions().iter().zip(program.needed_for(&returned));
-        let needed: Vec<_> = needed.filter_map(|(instruction, needed)| needed.then_some(instruction)).collect();
+        let mut needed: Vec<_> = needed.filter_map(|(instruction, needed)| needed.then_some(instruction)).collect();
+        let read: HashSet<_> =
+            needed.iter().flat_map(|step| operands_of(program, step)).chain(returned.clone()).collect();
+        needed.retain(|step| !matches!(step.op, Op::Decode { .. }) || read.contains(&step.results[0]));
         let enclosing = self.state.borrow().origin.clone();
         for group in needed.chunk_by(|a, b| a.origin == b.origin) {
             self.state.borrow_mut().origin = group[0].origin.clone().or_else(|| enclosing.clone());
             let start = self.node_count();
             for &instruction in group {
-                let operands = instruction.operands.iter().map(|x| find(&wires, x)).collect::<Result<Vec<_>>>()?;
+                let operands = operands_of(program, instruction);
+                let operands = operands.iter().map(|x| find(&wires, x)).collect::<Result<Vec<_>>>()?;
                 let results = match self.instruction(program, instruction, &operands, names) {
                     Err(cause) if names.is_some() => self.placeholders(program, instruction, cause),
                     Err(cause) if instruction.origin.is_some() => return Err(cause.at(instruction.describe())),
@@ -111,7 +115,10 @@ impl Writer {
         let Instruction { op, results, .. } = instruction;
         let (types, start) =
             (results.iter().map(|&value| program.type_of(value)).collect::<Vec<_>>(), self.node_count());
-        let mut written = self.operation(op, operands, &types)?;
+        let mut written = match blocks::absorbed(program, instruction) {
+            Some((decode, _)) => vec![self.with_decode(op, &operands[0], &decode.op, &operands[1..])?],
+            None => self.operation(op, operands, &types)?,
+        };
         for (position, value) in results.iter().enumerate() {
             if let Some(name) = names.and_then(|names| names[value.index()]) {
                 let old = written[position].clone();
@@ -163,6 +170,14 @@ impl Writer {
         let Some(parts) = asm.decompose(op, &inputs)? else { bail!("{} has no counterpart in ONNX", op.name()) };
         parts.iter().enumerate().try_for_each(|(position, &part)| asm.output(&position.to_string(), part))?;
         self.inline(&asm.finish(), operands).map(names)
+    }
+}
+
+/// What an instruction's nodes read. Those of a `Decode` that it absorbs follow its other operand.
+fn operands_of(program: &Program, instruction: &Instruction) -> Vec<Value> {
+    match blocks::absorbed(program, instruction) {
+        Some((decode, position)) => [&[instruction.operands[1 - position]], &decode.operands[..]].concat(),
+        None => instruction.operands.clone(),
     }
 }
 

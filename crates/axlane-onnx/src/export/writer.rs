@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use axlane_ir::{Constant, DType, Dim, Origin, Program, Symbol, Type};
+use axlane_ir::{Constant, DType, Dim, Encoding, Origin, Program, Symbol, Type};
 use axlane_tensor::{SharedBytes, Tensor};
 use prost::bytes::Bytes;
 
@@ -72,6 +72,8 @@ pub(super) struct State {
     pub(super) pinned: HashSet<String>,
     pub(super) problems: Vec<Problem>,
     pub(super) domains: BTreeSet<String>,
+    /// The encodings whose functions are called.
+    pub(super) decoders: BTreeSet<Encoding>,
     weights: Vec<(proto::Tensor, SharedBytes)>,
     value_names: Names,
     node_names: Names,
@@ -84,6 +86,8 @@ pub(super) struct Written {
     pub(super) nodes: Vec<proto::Node>,
     pub(super) weights: Vec<(proto::Tensor, SharedBytes)>,
     pub(super) domains: BTreeSet<String>,
+    /// The encodings whose functions are called.
+    pub(super) decoders: BTreeSet<Encoding>,
     pub(super) problems: Vec<Problem>,
 }
 
@@ -113,8 +117,8 @@ impl Writer {
     }
 
     pub(super) fn finish(self) -> Written {
-        let State { scope, weights, domains, problems, .. } = self.state.into_inner();
-        Written { nodes: scope.nodes, weights, domains, problems }
+        let State { scope, weights, domains, decoders, problems, .. } = self.state.into_inner();
+        Written { nodes: scope.nodes, weights, domains, decoders, problems }
     }
 
     /// Fails if the opset lacks the element type.
@@ -175,12 +179,10 @@ impl Writer {
     }
 
     pub(super) fn literal(&self, constant: &Constant) -> Result<String> {
-        if constant.bytes().len() <= MAX_NODE_LITERAL_BYTES {
-            return Ok(self.node_with("Constant", &[], vec![tensor("value", constant)?]));
+        if constant.element_count() * constant.dtype().size() > MAX_NODE_LITERAL_BYTES {
+            return self.weight(&self.fresh_value("literal"), Vec::new(), constant);
         }
-        let name = self.fresh_value("literal");
-        self.add_weight(tensor_header(&name, constant)?, constant)?;
-        Ok(name)
+        Ok(self.node_with("Constant", &[], vec![tensor("value", constant)?]))
     }
 
     pub(super) fn scalar(&self, dtype: DType, value: f64) -> Result<String> {
@@ -285,6 +287,10 @@ pub(super) fn word(name: &str, value: &str) -> proto::Attribute {
 }
 
 pub(super) fn tensor(name: &str, constant: &Constant) -> Result<proto::Attribute> {
-    let stored = proto::Tensor { raw_data: Bytes::copy_from_slice(&packed(constant)?), ..tensor_header("", constant)? };
-    Ok(proto::Attribute { t: Some(Box::new(stored)), ..attribute(name, kind::TENSOR) })
+    Ok(stored_tensor(name, tensor_header("", constant)?, &packed(constant)?))
+}
+
+pub(super) fn stored_tensor(name: &str, header: proto::Tensor, bytes: &[u8]) -> proto::Attribute {
+    let stored = proto::Tensor { raw_data: Bytes::copy_from_slice(bytes), ..header };
+    proto::Attribute { t: Some(Box::new(stored)), ..attribute(name, kind::TENSOR) }
 }

@@ -124,6 +124,18 @@ impl<'g> Val<'g> {
         self.graph.apply(op, &[self])
     }
 
+    /// Whether it is a weight or a literal, in any shape.
+    pub(crate) fn is_stored(self) -> bool {
+        let program = self.graph.program();
+        let reshaped = program.producer(self.value).filter(|step| matches!(step.op, Op::Reshape(_)));
+        program.constant(reshaped.map_or(self.value, |step| step.operands[0])).is_some()
+    }
+
+    /// Unlike a broadcast zero, it is folded into a constant if this is one.
+    pub(crate) fn zeros_like(self) -> Result<Self> {
+        self.less(self)?.cast(self.dtype())
+    }
+
     pub(crate) fn unary(self, function: UnaryFn) -> Result<Self> {
         self.apply(Op::Unary(function))
     }

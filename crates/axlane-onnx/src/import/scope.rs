@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use axlane_ir::{Constant, Custom, Metadata, Op, Origin, Value};
+use axlane_ir::{Constant, Custom, Encoding, Metadata, Op, Origin, Value};
 
 use super::{Attributes, Node, attributes::Arguments, loops::Looping};
 use crate::{
@@ -106,6 +106,8 @@ fn domain(name: &str) -> &str {
 
 enum Meaning<'m> {
     Custom(&'m TypeRule),
+    /// A function that an export wrote, whose body would expand the weights.
+    Decoder(Encoding),
     Function(&'m proto::Function),
     BuiltIn(&'static Operator, i64),
 }
@@ -225,7 +227,7 @@ impl<'m, 'g> Scope<'m, 'g> {
             return Ok(Meaning::Custom(rule));
         }
         if let Some(function) = importer.functions.get(&[of_node, &node.op_type, &node.overload]) {
-            return Ok(Meaning::Function(function));
+            return Ok(ops::decoder_of(of_node, &node.op_type).map_or(Meaning::Function(function), Meaning::Decoder));
         }
         let Some(operator) = ops::find(qualified_name) else { bail!("this operator is not supported") };
         let Some(opset) = self.opsets.iter().find(|set| domain(&set.domain) == of_node) else {
@@ -254,6 +256,11 @@ impl<'m, 'g> Scope<'m, 'g> {
             }
             (_, None) => None,
             (Meaning::Custom(rule), Some(inputs)) => Some(custom(graph, rule, &origin.operator, &inputs, &attributes)?),
+            (Meaning::Decoder(encoding), Some(inputs)) => {
+                let (len, byte_activations) = (encoding.block_len(), attributes.flag("byte_activations", false)?);
+                let blocks: Vec<_> = inputs.into_iter().flatten().map(Val::tensor).collect::<Result<_>>()?;
+                Some(graph.push(Op::Decode { encoding, len, block: 0, byte_activations }, &blocks)?)
+            }
             (Meaning::BuiltIn(operator, opset), Some(inputs)) => {
                 let declared_rank =
                     node.output.first().and_then(|name| self.importer.declared_ranks.get(&**name)).copied();

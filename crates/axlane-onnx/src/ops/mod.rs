@@ -31,7 +31,9 @@ mod table;
 
 use std::{collections::HashMap, fmt, ops::RangeInclusive, sync::LazyLock};
 
+pub(crate) use microsoft::BYTE_ACCURACY;
 pub(crate) use products::matmul_labels;
+pub(crate) use quantized::{DECODERS_DOMAIN, decoder_of};
 pub(crate) use random::any_random;
 
 use crate::{error::Result, graph::Val, import::Node};

@@ -1,12 +1,12 @@
 //! Linear quantisation, and products of quantised tensors.
 
-use axlane_ir::{DType, Op};
+use axlane_ir::{DType, Encoding, Op};
 
 use super::{narrow, products::matmul_labels};
 use crate::{
     error::Result,
     graph::Val,
-    import::{self, Node},
+    import::{self, Node, required},
 };
 
 pub(super) fn zero_point(node: Node, index: usize, dtype: DType) -> Result<Val> {
@@ -63,6 +63,9 @@ pub(super) fn quantize(node: Node) -> Result<Val> {
 pub(super) fn dequantize(node: Node) -> Result<Val> {
     let (x, scale) = (node.input(0)?, narrow::computable(node.input(1)?)?);
     let dtype = node.dtype("output_dtype")?.unwrap_or(scale.dtype());
+    if let Some(values) = decoded_blocks(node, x, scale)? {
+        return values.cast(dtype);
+    }
     let scale = if dtype == scale.dtype() { scale } else { scale.widened()? };
     let conversion: Conversion = match x.dtype().is_narrow() && x.dtype().is_float() {
         true => |[x, scale, zero]| (x - zero)? * scale.cast(x.dtype()),
@@ -70,6 +73,63 @@ pub(super) fn dequantize(node: Node) -> Result<Val> {
     };
     let x = narrow::computable(x)?;
     convert(node, conversion, x, [scale, narrow::computable(zero_point(node, 2, x.dtype())?)?])?.cast(dtype)
+}
+
+/// A matrix of small integers in blocks, in the form that keeps stored ones as small as they are.
+fn decoded_blocks<'a>(node: Node<'a>, codes: Val<'a>, scales: Val<'a>) -> Result<Option<Val<'a>>> {
+    let (encoding, block) = (Encoding::of_codes(codes.dtype()), usize::try_from(node.int("block_size", 0)?));
+    let is_matrix = |x: Val| x.rank() == 2;
+    let (Some(encoding), Ok(block @ 1..), true) = (encoding, block, is_matrix(codes) && is_matrix(scales)) else {
+        return Ok(None);
+    };
+    let axis = node.axis(codes, 1)?;
+    let is_usual = node.optional(2).is_none_or(|zeros| is_matrix(zeros) && zeros.dtype() == codes.dtype());
+    let Some(len) = codes.size(axis)?.as_size().filter(|_| is_usual && scales.dtype() != DType::F64) else {
+        return Ok(None);
+    };
+    let scales = scales.cast(DType::F32)?;
+    let implied = (!codes.dtype().is_signed() && node.optional(2).is_none())
+        .then(|| scales.zeros_like()?.cast(codes.dtype()))
+        .transpose()?;
+    let operands = [codes, scales].into_iter().chain(node.optional(2)).chain(implied).map(|x| x.move_axis(axis, 1));
+    let decode = Op::Decode { encoding, len, block, byte_activations: false };
+    node.graph.apply(decode, &operands.collect::<Result<Vec<_>>>()?)?.move_axis(1, axis).map(Some)
+}
+
+/// Whether GGUF has this encoding, and it is one of blocks.
+fn is_in_blocks(encoding: &Encoding) -> bool {
+    encoding.is_quantized() && !encoding.is_bare()
+}
+
+pub(super) fn dequantize_packed(node: Node) -> Result<Val> {
+    let formats: Vec<_> =
+        Encoding::ALL.iter().copied().filter(is_in_blocks).map(|known| (format!("gguf:{known}"), known)).collect();
+    let names: Vec<_> = formats.iter().map(|format| format.0.as_str()).collect();
+    let format = required("format", node.text("format")?)?;
+    let Some(&(_, encoding)) = formats.iter().find(|known| known.0 == format) else {
+        bail!("the format {format:?} is not supported, only {}", names.join(", "));
+    };
+    let shape = required("shape", node.ints("shape")?)?;
+    let sizes = shape.iter().map(|&size| usize::try_from(size).ok()).collect::<Option<Vec<_>>>();
+    let Some((&len, rows)) = sizes.as_ref().and_then(|sizes| sizes.split_last()) else {
+        bail!("the shape {shape:?} must have an axis, and no negative size");
+    };
+    let Some(row_bytes) = encoding.byte_count(len) else { bail!("rows of {len} are not whole blocks of {format}") };
+    let (bytes, dtype) = (node.input(0)?, node.dtype("output_dtype")?.unwrap_or(DType::F32));
+    ensure!(
+        bytes.rank() == 1 && dtype.is_float() && !dtype.is_narrow(),
+        "expected a vector of bytes, and a float type to give"
+    );
+    let codes = bytes.reshape(rows.iter().copied().chain([row_bytes]))?;
+    codes.apply(Op::Decode { encoding, len, block: 0, byte_activations: false })?.cast(dtype)
+}
+
+/// The domain of the functions that an export decodes GGUF's blocks with. Each is named after its encoding.
+pub(crate) const DECODERS_DOMAIN: &str = "axlane";
+
+/// The encoding that a node decodes, if it calls such a function.
+pub(crate) fn decoder_of(domain: &str, operator: &str) -> Option<Encoding> {
+    (domain == DECODERS_DOMAIN).then(|| Encoding::from_name(operator))?.filter(is_in_blocks)
 }
 
 pub(super) fn dynamic_quantize(node: Node) -> Result<Vec<Val>> {

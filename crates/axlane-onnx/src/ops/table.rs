@@ -72,6 +72,7 @@ table! {
     "DeformConv", 19, 5, One(sampling::deform_conv), "Up to three spatial axes.";
     "DepthToSpace", 1, 1, One(arrange::depth_to_space);
     "DequantizeLinear", 10, 3, One(quantized::dequantize);
+    "DequantizePacked", 29, 1, One(quantized::dequantize_packed), "The formats that [GGUF files](gguf.md#what-is-read) may have.";
     "Det", 11, 1, One(products::determinant), "The matrices' size must be fixed.";
     "Div", 7, 2, One(|node| binary(node, BinaryFn::Div));
     "Dropout", 7, 3, Many(random::dropout);
@@ -244,8 +245,9 @@ table! {
     "com.microsoft.GatherBlockQuantized", 1, 4, One(microsoft::gather_blocks), "Gathers rows of integers that are quantised along their last axis. An index out of range fails the run.";
     "com.microsoft.Gelu", 1, 1, One(|node| unary(node, UnaryFn::Gelu));
     "com.microsoft.GroupQueryAttention", 1, 17, Many(microsoft::grouped_query_attention), "No norms, padded chunks, or quantised or sliding cache.";
+    "com.microsoft.MatMulBnb4", 1, 3, One(microsoft::matmul_bnb4), "[The weights stay compressed](onnx.md#quantised-weights).";
     "com.microsoft.MatMulIntegerToFloat", 1, 7, One(microsoft::matmul_integer_to_float);
-    "com.microsoft.MatMulNBits", 1, 6, One(microsoft::matmul_n_bits), "The weights are expanded to floats. No `g_idx`.";
+    "com.microsoft.MatMulNBits", 1, 6, One(microsoft::matmul_n_bits), "[The weights stay compressed](onnx.md#quantised-weights).";
     "com.microsoft.MultiHeadAttention", 1, 10, Many(microsoft::multi_head_attention), "No packed inputs or shared cache buffer.";
     "com.microsoft.QAttention", 1, 9, Many(microsoft::quantized_attention), "As Attention.";
     "com.microsoft.QEmbedLayerNormalization", 1, 18, Many(microsoft::quantized_embed_norm);

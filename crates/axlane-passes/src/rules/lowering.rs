@@ -6,7 +6,7 @@ use crate::rewriter::Rewriter;
 
 /// Quantisation that no integer product has absorbed is elementwise arithmetic, and fuses like any other.
 pub(super) fn expand_quantization(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]) -> Option<Value> {
-    if !matches!(op, Op::Quantize | Op::Dequantize) {
+    if !matches!(op, Op::Quantize | Op::Dequantize | Op::Decode { block: 1.., .. }) {
         return None;
     }
     let mut body = Assembler::new();

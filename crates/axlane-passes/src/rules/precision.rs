@@ -100,7 +100,8 @@ fn is_weight(rw: &Rewriter<'_>, x: Value) -> bool {
     let mut pending = vec![x];
     for _ in 0..MOST_WEIGHT_STEPS {
         let Some(value) = pending.pop() else { return true };
-        let Some(step) = rw.producer(value) else { return false };
+        // Codes are narrower still.
+        let Some(step) = rw.producer(value).filter(|step| !matches!(step.op, Op::Decode { .. })) else { return false };
         pending.extend(&step.operands);
     }
     false

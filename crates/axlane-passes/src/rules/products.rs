@@ -23,7 +23,8 @@ pub(super) fn absorb_permutes(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]
 pub(super) fn weights_on_the_right(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]) -> Option<Value> {
     let (Op::Contract(Contraction { lhs, rhs, out }), &[a, b]) = (op, operands) else { return None };
     let swapped = Contraction { lhs: rhs.clone(), rhs: lhs.clone(), out: out.clone() };
-    (rw.constant(a).is_some() && rw.constant(b).is_none()).then(|| rw.emit(Op::Contract(swapped), &[b, a]))?
+    let is_weight = |x: Value| rw.constant(x).is_some() || matches!(rw.made_by(x), Some((Op::Decode { .. }, _)));
+    (is_weight(a) && !is_weight(b)).then(|| rw.emit(Op::Contract(swapped), &[b, a]))?
 }
 
 /// Undoes the flattening around a two-dimensional product, so that what follows it can become its epilogue.

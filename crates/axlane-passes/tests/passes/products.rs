@@ -1,6 +1,7 @@
-use axlane_ir::{Assembler, BinaryFn::*, Contraction, DType, Op, Type, Value, Window};
+use axlane_ir::{Assembler, BinaryFn::*, Contraction, DType, NormKind, Op, Real, Type, Value, Window};
+use axlane_passes::optimize;
 
-use crate::{Built, input, noise, optimized, weights};
+use crate::{Built, input, noise, optimized, program, weights};
 
 fn linear(asm: &mut Assembler, x: Value, width: usize) -> Built {
     let (matrix, bias) = (weights(asm, &[6, width])?, weights(asm, &[width])?);
@@ -80,4 +81,25 @@ fn a_large_half_precision_matrix_needs_no_cast() {
         asm.apply(Op::Contract(Contraction::new("mk", "kn", "mn")), &[x, matrix])
     });
     assert_eq!(found, "cast contract cast");
+}
+
+/// A feed-forward layer over `[2, 5, 6]`, and the given rows of it along `axis`.
+fn rows_of_a_layer(asm: &mut Assembler, axis: usize, rows: &[usize]) -> Built {
+    let (x, gains, matrix) = (input(asm, &[2, 5, 6])?, input(asm, &[2, 1, 6])?, weights(asm, &[6, 6])?);
+    let normal = asm.apply(Op::Norm { kind: NormKind::Rms, axis: 2, epsilon: Real(1e-5) }, &[x])?;
+    let product = asm.apply(Op::Contract(Contraction::new("bmk", "kn", "bmn")), &[normal, matrix])?;
+    let gated = asm.binary(Mul, product, gains)?;
+    let sum = asm.binary(Add, gated, x)?;
+    let rows = rows.iter().map(|&row| asm.slice(sum, axis, row, 1)).collect::<Result<Vec<_>, _>>()?;
+    asm.apply(Op::Concat(axis), &rows)
+}
+
+#[test]
+fn only_the_row_that_is_read_is_computed() {
+    for (axis, rows, shape) in [(1, &[4][..], [2, 1, 6]), (0, &[1], [1, 5, 6]), (1, &[0, 3], [2, 5, 6]), (2, &[3], [2, 5, 6])] {
+        optimized(|asm| rows_of_a_layer(asm, axis, rows));
+        let after = optimize(&program(|asm| rows_of_a_layer(asm, axis, rows)), &Default::default()).unwrap();
+        let product = after.instructions().iter().find(|step| matches!(step.op, Op::Contract(_))).unwrap();
+        assert_eq!(after.type_of(product.results[0]).shape().unwrap(), shape);
+    }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use axlane_ir::{DType, Instruction, Op, Origin, Program, Type, Value};
 use axlane_passes::Uses;
 pub(crate) use epilogue::{Chain, ChainRules};
-pub(crate) use overwrite::Donors;
+pub(crate) use overwrite::{Donors, Spent};
 
 use crate::{
     error::Result,
@@ -45,8 +45,8 @@ pub(crate) struct Node {
     pub(crate) inputs: Vec<Value>,
     pub(crate) outputs: Vec<Value>,
     pub(crate) role: Role,
-    /// The donated input that its result replaces, if nothing reads that afterwards.
-    pub(crate) may_overwrite: Option<usize>,
+    /// An input that nothing reads afterwards, and that its result may therefore replace.
+    pub(crate) may_overwrite: Option<(usize, Spent)>,
     pub(crate) label: Arc<Label>,
 }
 
@@ -111,7 +111,8 @@ impl<'a> Graph<'a> {
     }
 
     fn node(&self, instructions: Vec<usize>, inputs: Vec<Value>, role: Role) -> Node {
-        let first = self.instruction(instructions[0]);
+        let mut steps = instructions.iter().map(|&index| self.instruction(index));
+        let first = steps.find(|step| !step.op.is_elementwise()).unwrap_or(self.instruction(instructions[0]));
         let is_chain = instructions.len() > 1 && first.op.is_elementwise();
         let label = Label {
             operation: if is_chain { "elementwise" } else { first.op.name() }.to_owned(),
@@ -167,6 +168,7 @@ pub(crate) fn nodes(program: &Program, registry: &Kernels, donors: &Donors) -> V
 
     nodes.sort_by_key(|node| node.instructions.last().copied());
     let mut nodes = drop_unread(program, nodes);
+    overwrite::permit_over_intermediates(program, &mut nodes);
     overwrite::permit(program, donors, &mut nodes);
     nodes
 }

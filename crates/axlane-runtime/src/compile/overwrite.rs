@@ -1,13 +1,39 @@
-//! Finds the nodes that may write their result over a donated input.
+//! Finds the nodes that may write their result over an operand.
 
 use std::collections::HashMap;
 
-use axlane_ir::{Program, Value};
+use axlane_ir::{Op, Program, Value};
 
 use super::{Node, Role};
 
 /// For each output that replaces a donated input, that input.
 pub(crate) type Donors = HashMap<Value, Value>;
+
+/// What kind of operand a result may replace.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Spent {
+    Donated,
+    Intermediate,
+}
+
+/// A scatter that is the only reader of what a kernel made need not copy it. A cache that grows is padded and then
+/// scattered into, and so is copied once.
+pub(super) fn permit_over_intermediates(program: &Program, nodes: &mut [Node]) {
+    let mut reads: HashMap<Value, usize> = HashMap::new();
+    let made = nodes.iter().filter(|node| matches!(node.role, Role::Kernel(_))).flat_map(|node| &node.outputs);
+    reads.extend(made.map(|&value| (value, 0)));
+    for value in nodes.iter().flat_map(|node| &node.inputs).chain(program.outputs().iter().map(|output| &output.value))
+    {
+        reads.entry(*value).and_modify(|count| *count += 1);
+    }
+    for node in nodes {
+        if matches!(program.instructions()[node.instructions[0]].op, Op::Scatter { .. })
+            && reads.get(&node.inputs[0]) == Some(&1)
+        {
+            node.may_overwrite = Some((0, Spent::Intermediate));
+        }
+    }
+}
 
 /// A node may if it is the last to read the input or any view of it, and reads it once.
 pub(super) fn permit(program: &Program, donors: &Donors, nodes: &mut [Node]) {
@@ -31,7 +57,8 @@ pub(super) fn permit(program: &Program, donors: &Donors, nodes: &mut [Node]) {
         let node = &mut nodes[position];
         let reads = node.inputs.iter().filter(|input| viewed.get(input) == Some(&donor)).count();
         if reads == 1 && matches!(node.outputs[..], [result] if donors.get(&result) == Some(&donor)) {
-            node.may_overwrite = node.inputs.iter().position(|&input| input == donor);
+            node.may_overwrite =
+                node.inputs.iter().position(|&input| input == donor).map(|input| (input, Spent::Donated));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Fused attention.
 
 use axlane_contract::{Attention, AttentionSpec, HeadStrides, MaskedRows, Masks};
-use axlane_ir::{DType, EmptyRows, Op, Real, Value};
+use axlane_ir::{DType, EmptyRows, Op, Real, Source, Value};
 use axlane_profile::flops;
 
 use crate::{
@@ -79,15 +79,32 @@ pub(super) fn fused(graph: &Graph<'_>, index: usize) -> Option<Node> {
         return None;
     }
     let order = wanted_order(graph, instruction.results[0]).unwrap_or_else(|| row_major(4));
-    Some(graph.single(index, move |planning| {
+    let (mut instructions, mut inputs) = (vec![index], instruction.operands.clone());
+    let halves = |wide: Value| {
+        let cast = graph.program.producer(wide).filter(|cast| cast.op == Op::Cast(DType::F32))?;
+        let Source::Instruction(at) = graph.program.source(wide) else { return None };
+        let is_own = graph.uses.only_reader(wide) == Some(index) && graph.program.constant(cast.operands[0]).is_none();
+        (is_own && graph.type_of(cast.operands[0]).dtype == DType::F16).then_some((at, cast.operands[0]))
+    };
+    // A cache of `f16` is read as it is. The nodes of its casts are dropped, since nothing reads them.
+    if let Some((keys, values)) = halves(inputs[1]).zip(halves(inputs[2])) {
+        instructions = vec![keys.0.min(values.0), keys.0.max(values.0), index];
+        (inputs[1], inputs[2]) = (keys.1, values.1);
+    }
+    Some(graph.fused(instructions, inputs, move |planning| {
         planning.write_in(&order);
         let mut spec = spec(planning, 3, (scale, causal, empty_rows))?;
-        spec.out = head_strides(planning.output());
+        (spec.out, spec.has_halves) = (head_strides(planning.output()), planning.input(1).dtype == DType::F16);
         let attention = Attention::new(planning.isa(), &spec, planning.threads()).explain()?;
         let scratch_len = attention.scratch_len();
         let call = Call::infallible(&attention.kernel_name(), move |io| {
-            let (operands, masks) = ([0, 1, 2].map(|input| io.floats(input)), masks(&io, 3, &spec));
-            attention.run_masked(io.pool, operands, masks, elements_mut(io.outputs[0]), io.scratch);
+            let (masks, keys_and_values) = (masks(&io, 3, &spec), [1, 2].map(|input| io.inputs[input]));
+            let (q, out) = (elements(io.inputs[0]), elements_mut(io.outputs[0]));
+            if spec.has_halves {
+                return attention.run_on_halves(io.pool, q, keys_and_values.map(elements), masks, out, io.scratch);
+            }
+            let [k, v] = keys_and_values.map(elements);
+            attention.run_masked(io.pool, [q, k, v], masks, out, io.scratch);
         });
         let flops = flops::attention(spec.batch * spec.heads, spec.queries, spec.keys, spec.depth, spec.value_depth);
         Ok(call.scratch(scratch_len).flops(flops))

@@ -1,6 +1,7 @@
 //! Products by block-quantised matrices.
 
 use axlane_contract::{BlockGemm, EncodedRows, Gemm, GemmShape, PackedBlocks, Rhs, Strides};
+use axlane_ir::Constant;
 use axlane_profile::flops;
 
 use super::{
@@ -13,10 +14,12 @@ use crate::{
     plan::{Call, elements_mut},
 };
 
-/// On bytes where the sum runs along the blocks and the level has a kernel. Otherwise in `f32`, from the stored rows.
+/// From packed blocks where the sum runs along them: on bytes if all allow that, and in `f32` for a few rows. Otherwise in
+/// `f32` from the stored rows, which training then shares with its backward products.
 pub(super) fn product(graph: &Graph<'_>, index: usize) -> Option<Node> {
     let found = StoredProduct::find(graph, index).filter(|found| found.encoding.is_quantized());
     let StoredProduct { lhs, form, matrices, encoding } = found?;
+    let may_round = matrices.iter().all(Constant::allows_byte_activations);
     let (chain, mut inputs) = (follow(graph, index, form.out_columns()), vec![lhs]);
     let (finish, weights) = (Finish::new(&chain, &mut inputs), Weights::new(matrices));
     Some(graph.fused(chain.instructions, inputs, move |planning| {
@@ -28,11 +31,13 @@ pub(super) fn product(graph: &Graph<'_>, index: usize) -> Option<Node> {
         let row = form.lhs_strides(planning).expect("a dense copy has them").row;
         let shape = GemmShape::dense(rows, columns, depth).a_strides(Strides::row_major(row));
         let (stored, threads) = (EncodedRows::new(weights.sources()).explain()?, planning.threads());
-        let call = if context.options.byte_activations && !form.depth_first && PackedBlocks::suit(context.isa, stored) {
+        let rounds = may_round && context.options.byte_activations && BlockGemm::has_bytes(context.isa);
+        let call = if (rounds || rows <= BlockGemm::FEW_ROWS) && !form.depth_first && PackedBlocks::suit(stored) {
             let packed = weights.packed(&context.packings, (encoding, depth), |_, _| {
                 PackedBlocks::pack(context.isa, stored, &context.pool).explain()
             })?;
-            let gemm = BlockGemm::new(shape, &packed.weights, threads).explain()?;
+            let plan = if rounds { BlockGemm::in_bytes } else { BlockGemm::in_floats };
+            let gemm = plan(shape, &packed.weights, threads).explain()?;
             let (scratch_len, packed_bytes) = (gemm.scratch_len(), packed.weights.size_in_bytes());
             let call = Call::infallible(&gemm.kernel_name(), move |io| {
                 let epilogue = finish.epilogue(&io, columns);

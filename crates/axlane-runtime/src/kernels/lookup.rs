@@ -30,7 +30,7 @@ pub(super) fn rows(graph: &Graph<'_>, index: usize) -> Option<Node> {
             {
                 let row = position(index, 0, rows)?;
                 match encoding {
-                    Some(encoding) => encoding.decode(table.stored_row(row), 0, elements_mut(target)),
+                    Some(_) => table.decode_row(row, 0, elements_mut(target)),
                     None => target.copy_from_slice(&table.bytes()[row * row_bytes..][..row_bytes]),
                 }
             }

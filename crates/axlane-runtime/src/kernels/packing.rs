@@ -3,6 +3,7 @@
 use std::{
     any::Any,
     collections::HashMap,
+    hash::BuildHasher,
     sync::{Arc, Mutex, Weak},
 };
 
@@ -12,19 +13,17 @@ use crate::{context::lock, error::Result};
 
 type Packing = dyn Any + Send + Sync;
 
-/// Each source's address and length, and the address of its order of rows.
-type Addresses = Vec<(usize, usize, Option<usize>)>;
-
-/// Every packing that some kernel still holds, by the addresses of its sources.
+/// Every packing that some kernel still holds, by the hash of its sources.
+///
+/// Sources are told apart by their contents, since each request computes its own copy of a folded weight.
 #[derive(Default)]
-pub(crate) struct SharedPackings(Mutex<HashMap<Addresses, Vec<Weak<Packing>>>>);
+pub(crate) struct SharedPackings(Mutex<HashMap<u64, Vec<Weak<Packing>>>>);
 
 /// Weights in a kernel's layout.
 pub(crate) struct Packed<K, V> {
     key: K,
     pub(crate) weights: V,
-    /// Keeps the addresses from being reused.
-    _sources: Vec<Constant>,
+    sources: Vec<Constant>,
 }
 
 /// One kernel's weights, and the packings that its plans have asked for.
@@ -42,7 +41,7 @@ impl<K: PartialEq + Send + Sync + 'static, V: Send + Sync + 'static> Weights<K, 
         &self.sources
     }
 
-    /// The packing for `key`, which must settle everything about it but the sources' bytes.
+    /// The packing for `key`, which must settle everything about it but the sources.
     pub(crate) fn packed(
         &self,
         shared: &SharedPackings,
@@ -54,23 +53,20 @@ impl<K: PartialEq + Send + Sync + 'static, V: Send + Sync + 'static> Weights<K, 
             return Ok(packed.clone());
         }
         let mut shared = lock(&shared.0);
-        let addresses = self.sources.iter().map(|source| {
-            let (bytes, places) = (source.stored_bytes(), source.places());
-            (bytes.as_ptr().addr(), bytes.len(), places.map(|places| places.as_ptr().addr()))
-        });
-        let known = shared.entry(addresses.collect()).or_default();
+        let hash = shared.hasher().hash_one(&self.sources);
+        let known = shared.entry(hash).or_default();
         known.retain(|packing| packing.strong_count() > 0);
         let mut alive = known.iter().filter_map(|packing| packing.upgrade()?.downcast::<Packed<K, V>>().ok());
-        let packed = match alive.find(|packed| packed.key == key) {
+        let packed = match alive.find(|packed| packed.key == key && packed.sources == self.sources) {
             Some(packed) => packed,
             None => {
                 let packed =
-                    Arc::new(Packed { weights: pack(&self.sources, &key)?, key, _sources: self.sources.clone() });
-                self.sources.iter().for_each(|source| source.stored_bytes().release());
+                    Arc::new(Packed { weights: pack(&self.sources, &key)?, key, sources: self.sources.clone() });
                 known.push(Arc::downgrade(&(packed.clone() as Arc<Packing>)));
                 packed
             }
         };
+        self.sources.iter().for_each(Constant::release);
         held.push(packed.clone());
         Ok(packed)
     }

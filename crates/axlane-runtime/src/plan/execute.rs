@@ -34,11 +34,15 @@ impl Plan {
         for (dtype, shape) in self.outputs.iter().flatten() {
             outputs.push(context.io_arena.tensor(*dtype, shape)?);
         }
-        context.io_arena.note_run(outputs.iter().map(|output| output.bytes().len()));
-        let mut block = None;
-        if self.block_bytes > 0 {
-            block = Some(context.execution_arena.lease(self.block_bytes)?);
-            context.execution_arena.note_run([self.block_bytes]);
+        let mut block = (self.block_bytes > 0).then(|| context.execution_arena.lease(self.block_bytes)).transpose()?;
+        if let Some([all_outputs, largest_block]) = &mut run.staged {
+            *all_outputs = all_outputs.saturating_add(self.leased_bytes - self.block_bytes);
+            *largest_block = self.block_bytes.max(*largest_block);
+            context.io_arena.note_part_of_run(*all_outputs);
+            context.execution_arena.note_part_of_run(*largest_block);
+        } else {
+            context.io_arena.note_run(outputs.iter().map(|output| output.bytes().len()));
+            block.iter().for_each(|block| context.execution_arena.note_run([block.len()]));
         }
 
         let mut writable = Few::<&mut [u8]>::new();
@@ -97,7 +101,7 @@ impl Plan {
         }
         between.push((position, rest));
 
-        // An output is written whole, by one step, which does not also read it.
+        // An output is written whole, by a step that does not also read it.
         let mut finished = Few::<(usize, &[u8])>::new();
         let (mut outputs, mut passed) = (outputs.iter_mut(), 0);
         for &(number, slot) in &step.outputs {

@@ -162,7 +162,8 @@ impl Planner<'_> {
             Role::View | Role::Dynamic => unreachable!("neither has a kernel"),
         };
         let (reads, outputs, overwritten) = planning.finish();
-        self.in_place.extend(overwritten.map(|_| node.outputs[0]));
+        self.in_place
+            .extend(overwritten.filter(|&input| !self.is_intermediate(&reads[input])).map(|_| node.outputs[0]));
         Ok(call.map(|call| match overwritten {
             Some(input) => vec![self.call_over(call, &node.label, reads, input)],
             None => self.call(call, &node.label, reads, outputs),
@@ -183,6 +184,10 @@ impl Planner<'_> {
             self.constants.push(constant.clone());
         }
         Ok(self.values[&value].clone())
+    }
+
+    pub(super) fn is_intermediate(&self, value: &Located) -> bool {
+        self.buffers[value.buffer].home.is_none()
     }
 
     fn adopt(&mut self, value: Value, region: Region, tensor: TensorView<'_>) {

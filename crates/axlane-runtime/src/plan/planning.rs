@@ -8,7 +8,11 @@ use super::{
     planner::{Located, Planner},
     row_major,
 };
-use crate::{compile::Node, context::Context, error::Result};
+use crate::{
+    compile::{Node, Spent},
+    context::Context,
+    error::Result,
+};
 
 /// Inputs arrive with any strides, and a kernel asks for those that it needs. Outputs are dense, and row-major unless it
 /// chooses another order. At least one output has elements.
@@ -80,10 +84,15 @@ impl<'a, 'p> Planning<'a, 'p> {
         (0..self.inputs.len()).try_for_each(|index| self.require_row_major(index))
     }
 
-    /// Asks to write the output over this input, which only a donated one allows. If granted, the output starts with
+    /// Asks to write the output over this input, which only a spent one allows. If granted, the output starts with
     /// the input's elements, and the call is given no bytes for the input.
     pub(crate) fn overwrite(&mut self, index: usize) -> bool {
-        let is_granted = self.node.may_overwrite == Some(index) && self.input(index) == self.output();
+        let is_spent = match self.node.may_overwrite.filter(|&(input, _)| input == index) {
+            // An earlier stage's result, or one that replaced a donated tensor, is not the plan's own.
+            Some((_, Spent::Intermediate)) => self.planner.is_intermediate(&self.inputs[index]),
+            other => other.is_some(),
+        };
+        let is_granted = is_spent && self.input(index) == self.output();
         self.overwritten = self.overwritten.or(is_granted.then_some(index));
         is_granted
     }

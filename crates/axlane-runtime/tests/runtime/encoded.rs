@@ -5,6 +5,7 @@ use axlane_ir::{Assembler, Axis, Constant, Contraction, DType, Dim, Op, Program,
 use axlane_runtime::{Options, Session};
 use axlane_simd::{Isa, Level};
 use axlane_tensor::{Encoding, Tensor, TensorView, f16};
+use proptest::prelude::*;
 
 use crate::{assert_tuned_and_right, matmul, noise, program, session};
 
@@ -71,7 +72,7 @@ fn activations_are_bytes_unless_that_is_turned_off() {
     let on = |options: Options| Session::new(program.clone(), options.simd(isa.level())).unwrap();
     let floats =
         kernels_with("gemm", &on(Options::default().byte_activations(false)), &[("x", noise(&[3, WIDTH], 1).view())]);
-    assert_eq!(floats, [format!("axlane::gemm_q5_0_{isa}")]);
+    assert_eq!(floats, [format!("axlane::gemm_floats_q5_0_{isa}")]);
     let by_default = kernels_with("q5_0", &on(Options::default()), &[("x", exact_rows(3).view())]);
     assert_eq!(by_default.len(), 1);
     assert!(by_default != floats || !matches!(isa.level(), Level::Avx2 | Level::Avx512));
@@ -102,4 +103,59 @@ fn any_other_operation_sees_the_decoded_values() {
         asm.apply(Op::Concat(0), &[x, shaped[0], shaped[1]])
     });
     assert_tuned_and_right(&program, &[("x", noise(&[1, 100, WIDTH], 0).view())]);
+}
+
+fn bytes(dtype: DType, shape: &[usize], seed: usize) -> Constant {
+    let byte = |at: usize| ((at * 131 + seed * 29) % 251) as u8 & u8::MAX >> (8 - dtype.bits());
+    Constant::new(dtype, shape, Vec::from_iter((0..shape.iter().product()).map(byte)).into()).unwrap()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(48))]
+
+    #[test]
+    fn decoded_codes_become_one_constant_with_the_same_values(
+        encoding in prop::sample::select(Vec::from_iter(Encoding::ALL.iter().copied().filter(|known| known.is_bare()))),
+        (len, block, rows) in (prop_oneof![0..70usize, Just(64), Just(1120)], prop::sample::select(&[1, 7, 32, 64]), 0..12usize),
+        (is_packed, zeros, is_shuffled) in (any::<bool>(), 0..3usize, any::<bool>()),
+    ) {
+        let dtype = encoding.code_type().filter(|_| !is_packed).unwrap_or(DType::U8);
+        let stored = |count: usize| if dtype == DType::U8 { count.div_ceil(encoding.block_len()) } else { count };
+        let blocks = len.div_ceil(block);
+        let mut operands = vec![bytes(dtype, &[19, stored(len) + rows % 2], 0), noise(&[19, blocks], 1).into()];
+        operands.extend([noise(&[19, blocks], 2).into(), bytes(dtype, &[19, stored(blocks)], 3)].into_iter().nth(zeros));
+        let places = Vec::from_iter((0..len).map(|place| (place * 5 % blocks) as i64));
+        operands.extend((is_shuffled && zeros < 2).then(|| Tensor::from_slice(&[len], &places).unwrap().into()));
+        let program = program(&[len], |asm, x| {
+            let operands = operands.iter().map(|operand| asm.literal(operand.clone())).collect::<Result<Vec<_>, _>>()?;
+            let weights = asm.apply(Op::Decode { encoding, len, block, byte_activations: false }, &operands)?;
+            asm.apply(Op::Contract(Contraction::new("mk", "nk", "mn")), &[x, weights])
+        });
+        assert_tuned_and_right(&program, &[("x", noise(&[rows, len], 4).view())]);
+        let session = session(program);
+        let steps = session.optimized_program().unwrap().instructions();
+        prop_assert!(len == 0 || matches!(&steps[0].op, Op::Constant(weights) if weights.encoding() == Some(encoding)));
+    }
+}
+
+#[test]
+fn attention_reads_a_cache_of_halves_as_it_is() {
+    let program = program(&[4, 1, 16], |asm, q| {
+        let mut operands = vec![q];
+        for name in ["k", "v"] {
+            let halves = asm.input(name, "f16[N, 2, keys, 16]".parse()?)?;
+            operands.push(asm.cast(halves, DType::F32)?);
+        }
+        asm.apply(
+            Op::Attention { scale: axlane_ir::Real(0.5), causal: false, empty_rows: axlane_ir::EmptyRows::Nan },
+            &operands,
+        )
+    });
+    let shape = [3, 2, 21, 16];
+    let [k, v] =
+        [1, 2].map(|seed| Tensor::from_f64(DType::F16, &shape, &noise(&shape, seed).view().to_f64_vec()).unwrap());
+    let q = noise(&[3, 4, 1, 16], 0);
+    let inputs = [("x", q.view()), ("k", k.view()), ("v", v.view())];
+    assert_tuned_and_right(&program, &inputs);
+    assert_eq!(kernels_with("", &session(program), &inputs), [format!("axlane::attention_f16_{}", Isa::best())]);
 }

@@ -77,3 +77,39 @@ fn mixed_sizes_stop_allocating() {
     };
     assert_eq!(round(), round());
 }
+
+#[test]
+fn another_list_of_outputs_shares_the_packing_of_a_computed_weight() {
+    let program = program(&[200], |asm, x| {
+        let stored = asm.bank("w", noise(&[200, 200], 0).into())?;
+        let computed = asm.unary(UnaryFn::Abs, stored)?;
+        let product = crate::matmul(asm, x, computed)?;
+        asm.name(product, "product").map(|()| product)
+    });
+    let (session, x) = (Session::new(program, Options::default().threads(1)).unwrap(), noise(&[1, 200], 0));
+    let profiler = Profiler::new().with_allocator(&HEAP);
+    let kept = |name: &str| {
+        profiler.record("run", || drop(session.run_for(&[name], &[("x", x.view())]).unwrap()));
+        profiler.take_trace().events().iter().map(|e| e.allocated as i64 - e.freed as i64).sum::<i64>()
+    };
+    let (first, second) = (kept("y"), kept("product"));
+    assert!(first - second > 150_000, "the first request kept {first} bytes, and the second {second}");
+}
+
+#[test]
+fn an_output_of_an_early_stage_is_not_copied_and_its_memory_is_kept() {
+    let mut asm = axlane_ir::Assembler::new();
+    let [x, flags] =
+        [("x", "f32[N]"), ("flags", "bool[2]")].map(|(name, ty)| asm.input(name, ty.parse().unwrap()).unwrap());
+    let early = asm.unary(UnaryFn::Abs, x).unwrap();
+    let late = asm.apply(Op::NonZero(axlane_ir::Symbol::size("count")), &[flags]).unwrap();
+    [("late", late), ("early", early)].into_iter().for_each(|(name, value)| asm.output(name, value).unwrap());
+    let (session, x, flags) =
+        (session(asm.finish()), noise(&[1 << 16], 0), Tensor::from_slice(&[2], &[false, true]).unwrap());
+    session.io_arena().set_retention(axlane_tensor::Retention::LastRunOr(0));
+    for _ in 0..3 {
+        let outputs = session.run(&[("x", x.view()), ("flags", flags.view())]).unwrap();
+        assert_eq!((outputs[0].view().to_i64_vec(), outputs[1].view().to_f64_vec()[0]), (vec![1], 1.0));
+    }
+    assert_eq!(session.io_arena().stats().allocated_size, x.bytes().len());
+}

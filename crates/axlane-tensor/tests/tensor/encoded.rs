@@ -26,6 +26,7 @@ fn rows_are_reordered_without_a_copy() {
 #[test]
 fn a_reshape_keeps_the_encoding_only_with_the_rows() {
     let turned = rows(2).with_rows_in(&[1, 0]);
+    assert_eq!(rows(2).reshaped(&[64]).unwrap().encoding(), Some(Encoding::Q8_0));
     for (shape, encoding) in [(&[1, 2, 32][..], Encoding::Q8_0), (&[4, 16], Encoding::F32), (&[64], Encoding::F32)] {
         let reshaped = turned.reshaped(shape).unwrap();
         assert_eq!((reshaped.encoding(), second_column(&reshaped)), (Some(encoding), vec![2.0, 1.0]));

@@ -48,6 +48,7 @@ pub(super) fn ends_in(name: &str, target: &str) -> bool {
 /// Whether the result is still the first operand's weight, in another type or arrangement.
 fn passes_weight_on(op: &Op) -> bool {
     matches!(op, Op::Cast(_) | Op::CastLike { .. } | Op::Reshape(_) | Op::Permute(_) | Op::Dequantize)
+        || matches!(op, Op::Decode { .. })
 }
 
 fn root_of(program: &Program, mut value: Value) -> Value {

@@ -10,6 +10,7 @@ use self::task::Operands;
 use super::{AttentionSpec, HeadStrides, Masks};
 use crate::{
     Error,
+    error::ensure,
     layout::{LINE, Shared, check_len, even_size, extent},
     micro::{MAX_NR, Microkernels},
     tasks::{run_tasks, useful_threads},
@@ -65,6 +66,7 @@ impl AttentionBackward {
     /// If the heads do not divide, a result's rows overlap, or a size overflows.
     pub fn new(isa: Isa, spec: &AttentionSpec, results: [HeadStrides; 3], threads: usize) -> Result<Self, Error> {
         let AttentionSpec { batch, heads, kv_heads, queries, keys, depth, value_depth, .. } = *spec;
+        ensure!(!spec.has_halves, "the backward pass takes keys and values in f32");
         let [q, k, v, _] = AttentionSpec { out: HeadStrides::dense(heads, queries, value_depth), ..*spec }.extents()?;
         let cotangent = extent("the cotangent", spec.out.axes([batch, heads, queries, value_depth]))?;
         let result_len = |out, [heads, rows, width]: [usize; 3]| {

@@ -1,12 +1,14 @@
 //! Restating operations, and element types, that ONNX has no operator for or onnxruntime no kernel.
 
 mod carriers;
+mod codes;
 mod indexing;
 mod products;
 mod scalar;
 mod windows;
 
 use axlane_ir::{DType, Dim, EmptyRows, Op, Reduction, Type, UnaryFn};
+pub(super) use codes::gguf_decoder;
 pub(super) use products::is_matmul;
 
 use super::writer::Wire;
@@ -27,6 +29,8 @@ pub(super) fn restate<'a>(
             reduce(*reduction, x[0], axes)?.map(|y| y.reshape(results[0].sizes())).transpose()?
         }
         Op::Cast(dtype) => carriers::narrow_cast(x[0], *dtype)?,
+        &Op::Decode { encoding, len, block: 0, .. } if encoding.is_bare() => Some(codes::bare(x[0], encoding, len)?),
+        Op::Decode { .. } => return Ok(None),
         Op::Contract(labels) => products::contract(labels, x[0], x[1])?,
         Op::IntegerContract(labels) => products::integer_contract(labels, x)?,
         Op::Conv { windows, groups } => windows::conv(x[0], x[1], windows, *groups)?,

@@ -8,6 +8,7 @@ mod sequential;
 
 use axlane_ir::{Combine, DType, Op, Reduction, Type};
 use axlane_tensor::Tensor;
+pub(super) use movement::reshape;
 
 use super::{
     sizes::SymbolSource,
@@ -69,6 +70,7 @@ pub(super) fn write(w: &Writer, op: &Op, operands: &[Wire], results: &[&Type]) -
         Op::Scatter { axis, combine } => scatter(w, operands, *axis, *combine)?,
         Op::Recurrent { .. } => sequential::recurrent(w, op, operands, results[0])?,
         Op::SuppressOverlaps => sequential::suppress_overlaps(w, operands)?,
+        Op::Decode { .. } => return Ok(w.decode(op, operands, results[0])?.map(|result| vec![result])),
         Op::Softmax { axis, .. } => w.node_with("Softmax", &names, along(*axis)),
         Op::LogSoftmax(axis) => w.node_with("LogSoftmax", &names, along(*axis)),
         Op::DynamicQuantize => return Ok(Some(w.node_giving(3, "DynamicQuantizeLinear", &names, Vec::new()))),

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Spells out as few sizes as it can, so that a dynamic model needs little arithmetic on shapes.
-pub(super) fn reshape(w: &Writer, x: &Wire, result: &Type) -> Result<String> {
+pub(in crate::export) fn reshape(w: &Writer, x: &Wire, result: &Type) -> Result<String> {
     if x.ty.same_sizes(result) {
         return Ok(x.name.clone());
     }

@@ -157,7 +157,11 @@ pub(in crate::ops) fn grouped_query_attention<'a>(node: Node<'a>) -> Result<Vec<
             |x| rotate_at(x, [node.input(7)?, node.input(8)?], node.optional(9).unwrap_or(places), interleaved);
         (queries, keys) = (turned(queries)?, turned(keys)?);
     }
-    let total = node.input(6)?.flattened()?.reduce(Reduction::Max, &[0], false)?.max(0.0)?.to_sizes()?.remove(0);
+    // All layers are given one value. Taken as it is, it is read once, or not at all if it comes from a shape.
+    let total = match node.input(6)? {
+        total if total.count().is(1) => total.to_dim()?,
+        totals => totals.flattened()?.reduce(Reduction::Max, &[0], false)?.to_dim()?,
+    };
     let appended = |new: Val<'a>, past: usize| {
         let past = node.optional(past).map_or_else(|| new.slice(2, 0, 0), Ok)?;
         let cache = past.pad_axis(2, [0.into(), (&total - past.size(2)?).at_least(0)], 0.0)?;

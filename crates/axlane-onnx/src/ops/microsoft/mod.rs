@@ -8,7 +8,8 @@ pub(super) use attention::{
     grouped_query_attention, multi_head_attention, projected_attention, quantized_attention, rotary_embedding,
 };
 use axlane_ir::{DType, NormKind, Op, Reduction, UnaryFn};
-pub(super) use blocks::{gather_blocks, matmul_n_bits};
+pub(crate) use blocks::BYTE_ACCURACY;
+pub(super) use blocks::{gather_blocks, matmul_bnb4, matmul_n_bits};
 pub(super) use integer::{
     dynamic_quantize_matmul, linear_activation, linear_binary, linear_concat, linear_pool, linear_softmax,
     linear_where, matmul_integer_to_float, quantized_gemm,

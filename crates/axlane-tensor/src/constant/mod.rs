@@ -1,11 +1,14 @@
 //! Immutable tensors that programs share.
 
+mod scales;
+
 use std::{
     fmt,
     hash::{Hash, Hasher},
     sync::{Arc, OnceLock},
 };
 
+pub use self::scales::Scales;
 use crate::{
     DType, Encoding, Error, SharedBytes, Tensor, TensorView, byte_count,
     shape::{Shape, check_length},
@@ -28,7 +31,22 @@ struct Encoded {
     encoding: Encoding,
     /// Where each row is stored, unless that is in order.
     places: Option<Vec<usize>>,
+    /// The bytes of a row of bare codes, which may be more than it needs.
+    padded_bytes: Option<usize>,
+    scales: Option<Scales>,
+    byte_activations: bool,
     decoded: OnceLock<SharedBytes>,
+}
+
+impl Encoded {
+    fn new(encoding: Encoding) -> Self {
+        let (places, padded_bytes, scales, decoded) = Default::default();
+        Self { encoding, places, padded_bytes, scales, byte_activations: encoding.is_quantized(), decoded }
+    }
+
+    fn undecoded(&self) -> Self {
+        Self { places: self.places.clone(), scales: self.scales.clone(), decoded: OnceLock::new(), ..*self }
+    }
 }
 
 impl Constant {
@@ -52,7 +70,7 @@ impl Constant {
         if bytes.len() != expected {
             return Err(Error::EncodedLength { encoding, shape: shape.to_vec(), expected, found: bytes.len() });
         }
-        let encoded = Some(Arc::new(Encoded { encoding, places: None, decoded: OnceLock::new() }));
+        let encoded = Some(Arc::new(Encoded::new(encoding)));
         Ok(Self { dtype: DType::F32, shape: Shape::from_slice(shape), stored: bytes, encoded })
     }
 
@@ -76,9 +94,33 @@ impl Constant {
             }
             _ => (order.iter().map(|&row| self.stored_row(row)).collect::<Vec<_>>().concat().into(), None),
         };
-        let encoded =
-            self.encoded.as_ref().map(|old| Encoded { encoding: old.encoding, places, decoded: OnceLock::new() });
+        let encoded = self.encoded.as_ref().map(|old| Encoded { places, ..old.undecoded() });
         Self { stored, encoded: encoded.map(Arc::new), ..self.clone() }
+    }
+
+    fn with_form(&self, encoded: Encoded) -> Self {
+        Self { encoded: Some(encoded.into()), ..self.clone() }
+    }
+
+    /// Whether a product by it may round its other operand to bytes, as it may at first if it is quantised.
+    pub fn allows_byte_activations(&self) -> bool {
+        self.encoded.as_ref().is_some_and(|encoded| encoded.byte_activations)
+    }
+
+    /// The same constant, for products that must keep their other operand in `f32`.
+    #[must_use]
+    pub fn without_byte_activations(self) -> Self {
+        match &self.encoded {
+            Some(encoded) => self.with_form(Encoded { byte_activations: false, ..encoded.undecoded() }),
+            None => self,
+        }
+    }
+
+    /// Its encoding, unless that is `f32` or there is more to it than [`encoded`](Self::encoded) takes.
+    pub fn simple_encoding(&self) -> Option<Encoding> {
+        let Encoded { encoding, padded_bytes, byte_activations, .. } = **self.encoded.as_ref()?;
+        let is_simple = padded_bytes.is_none() && self.scales().is_none();
+        (is_simple && byte_activations == encoding.is_quantized()).then_some(encoding)
     }
 
     /// The element type.
@@ -99,7 +141,7 @@ impl Constant {
 
     /// The number of elements.
     pub fn element_count(&self) -> usize {
-        if self.stored.is_empty() { 0 } else { self.shape.iter().product() }
+        if self.shape.contains(&0) { 0 } else { self.shape.iter().product() }
     }
 
     /// The elements' bytes, row-major and little-endian, with no particular alignment.
@@ -131,16 +173,35 @@ impl Constant {
     /// If there is no such row.
     #[inline]
     pub fn stored_row(&self, row: usize) -> &[u8] {
-        let len = match &self.encoded {
+        let len = match self.encoded.as_deref() {
+            Some(&Encoded { padded_bytes: Some(len), .. }) => len,
             Some(encoded) => self.row_len() / encoded.encoding.block_len() * encoded.encoding.block_bytes(),
             None => self.row_len() * self.dtype.size(),
         };
         &self.stored[self.place(row) * len..][..len]
     }
 
+    /// Fills `out` with the values of one row along the last axis, from the one at `first` on.
+    ///
+    /// # Panics
+    /// If there are no such values, or they are not `f32`.
+    #[inline]
+    pub fn decode_row(&self, row: usize, first: usize, out: &mut [f32]) {
+        self.encoding().expect("the constant is f32").decode(self.stored_row(row), first, out);
+        if let Some(scales) = self.scales() {
+            self.scale_row(scales, row, first, out);
+        }
+    }
+
+    /// Takes all that it holds in mapped files out of resident memory.
+    pub fn release(&self) {
+        self.stored.release();
+        self.scales().iter().flat_map(|own| own.zero_points.iter().chain([&own.scales])).for_each(Self::release);
+    }
+
     /// Where each row is stored, unless they are stored in order.
     #[inline]
-    pub fn places(&self) -> Option<&[usize]> {
+    fn places(&self) -> Option<&[usize]> {
         self.encoded.as_ref()?.places.as_deref()
     }
 
@@ -158,10 +219,12 @@ impl Constant {
         self.shape.iter().rev().skip(1).fold(1, |rows, &size| size.saturating_mul(rows))
     }
 
-    /// The same elements under another shape. Quantised ones are decoded if their rows change.
+    /// The same elements under another shape. Quantised ones are decoded if new rows would cut their blocks.
     pub fn reshaped(&self, shape: &[usize]) -> Result<Self, Error> {
         check_length(self.dtype, shape, self.element_count() * self.dtype.size())?;
-        let keeps_form = shape.last() == self.shape.last() || !self.encoding().is_some_and(Encoding::is_quantized);
+        let is_whole = |encoding: Encoding| shape.last().unwrap_or(&1).is_multiple_of(encoding.block_len());
+        let is_one_run = |own: &Encoded| own.places.is_none() && !own.encoding.is_bare() && is_whole(own.encoding);
+        let keeps_form = shape.last() == self.shape.last() || self.encoded.as_deref().is_none_or(is_one_run);
         Ok(Self { shape: Shape::from_slice(shape), ..if keeps_form { self.clone() } else { self.resident()? } })
     }
 
@@ -185,11 +248,11 @@ impl Constant {
     }
 
     fn decode(&self) -> Result<Tensor, Error> {
-        let (mut tensor, encoding) = (Tensor::zeros(DType::F32, &self.shape)?, self.encoding().expect("it is f32"));
+        let mut tensor = Tensor::zeros(DType::F32, &self.shape)?;
         for (row, values) in tensor.as_mut_slice()?.chunks_exact_mut(self.row_len().max(1)).enumerate() {
-            encoding.decode(self.stored_row(row), 0, values);
+            self.decode_row(row, 0, values);
         }
-        self.stored.release();
+        self.release();
         Ok(tensor)
     }
 
@@ -211,8 +274,12 @@ impl PartialEq for Constant {
         if (self.dtype, &self.shape, self.encoding()) != (other.dtype, &other.shape, other.encoding()) {
             return false;
         }
+        if (self.allows_byte_activations(), self.scales()) != (other.allows_byte_activations(), other.scales()) {
+            return false;
+        }
         if self.places() != other.places() {
-            return (0..self.rows()).all(|row| self.stored_row(row) == other.stored_row(row));
+            return self.scales().is_none()
+                && (0..self.rows()).all(|row| self.stored_row(row) == other.stored_row(row));
         }
         let (ours, theirs): (&[u8], &[u8]) = (&self.stored, &other.stored);
         std::ptr::eq(ours, theirs) || ours == theirs
@@ -224,7 +291,7 @@ impl Eq for Constant {}
 impl Hash for Constant {
     fn hash<H: Hasher>(&self, state: &mut H) {
         // Only the head, which tells weights apart without reading them.
-        let head = if self.encoded.is_some() && !self.stored.is_empty() { self.stored_row(0) } else { &self.stored };
+        let head = if self.encoded.is_some() && self.element_count() > 0 { self.stored_row(0) } else { &self.stored };
         (self.dtype, &self.shape, &head[..head.len().min(64)]).hash(state);
     }
 }
