@@ -17,7 +17,7 @@ pub struct Options {
     pub(crate) tuning: crate::tuning::Settings,
     pub(crate) check_finite: bool,
     pub(crate) seed: Option<u64>,
-    pub(crate) plan_cache: usize,
+    pub(crate) plan_cache: Option<usize>,
     pub(crate) memory_limit: Option<usize>,
     pub(crate) timeout: Option<Duration>,
 }
@@ -33,7 +33,7 @@ impl Default for Options {
             tuning: Default::default(),
             check_finite: false,
             seed: None,
-            plan_cache: 256,
+            plan_cache: None,
             memory_limit: None,
             timeout: None,
         }
@@ -88,10 +88,11 @@ impl Options {
         Self { seed: seed.into(), ..self }
     }
 
-    /// How many sets of input shapes keep their plans; 256 by default. Plans are small, and share packed weights.
+    /// How many sets of input shapes keep their plans, which share packed weights and take about 1 KB for each step.
+    /// By default 256, or fewer for a program of more than 64 steps, down to 16.
     #[must_use]
     pub fn plan_cache(self, plans: usize) -> Self {
-        Self { plan_cache: plans, ..self }
+        Self { plan_cache: Some(plans), ..self }
     }
 
     /// The most bytes of intermediates and outputs that one run may hold. A run that needs more is refused before it

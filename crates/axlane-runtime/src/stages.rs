@@ -19,6 +19,9 @@ use crate::{
     run::Run,
 };
 
+/// The steps in a stage's plans, by default. A cache that grows has new shapes for every token, and none comes again.
+const KEPT_STEPS: usize = 16 << 10;
+
 pub(crate) struct Executable {
     program: Program,
     /// The literals that are read while running, aligned and independent of any file.
@@ -197,7 +200,9 @@ impl Executable {
         if let Some(plan) = stage.plans.find(|plan| plan.takes(inputs) && plan.symbols[..] == symbols[..]) {
             return Ok(plan);
         }
-        Ok(stage.plans.insert(plan::plan(context, self, stage, inputs, sizes)?.into(), context.options.plan_cache))
+        let plan = plan::plan(context, self, stage, inputs, sizes)?;
+        let kept = context.options.plan_cache.unwrap_or((KEPT_STEPS / plan.steps.len().max(1)).clamp(16, 256));
+        Ok(stage.plans.insert(plan.into(), kept))
     }
 
     fn run_stages(

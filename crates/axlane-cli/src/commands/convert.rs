@@ -11,7 +11,7 @@ pub(crate) struct Convert {
     /// Its format
     #[arg(long, value_name = "FORMAT")]
     to: Format,
-    /// For ONNX, the version of the operators, from 18 to 26 [default: 23]
+    /// For ONNX, the version of the operators, from 18 to 29 [default: 23]
     #[arg(long, value_name = "N")]
     opset: Option<i64>,
     /// For ONNX, put the weights in OUT.data even if they are under 2 GiB

@@ -24,7 +24,7 @@ use crate::Error;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct SaveOptions {
-    /// The version of the standard's operators, from 18 to 26. By default 23, or 21 for a program that draws random
+    /// The version of the standard's operators, from 18 to 29. By default 23, or 21 for a program that draws random
     /// numbers, or the least that the program needs.
     pub opset: Option<i64>,
     /// Whether the weights go to a file beside the model even if they fit within protobuf's 2 GiB.

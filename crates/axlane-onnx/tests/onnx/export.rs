@@ -145,7 +145,7 @@ fn a_refusal_names_the_node_and_leaves_the_file() {
     let message = save(&with_custom("Swirl", BTreeMap::new()), &path, &SaveOptions::default()).unwrap_err().to_string();
     assert!(message.starts_with("cannot save ") && message.contains("node \"stir\": the custom operator"), "{message}");
     let message = save(&scaled_by(1.0), &path, &options(Some(17), false)).unwrap_err().to_string();
-    assert!(message.ends_with("opset 17 cannot be written, only 18 to 26"), "{message}");
+    assert!(message.ends_with("opset 17 cannot be written, only 18 to 29"), "{message}");
     assert_eq!(fs::read(&path).unwrap(), b"old");
 }
 

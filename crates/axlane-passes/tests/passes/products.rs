@@ -96,7 +96,9 @@ fn rows_of_a_layer(asm: &mut Assembler, axis: usize, rows: &[usize]) -> Built {
 
 #[test]
 fn only_the_row_that_is_read_is_computed() {
-    for (axis, rows, shape) in [(1, &[4][..], [2, 1, 6]), (0, &[1], [1, 5, 6]), (1, &[0, 3], [2, 5, 6]), (2, &[3], [2, 5, 6])] {
+    for (axis, rows, shape) in
+        [(1, &[4][..], [2, 1, 6]), (0, &[1], [1, 5, 6]), (1, &[0, 3], [2, 5, 6]), (2, &[3], [2, 5, 6])]
+    {
         optimized(|asm| rows_of_a_layer(asm, axis, rows));
         let after = optimize(&program(|asm| rows_of_a_layer(asm, axis, rows)), &Default::default()).unwrap();
         let product = after.instructions().iter().find(|step| matches!(step.op, Op::Contract(_))).unwrap();

@@ -91,7 +91,7 @@ class Program:
     def save_onnx(self, path: FilePath, *, opset: int | None = None, external_data: bool = False) -> None:
         """Writes an ONNX model to `path`. Fails, naming the nodes, if some cannot be expressed.
 
-        `opset` is from 18 to 26, and 23 by default. Past 2 GiB, or with `external_data`, the weights go to a file
+        `opset` is from 18 to 29, and 23 by default. Past 2 GiB, or with `external_data`, the weights go to a file
         beside it.
         """
         self._native.save_onnx(path, opset, external_data)

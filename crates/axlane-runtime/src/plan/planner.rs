@@ -275,18 +275,18 @@ impl Planner<'_> {
         let in_block =
             |buffer: &Buffer| Lifetime { bytes: buffer.home.map_or(buffer.lifetime.bytes, |_| 0), ..buffer.lifetime };
         let (offsets, block_bytes) = lay_out(&self.buffers.iter().map(in_block).collect::<Vec<_>>())?;
-        let access = |Located { buffer, offset, layout }: Located| {
+        let access = |&Located { buffer, offset, ref layout }: &Located| {
             let (span, size) = (layout.span_bytes(), layout.dtype.size());
             let start = if span == 0 { 0 } else { offsets[buffer] + offset * size };
             let (region, moved_bytes) =
                 (self.buffers[buffer].home.unwrap_or(Region::Writable(0)), span.min(layout.count() * size));
-            Access { region, bytes: start..start + span, shape: layout.shape, moved_bytes }
+            Access { region, bytes: start..start + span, shape: layout.shape.clone(), moved_bytes }
         };
         let step = |Draft { call, label, reads, writes, scratch }| {
-            let [reads, writes] = [reads, writes].map(|all| all.into_iter().map(access).collect::<Vec<_>>());
+            let [reads, writes] = [reads, writes].map(|all| all.iter().map(access).collect::<Vec<_>>());
             let scratch = offsets[scratch]..offsets[scratch] + self.buffers[scratch].lifetime.bytes;
             Step { call, label, outputs: outputs_among(&reads, &writes), reads, writes, scratch }
         };
-        Ok((std::mem::take(&mut self.drafts).into_iter().map(step).collect(), block_bytes))
+        Ok((self.drafts.drain(..).map(step).collect(), block_bytes))
     }
 }

@@ -171,7 +171,13 @@ impl RegisterTile {
         columns: usize,
         terms: &mut Terms,
     ) {
-        let (step, other, table) = (self.sum.strides[BOX_LOOPS - 1], 1 - panel, &mut terms.table.0);
+        let (mut step, other, table) = (self.sum.strides[BOX_LOOPS - 1], 1 - panel, &mut terms.table.0);
+        // Runs of one term have no step of their own. With that from one to the next, they still make one chain.
+        if let [first, second, ..] = &terms.runs[..]
+            && terms.runs.iter().all(|run| run.len == 1)
+        {
+            step[panel] = (second.start[panel] - first.start[panel]).max(0);
+        }
         let follows = |a: &Run, b: &Run| a.len == b.len && advance(a.start, step, a.len)[panel] == b.start[panel];
         let panel_stride = self.panels.map_or(kernels.nr(), |(_, across)| across[panel] as usize);
         for rows in rows.chunks(kernels.mr()) {

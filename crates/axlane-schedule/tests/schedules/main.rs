@@ -1,6 +1,5 @@
 //! Declarations, schedules and nests, through the public interface.
 
-#[cfg(feature = "conv")]
 mod convolutions;
 mod mistakes;
 mod printing;
