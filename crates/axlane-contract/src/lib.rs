@@ -51,7 +51,8 @@ pub use epilogue::Epilogue;
 pub use error::Error;
 pub use gemm::{Gemm, GemmShape, Rhs};
 pub use integer::{
-    ByteType, IntActivations, IntGemm, IntOutput, IntWeightSource, PackedIntWeights, Quantization, quantize_dynamic,
+    ByteType, Coding, GatherRows, IntActivations, IntGemm, IntOutput, IntResults, IntStrip, IntWeightSource,
+    PackedIntWeights, Quantization, Requantization, quantize_dynamic,
 };
 pub use layout::Strides;
 pub use probe::{measure_fma_gflops, measure_read_bandwidth};

@@ -1,4 +1,4 @@
-//! Convolution and pooling of channels-last (NHWC) `f32` images.
+//! Convolution and pooling of channels-last (NHWC) images, of `f32` or of [bytes](IntConvPlan).
 //!
 //! ```
 //! use axlane_conv::{Algorithm, ConvPlan, Epilogue, Filter, Geometry, PackedFilter, Window, Winograd};
@@ -33,6 +33,7 @@ mod epilogue;
 mod error;
 mod filter;
 mod geometry;
+mod integer;
 mod packed;
 mod panels;
 mod plan;
@@ -49,6 +50,7 @@ pub use epilogue::Epilogue;
 pub use error::Error;
 pub use filter::Filter;
 pub use geometry::{Geometry, Window};
+pub use integer::{IntConvPlan, IntFilter, IntImages, PackedIntFilter};
 pub use packed::{FilterKey, PackedFilter};
 pub use plan::ConvPlan;
 pub use pooling::{PoolingGeometry, PoolingPlan, Reduction};

@@ -1,5 +1,6 @@
 //! Max and average pooling.
 
+use axlane_contract::ByteType;
 use axlane_simd::{Isa, Simd, SimdOp, Vector};
 use axlane_threads::Pool;
 
@@ -101,6 +102,28 @@ impl PoolingPlan {
     /// # Errors
     /// If a slice does not have the length that the geometry gives it.
     pub fn run(&self, pool: &Pool, input: &[f32], output: &mut [f32]) -> Result<(), Error> {
+        self.run_chunks(pool, input, output, |first, output| {
+            self.isa.dispatch(Chunk { plan: self, input, first, output })
+        })
+    }
+
+    /// Takes the largest byte of each window, whatever the plan's reduction. An empty window gives the least there is.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn run_bytes(&self, pool: &Pool, element: ByteType, input: &[u8], output: &mut [u8]) -> Result<(), Error> {
+        self.run_chunks(pool, input, output, |first, output| {
+            self.isa.dispatch(LargestBytes(Chunk { plan: self, input, first, output }, element.flip()));
+        })
+    }
+
+    fn run_chunks<T: Send>(
+        &self,
+        pool: &Pool,
+        input: &[T],
+        output: &mut [T],
+        run: impl Fn(usize, &mut [T]) + Sync,
+    ) -> Result<(), Error> {
         check_len("input", self.lens[0], input.len())?;
         check_len("output", self.lens[1], output.len())?;
         if output.is_empty() {
@@ -113,9 +136,7 @@ impl PoolingPlan {
         } else {
             whole_rows(TASK_LOADS / taps / channels, self.geometry.output[1]) * channels
         };
-        pool.for_each_chunk(output, chunk, |index, output| {
-            self.isa.dispatch(Chunk { plan: self, input, first: index * chunk, output });
-        });
+        pool.for_each_chunk(output, chunk, |index, output| run(index * chunk, output));
         Ok(())
     }
 
@@ -132,11 +153,11 @@ impl PoolingPlan {
 }
 
 /// Whole pixels of the output, or some channels of one pixel, starting at value number `first`.
-struct Chunk<'a> {
+struct Chunk<'a, T> {
     plan: &'a PoolingPlan,
-    input: &'a [f32],
+    input: &'a [T],
     first: usize,
-    output: &'a mut [f32],
+    output: &'a mut [T],
 }
 
 /// The taps of one window that lie inside the input: `counts` rows and columns, `steps` values apart.
@@ -148,11 +169,10 @@ struct Taps {
     divisor: Option<f32>,
 }
 
-impl SimdOp for Chunk<'_> {
-    type Output = ();
-
+impl<T> Chunk<'_, T> {
+    /// Calls `reduce` for each pixel, with the input from its first tap on. That is empty if it has none.
     #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
+    fn each_window(self, mut reduce: impl FnMut(&[T], Taps, &mut [T])) {
         let Self { plan, input, first, output } = self;
         let PoolingGeometry { input: [height, width], channels, window: [rows, columns], .. } = plan.geometry;
         let (first_pixel, first_channel) = (first / channels, first % channels);
@@ -165,16 +185,65 @@ impl SimdOp for Chunk<'_> {
                 let column_taps = columns.taps(x, width);
                 let averages = plan.reduction != Reduction::Max;
                 let divisor = if averages { Some((plan.divisor(0, y) * plan.divisor(1, x)) as f32) } else { None };
-                if row_taps.is_empty() || column_taps.is_empty() {
-                    target.fill(divisor.map_or(f32::NEG_INFINITY, |divisor| 0.0 / divisor));
-                    continue;
+                let mut corner = input.len();
+                if !row_taps.is_empty() && !column_taps.is_empty() {
+                    let row = image * height + rows.position(y, row_taps.start);
+                    corner = (row * width + columns.position(x, column_taps.start)) * channels + first_channel;
                 }
-                let row = image * height + rows.position(y, row_taps.start);
-                let corner = (row * width + columns.position(x, column_taps.start)) * channels + first_channel;
-                let taps = Taps { counts: [row_taps.len(), column_taps.len()], steps, divisor };
-                reduce_pixel(simd, &input[corner..], taps, target);
+                reduce(&input[corner..], Taps { counts: [row_taps.len(), column_taps.len()], steps, divisor }, target);
             }
         }
+    }
+}
+
+impl SimdOp for Chunk<'_, f32> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        self.each_window(
+            #[inline(always)]
+            |window, taps, target| match window {
+                [] => target.fill(taps.divisor.map_or(f32::NEG_INFINITY, |divisor| 0.0 / divisor)),
+                _ => reduce_pixel(simd, window, taps, target),
+            },
+        );
+    }
+}
+
+/// With the bits that make a byte unsigned. The compiler turns its loops into vector code.
+struct LargestBytes<'a>(Chunk<'a, u8>, u8);
+
+impl SimdOp for LargestBytes<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        #[inline(always)]
+        fn runs<const N: usize>(window: &[u8], Taps { counts, steps, .. }: Taps, flip: u8, target: &mut [u8]) {
+            for run in 0..target.len().div_ceil(N) {
+                let (first, mut largest) = ((run * N).min(target.len() - N), [0; N]);
+                for row in 0..counts[0] {
+                    for column in 0..counts[1] {
+                        let bytes = &window[row * steps[0] + column * steps[1] + first..][..N];
+                        largest
+                            .iter_mut()
+                            .zip(bytes)
+                            .for_each(|(largest, byte)| *largest = (byte ^ flip).max(*largest));
+                    }
+                }
+                target[first..][..N].iter_mut().zip(largest).for_each(|(out, largest)| *out = largest ^ flip);
+            }
+        }
+        let Self(chunk, flip) = self;
+        chunk.each_window(
+            #[inline(always)]
+            |window, taps, target| match target.len() {
+                32.. => runs::<32>(window, taps, flip, target),
+                16.. => runs::<16>(window, taps, flip, target),
+                _ => runs::<1>(window, taps, flip, target),
+            },
+        );
     }
 }
 

@@ -83,7 +83,7 @@ impl IntegerConversion {
 
 /// The compiler turns this into vector code, which it cannot do with a saturating cast.
 #[inline(always)]
-fn to_byte<const LOW: i16, const HIGH: i16>(x: f32) -> u8 {
+pub(crate) fn to_byte<const LOW: i16, const HIGH: i16>(x: f32) -> u8 {
     let x = if x.is_nan() { 0.0 } else { x };
     let x = if x > f32::from(LOW) { x } else { f32::from(LOW) };
     let x = if x < f32::from(HIGH) { x } else { f32::from(HIGH) };

@@ -53,7 +53,7 @@ pub use convert::HalfConversion;
 pub use copy::{Placement, StridedCopy};
 pub use error::Error;
 pub use integers::IntegerConversion;
-pub use map::{Binary, Expression, Map, MapInput, Operand, Unary, Value};
+pub use map::{Binary, Byte, Expression, Map, MapInput, Operand, Unary, Value};
 pub use norm::Norm;
 pub use reduce::{Reduce, Reduction};
 pub use rotary::Rotary;

@@ -4,7 +4,7 @@ use axlane_ir::{Constant, DType, Op, Program};
 use axlane_tensor::Scales;
 
 use crate::{
-    Options, Result, Uses,
+    Options, QuantizedConv, Result, Uses,
     rewriter::{Rewriter, decoded_bytes},
 };
 
@@ -26,6 +26,14 @@ pub(crate) fn fold(program: &Program, options: &Options<'_>) -> Result<Program> 
         let constants: Option<Vec<_>> = operands.iter().map(|&x| rewriter.constant(x)).collect();
         if let Some(encoded) = constants.filter(|_| !rewriter.is_pinned(op)).and_then(|all| encoded(op, &all)) {
             return rewriter.push(Op::Constant(encoded), &[]);
+        }
+        let takes_codes = |&reader: &usize| {
+            let reader = &program.instructions()[reader];
+            matches!(&reader.op, Op::Conv { windows, .. } if windows.len() <= 2)
+                && QuantizedConv::of_any_filters(program, &reader.op, &reader.operands).is_some()
+        };
+        if *op == Op::Dequantize && uses.readers(instruction.results[0]).iter().any(takes_codes) {
+            return rewriter.push(op.clone(), &operands);
         }
         let bytes: Option<usize> = operands.iter().map(|&x| rewriter.constant(x).map(decoded_bytes)).sum();
         if let Some(bytes) = bytes

@@ -7,7 +7,7 @@
 use axlane_simd::{Bits, Isa, Level, Simd, SimdOp, Vector};
 
 use crate::{
-    bytes::{Unit, Words},
+    bytes::{Unit, Words, opaque},
     micro::panel_width,
 };
 
@@ -40,7 +40,7 @@ impl Scheme {
 }
 
 /// Steps that only some panels have.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct ExtraSteps<'a> {
     /// Where each panel's steps start, and the last one's end. Empty if there are none at all.
     pub starts: &'a [usize],
@@ -49,59 +49,78 @@ pub(super) struct ExtraSteps<'a> {
     pub words: &'a [u32],
 }
 
-/// Rows of A by whole panels, giving raw sums.
-pub(super) struct Strip<'a> {
-    /// Rows of `2 * steps` words.
+/// Rows of A by whole panels of B, each `nr` columns wide.
+#[derive(Debug)]
+pub struct IntStrip<'a> {
+    /// The rows' words.
     pub a: &'a [u32],
+    /// The distance between rows.
+    pub row_stride: usize,
+    /// The distance from the first word of a step to its second.
+    pub second: usize,
     /// Panels of `2 * steps` rows.
     pub b: &'a [u32],
-    pub extra: ExtraSteps<'a>,
-    pub rows: usize,
-    pub panels: usize,
+    /// The steps in a sum.
     pub steps: usize,
-    /// Rows of `panels * nr` sums.
+    /// For each row, what its sums start from.
+    pub row_starts: &'a [i32],
+    /// The same for each column of the panels.
+    pub col_starts: &'a [i32],
+    /// Dense rows of sums, which wrap.
     pub sums: &'a mut [i32],
 }
 
-impl Strip<'_> {
-    /// The rows that every scheme's tallest tile divides.
-    pub(super) const ROWS: usize = 15;
+impl IntStrip<'_> {
+    /// Whether a level multiplies bytes so much faster than 16-bit values that halving their count does not pay.
+    pub fn prefers_bytes(isa: Isa) -> bool {
+        Scheme::preferred(isa) == Scheme::Vnni
+    }
+
+    /// Adds `(a0 + b1) . (a1 + b0)` for each step, where the words are added whole and then taken as two signed 16-bit
+    /// values. A row's steps are adjacent.
+    ///
+    /// # Panics
+    /// If a slice is too short.
+    pub fn cross(self, isa: Isa) {
+        isa.dispatch(Multiply(self, Scheme::Crossed, ExtraSteps::default()));
+    }
 
     /// # Safety
     /// `scheme` must be [`Scheme::Crossed`] or the level's preferred one.
-    pub(super) unsafe fn multiply(self, isa: Isa, scheme: Scheme) {
-        isa.dispatch(Multiply(self, scheme));
+    pub(super) unsafe fn multiply(self, isa: Isa, scheme: Scheme, extra: ExtraSteps<'_>) {
+        isa.dispatch(Multiply(self, scheme, extra));
     }
 }
 
-struct Multiply<'a>(Strip<'a>, Scheme);
+struct Multiply<'a>(IntStrip<'a>, Scheme, ExtraSteps<'a>);
 
 impl SimdOp for Multiply<'_> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self(strip, scheme) = self;
+        let Self(strip, scheme, extra) = self;
         #[cfg(target_arch = "x86_64")]
         if const { matches!(S::LEVEL, Level::Avx2 | Level::Avx512) } {
             match scheme {
                 // SAFETY: the scheme is the preferred one, so the extension was detected.
-                Scheme::Vnni => return unsafe { x86::vnni(simd, strip) },
-                Scheme::Bytes => return tiles::<S, x86::Bytes>(simd, strip),
+                Scheme::Vnni => return unsafe { x86::vnni(simd, strip, extra) },
+                Scheme::Bytes => return tiles::<S, x86::Bytes>(simd, strip, extra),
                 Scheme::Crossed => {}
             }
         }
-        if const { matches!(S::LEVEL, Level::StandIn16) } {
-            assert_eq!(scheme, Scheme::Vnni);
-            return tiles::<S, PlainVnni>(simd, strip);
+        if const { matches!(S::LEVEL, Level::StandIn16) } && scheme == Scheme::Vnni {
+            return tiles::<S, PlainVnni>(simd, strip, extra);
         }
-        tiles::<S, Crossed>(simd, strip);
+        tiles::<S, Crossed>(simd, strip, extra);
     }
 }
 
 trait Step {
     /// Whether a step needs no temporaries, which leaves room for five rows of sums in sixteen registers.
     const IN_PLACE: bool = false;
+    /// The words from one step of a row to the next.
+    const ADVANCE: usize = 2;
 
     fn add<S: Simd>(simd: S, sum: Words<S>, a: [Words<S>; 2], b: [Words<S>; 2]) -> Words<S>;
 }
@@ -109,9 +128,11 @@ trait Step {
 struct Crossed;
 
 impl Step for Crossed {
+    const ADVANCE: usize = 1;
+
     #[inline(always)]
     fn add<S: Simd>(_: S, sum: Words<S>, a: [Words<S>; 2], b: [Words<S>; 2]) -> Words<S> {
-        // The halves are below 256, so adding whole words carries nothing between them.
+        // The sums of the halves are not negative, so adding whole words carries nothing between them.
         sum + (a[0] + b[1]).dot_i16_pairs(a[1] + b[0])
     }
 }
@@ -132,20 +153,27 @@ impl Step for PlainVnni {
 }
 
 #[inline(always)]
-fn tiles<S: Simd, T: Step>(simd: S, mut strip: Strip<'_>) {
+fn tiles<S: Simd, T: Step>(simd: S, mut strip: IntStrip<'_>, extra: ExtraSteps<'_>) {
     let nr = const { panel_width(S::LEVEL) };
-    assert!(strip.a.len() >= strip.rows * 2 * strip.steps && strip.b.len() >= strip.panels * 2 * strip.steps * nr);
-    assert!(strip.sums.len() >= strip.rows * strip.panels * nr);
-    for panel in 0..strip.panels {
+    let (rows, panels) = (strip.row_starts.len(), strip.col_starts.len() / nr);
+    if rows > 0 && strip.steps > 0 {
+        let last_step = (strip.steps - 1).saturating_mul(T::ADVANCE).saturating_add(strip.second);
+        assert!((rows - 1).saturating_mul(strip.row_stride).saturating_add(last_step) < strip.a.len());
+    }
+    assert!(strip.b.len() >= (2 * panels * nr).saturating_mul(strip.steps));
+    assert!(strip.sums.len() >= rows.saturating_mul(panels * nr));
+    for panel in 0..panels {
         let mut row = 0;
-        while row < strip.rows {
-            let left = strip.rows - row;
+        while row < rows {
+            let left = rows - row;
             row += if const { S::HAS_FMA && (S::REGISTERS > 16 || T::IN_PLACE) } && left >= 5 {
-                tile::<S, T, 5>(simd, &mut strip, row, panel)
-            } else if left >= 3 {
-                tile::<S, T, 3>(simd, &mut strip, row, panel)
+                tile::<S, T, 5>(simd, &mut strip, extra, row, panel)
+            } else if left >= 4 {
+                tile::<S, T, 4>(simd, &mut strip, extra, row, panel)
+            } else if left >= 2 {
+                tile::<S, T, 2>(simd, &mut strip, extra, row, panel)
             } else {
-                tile::<S, T, 1>(simd, &mut strip, row, panel)
+                tile::<S, T, 1>(simd, &mut strip, extra, row, panel)
             };
         }
     }
@@ -153,11 +181,27 @@ fn tiles<S: Simd, T: Step>(simd: S, mut strip: Strip<'_>) {
 
 /// Returns `ROWS`. The strip's lengths have been checked.
 #[inline(always)]
-fn tile<S: Simd, T: Step, const ROWS: usize>(simd: S, strip: &mut Strip<'_>, first_row: usize, panel: usize) -> usize {
+fn tile<S: Simd, T: Step, const ROWS: usize>(
+    simd: S,
+    strip: &mut IntStrip<'_>,
+    extra: ExtraSteps<'_>,
+    first_row: usize,
+    panel: usize,
+) -> usize {
     let nr = const { panel_width(S::LEVEL) };
-    let (vectors, row_len) = (nr / S::LANES, 2 * strip.steps);
-    let a = strip.a.as_ptr().wrapping_add(first_row * row_len);
+    let (vectors, width) = (nr / S::LANES, strip.col_starts.len() / nr * nr);
+    let (row_stride, second) = (strip.row_stride, strip.second);
+    let a = strip.a.as_ptr().wrapping_add(first_row.wrapping_mul(row_stride));
     let mut sums = [[simd.splat_bits(0); MAX_VECTORS]; ROWS];
+    for row in 0..ROWS {
+        for vector in 0..vectors {
+            // SAFETY: the tile's rows and columns are the strip's.
+            sums[row][vector] = unsafe {
+                simd.splat_bits(*strip.row_starts.as_ptr().add(first_row + row) as u32)
+                    + simd.load_ptr(strip.col_starts.as_ptr().add(panel * nr + vector * S::LANES).cast()).to_bits()
+            };
+        }
+    }
     macro_rules! step {
         ($step:expr, $b:expr) => {{
             let (step, b): (usize, *const u32) = ($step, $b);
@@ -169,29 +213,29 @@ fn tile<S: Simd, T: Step, const ROWS: usize>(simd: S, strip: &mut Strip<'_>, fir
                     weights[vector] = [simd.load_ptr(b).to_bits(), simd.load_ptr(b.add(nr)).to_bits()];
                 }
                 for row in 0..ROWS {
-                    let a = a.add(row * row_len + 2 * step);
-                    let a = [simd.splat_bits(*a), simd.splat_bits(*a.add(1))];
+                    let a = a.add(row * row_stride + T::ADVANCE * step);
+                    let a = [simd.splat_bits(*a), simd.splat_bits(*a.add(second))];
                     for vector in 0..vectors {
-                        sums[row][vector] = T::add(simd, sums[row][vector], a, weights[vector]);
+                        sums[row][vector] = opaque::<S>(T::add(simd, sums[row][vector], a, weights[vector]));
                     }
                 }
             }
         }};
     }
-    let b = strip.b.as_ptr().wrapping_add(panel * row_len * nr);
+    let b = strip.b.as_ptr().wrapping_add(panel * 2 * strip.steps * nr);
     for step in 0..strip.steps {
         step!(step, b.wrapping_add(2 * step * nr));
     }
-    if let Some(&[start, end]) = strip.extra.starts.get(panel..panel + 2) {
-        let words = strip.extra.words[start * 2 * nr..end * 2 * nr].chunks_exact(2 * nr);
-        for (&step, words) in strip.extra.steps[start..end].iter().zip(words) {
+    if let Some(&[start, end]) = extra.starts.get(panel..panel + 2) {
+        let words = extra.words[start * 2 * nr..end * 2 * nr].chunks_exact(2 * nr);
+        for (&step, words) in extra.steps[start..end].iter().zip(words) {
             assert!(step < strip.steps);
             step!(step, words.as_ptr());
         }
     }
     for row in 0..ROWS {
         for vector in 0..vectors {
-            let at = ((first_row + row) * strip.panels + panel) * nr + vector * S::LANES;
+            let at = (first_row + row) * width + panel * nr + vector * S::LANES;
             // SAFETY: the sums have this row of this panel.
             unsafe { sums[row][vector].to_float_bits().store_ptr(strip.sums.as_mut_ptr().add(at).cast()) };
         }
@@ -204,7 +248,7 @@ fn tile<S: Simd, T: Step, const ROWS: usize>(simd: S, strip: &mut Strip<'_>, fir
 mod x86 {
     use std::{arch::x86_64::*, mem::transmute_copy};
 
-    use super::{Simd, Step, Strip, Words, tiles};
+    use super::{ExtraSteps, IntStrip, Simd, Step, Words, tiles};
     use crate::bytes::native;
 
     pub(super) struct Bytes;
@@ -240,18 +284,18 @@ mod x86 {
     /// # Safety
     /// The CPU must have VNNI at the level's width.
     #[inline(always)]
-    pub(super) unsafe fn vnni<S: Simd>(simd: S, strip: Strip<'_>) {
+    pub(super) unsafe fn vnni<S: Simd>(simd: S, strip: IntStrip<'_>, extra: ExtraSteps<'_>) {
         #[target_feature(enable = "avx2,avxvnni")]
-        fn narrow<S: Simd>(simd: S, strip: Strip<'_>) {
-            tiles::<S, Vnni>(simd, strip);
+        fn narrow<S: Simd>(simd: S, strip: IntStrip<'_>, extra: ExtraSteps<'_>) {
+            tiles::<S, Vnni>(simd, strip, extra);
         }
 
         #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
-        fn wide<S: Simd>(simd: S, strip: Strip<'_>) {
-            tiles::<S, Vnni>(simd, strip);
+        fn wide<S: Simd>(simd: S, strip: IntStrip<'_>, extra: ExtraSteps<'_>) {
+            tiles::<S, Vnni>(simd, strip, extra);
         }
 
         // SAFETY: the token proves the level, and the caller vouches for the extension.
-        unsafe { if const { S::LANES == 16 } { wide(simd, strip) } else { narrow(simd, strip) } }
+        unsafe { if const { S::LANES == 16 } { wide(simd, strip, extra) } else { narrow(simd, strip, extra) } }
     }
 }

@@ -2,28 +2,33 @@
 
 mod kernel;
 mod quantize;
+mod requantize;
+mod results;
+mod rows;
 mod task;
 mod weights;
 
 use axlane_simd::Isa;
 use axlane_threads::Pool;
 
-use self::{
-    kernel::{Scheme, Strip},
-    task::{Job, Scaling},
-    weights::STEP_DEPTH,
-};
 pub use self::{
+    kernel::IntStrip,
     quantize::{Quantization, quantize_dynamic},
+    requantize::{Coding, Requantization},
+    results::{IntOutput, IntResults},
+    rows::{GatherRows, IntActivations},
     weights::{IntWeightSource, PackedIntWeights},
 };
+use self::{kernel::Scheme, rows::Source, task::Job, weights::STEP_DEPTH};
 use crate::{
-    Epilogue, Error, GemmShape,
-    layout::{LINE, Shared, check_len, even_size},
-    micro::MAX_NR,
+    Error, GemmShape,
+    layout::{LINE, check_len, even_size},
+    micro::Microkernels,
     tasks::{run_tasks, useful_tasks, useful_threads},
 };
 
+/// Rows that are multiplied and then finished together. Every scheme's tallest tile divides them.
+const STRIP_ROWS: usize = 20;
 /// Words of A that a task prepares at once. With a block of weights, they stay in L2.
 const BAND_WORDS: usize = 24 << 10;
 /// Words in a block of weights.
@@ -40,42 +45,11 @@ pub enum ByteType {
     I8,
 }
 
-/// The left operand of an [`IntGemm`].
-#[derive(Clone, Copy, Debug)]
-pub struct IntActivations<'a> {
-    bytes: &'a [u8],
-    /// What makes a byte unsigned.
-    flip: u8,
-    zero_point: u8,
-}
-
-impl<'a> IntActivations<'a> {
-    /// Unsigned values, and the one that stands for zero.
-    pub fn u8(values: &'a [u8], zero_point: u8) -> Self {
-        Self { bytes: values, flip: 0, zero_point }
+impl ByteType {
+    /// The bits to flip to make a byte unsigned. Doing so to a value and its zero point alike changes no difference.
+    pub fn flip(self) -> u8 {
+        if self == Self::I8 { 0x80 } else { 0 }
     }
-
-    /// Signed values, and the one that stands for zero.
-    pub fn i8(values: &'a [i8], zero_point: i8) -> Self {
-        Self { bytes: bytemuck::cast_slice(values), flip: 0x80, zero_point: zero_point as u8 ^ 0x80 }
-    }
-}
-
-/// Where the results of an [`IntGemm`] go.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum IntOutput<'a> {
-    /// The exact sums, wrapping on overflow.
-    I32(&'a mut [i32]),
-    /// The sums as floats, times `epilogue`'s alpha and a scale, and then through the rest of `epilogue`.
-    F32 {
-        /// The results.
-        out: &'a mut [f32],
-        /// One scale, or one per column.
-        scales: &'a [f32],
-        /// Its alpha is the place for the activations' scale.
-        epilogue: Epilogue<'a>,
-    },
 }
 
 /// A planned product of 8-bit activations and packed 8-bit weights, each less its zero point.
@@ -104,15 +78,14 @@ pub struct IntGemm {
     scheme: Scheme,
     shape: GemmShape,
     a_len: usize,
-    out_len: usize,
     /// Words in a prepared row of A, and in a column of a block.
     row_words: usize,
     threads: usize,
     task_rows: usize,
     task_cols: usize,
     block_cols: usize,
-    /// One thread's scratch: rows of A, their terms, a widened block of weights, and a strip of sums.
-    scratch: [usize; 4],
+    /// One thread's scratch: rows of A, a widened block of weights, the terms of each, and a strip of sums.
+    scratch: [usize; 5],
 }
 
 impl IntGemm {
@@ -123,29 +96,30 @@ impl IntGemm {
     pub fn new(shape: GemmShape, weights: &PackedIntWeights, threads: usize) -> Result<Self, Error> {
         let (GemmShape { m, n, k, .. }, &PackedIntWeights { isa, scheme, depth, cols, .. }) = (shape, weights);
         shape.check_weights([depth, cols])?;
-        let (a_len, out_len) = shape.extents()?;
+        let (a_len, nr) = (shape.extents()?.0, Microkernels::of(isa).nr());
         let widens = scheme == Scheme::Crossed;
         let row_words = k.div_ceil(STEP_DEPTH) * if widens { 4 } else { 2 };
         let work = m.saturating_add(4).saturating_mul(n.div_ceil(8) * (k / 2 + 8));
         let threads = useful_threads(work, threads);
         let wanted = useful_tasks(work, threads);
 
-        let tallest = (BAND_WORDS / row_words.max(1)).clamp(2 * Strip::ROWS, 8 * Strip::ROWS);
+        let tallest = (BAND_WORDS / row_words.max(1)).clamp(3 * STRIP_ROWS, 8 * STRIP_ROWS);
         let down = m.div_ceil(tallest).max(1);
         let down = if down > 1 { down.next_multiple_of(threads) } else { 1 };
-        let task_rows = m.div_ceil(down).max(1).next_multiple_of(3);
+        let task_rows = m.div_ceil(down).max(1).next_multiple_of(4);
         // Every task across prepares the same rows again, so there are no more than threads need.
         let across = wanted.min(3 * threads).div_ceil(down);
-        let task_cols = n.div_ceil(across).max(1).next_multiple_of(MAX_NR);
-        let block_cols = even_size(task_cols, (BLOCK_WORDS / row_words.max(1)).min(MAX_BLOCK_COLS), MAX_NR);
+        let task_cols = n.div_ceil(across).max(1).next_multiple_of(nr);
+        let block_cols = even_size(task_cols, (BLOCK_WORDS / row_words.max(1)).min(MAX_BLOCK_COLS), nr);
         let scratch = [
             task_rows * row_words,
-            2 * task_rows,
             usize::from(widens) * block_cols * row_words,
-            Strip::ROWS * block_cols,
+            2 * task_rows,
+            2 * block_cols,
+            STRIP_ROWS * block_cols,
         ];
         let scratch = scratch.map(|len| len.next_multiple_of(LINE));
-        Ok(Self { isa, scheme, shape, a_len, out_len, row_words, threads, task_rows, task_cols, block_cols, scratch })
+        Ok(Self { isa, scheme, shape, a_len, row_words, threads, task_rows, task_cols, block_cols, scratch })
     }
 
     /// The number of values that [`run`](Self::run) needs as scratch.
@@ -176,24 +150,36 @@ impl IntGemm {
         output: IntOutput<'_>,
         scratch: &mut [f32],
     ) {
+        let mut results = IntResults::new(output, [self.shape.m, self.shape.n], self.shape.out_row_stride);
+        self.run_into(pool, a, weights, &mut results, 0, scratch);
+    }
+
+    /// As [`run`](Self::run), into the columns of `results` from `first_col` on.
+    ///
+    /// # Panics
+    /// As `run` does, and if `results` lacks those rows or columns.
+    #[track_caller]
+    pub fn run_into(
+        &self,
+        pool: &Pool,
+        a: IntActivations<'_>,
+        weights: &PackedIntWeights,
+        results: &mut IntResults<'_>,
+        first_col: usize,
+        scratch: &mut [f32],
+    ) {
         let GemmShape { m, n, k, .. } = self.shape;
         let planned = (weights.isa, weights.scheme, weights.depth, weights.cols) == (self.isa, self.scheme, k, n);
         assert!(planned, "the weights are not those that were planned for");
-        check_len("A", a.bytes.len(), self.a_len);
-        let (out, scaling) = match output {
-            IntOutput::I32(out) => (out, None),
-            IntOutput::F32 { out, scales, epilogue } => {
-                check_len("the scales", scales.len(), if scales.len() == 1 { 1 } else { n });
-                (bytemuck::cast_slice_mut(out), Some(Scaling { scales, epilogue: epilogue.checked(m, n) }))
-            }
-        };
-        check_len("the output", out.len(), self.out_len);
-        // SAFETY: each task writes its own block of the output, and only reads the rest.
-        let job = unsafe { Shared::new(Job { a, weights, scaling, out: out.as_mut_ptr() }) };
+        if let Source::Stored(bytes) = a.source {
+            check_len("A", bytes.len(), self.a_len);
+        }
+        check_len("a row of the results", results.size[1], first_col.saturating_add(n));
+        let job = Job { a, weights, results, first_col };
         let tasks = m.div_ceil(self.task_rows) * n.div_ceil(self.task_cols);
         run_tasks(pool, self.threads, tasks, scratch, self.scratch.iter().sum(), &|task, scratch| {
-            // SAFETY: every extent was checked above.
-            unsafe { self.run_task(task, job.get(), bytemuck::cast_slice_mut(scratch)) }
+            // SAFETY: each task has its own block of the results.
+            unsafe { self.run_task(task, &job, bytemuck::cast_slice_mut(scratch)) }
         });
     }
 }

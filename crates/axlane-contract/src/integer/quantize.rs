@@ -9,7 +9,7 @@ use crate::{layout::span, tasks::useful_threads};
 
 const TASK_LEN: usize = 16 << 10;
 /// Adding `1.5 * 2^23` rounds to an integer, ties to even, and leaves it in the low bits.
-const ROUNDER: f32 = 12_582_912.0;
+pub(super) const ROUNDER: f32 = 12_582_912.0;
 
 /// A byte `q` stands for `(q - zero_point) * scale`.
 #[derive(Clone, Copy, Debug, PartialEq)]

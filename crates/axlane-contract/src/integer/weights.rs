@@ -23,7 +23,7 @@ pub(super) const STEP_DEPTH: usize = 8;
 /// Weights of one sign may add up to this in one 16-bit sum: 255 times as much still fits.
 const BUDGET: i16 = 128;
 /// With more than one step in this many over the budget, [`Scheme::Crossed`] is faster.
-const TOLERATED_SHARE: usize = 2;
+const TOLERATED_SHARE: usize = 3;
 /// The rows of a step whose products meet in the same 16-bit sum.
 const SUMMED_TOGETHER: [[usize; 4]; 2] = [[0, 1, 4, 5], [2, 3, 6, 7]];
 
@@ -45,7 +45,7 @@ impl<'a> IntWeightSource<'a> {
 
     /// What makes a byte signed: subtracting 128 from a weight and its zero point alike changes no product.
     fn flip(&self) -> u8 {
-        if self.element == ByteType::U8 { 0x80 } else { 0 }
+        self.element.flip() ^ 0x80
     }
 }
 
@@ -71,6 +71,8 @@ pub struct PackedIntWeights {
     pub(super) depth: usize,
     pub(super) cols: usize,
     pub(super) terms: Vec<ColumnTerms>,
+    /// The columns' zero point, if they all have the same.
+    pub(super) shared_point: Option<i32>,
     extra_starts: Vec<usize>,
     extra_steps: Vec<usize>,
     extra_words: Vec<u32>,
@@ -116,8 +118,9 @@ impl PackedIntWeights {
             Scheme::Bytes if overflowing.len() * TOLERATED_SHARE > steps * cols.div_ceil(nr) => Scheme::Crossed,
             preferred => preferred,
         };
-        let (extra_starts, extra_steps, extra_words) = Default::default();
-        let mut packed = Self { storage, isa, scheme, depth, cols, terms, extra_starts, extra_steps, extra_words };
+        let (shared_point, extra_starts, extra_steps, extra_words) = Default::default();
+        let mut packed =
+            Self { storage, isa, scheme, depth, cols, terms, shared_point, extra_starts, extra_steps, extra_words };
         if scheme == Scheme::Bytes {
             overflowing.sort_unstable();
             packed.split_off(&overflowing, nr);
@@ -128,6 +131,8 @@ impl PackedIntWeights {
                 Scheme::Vnni | Scheme::Bytes => terms.products.fill(0),
             }
         }
+        let mut points = packed.terms.iter().flat_map(|terms| terms.zero_points).take(cols);
+        packed.shared_point = points.next().filter(|&first| points.all(|point| point == first));
         Ok(packed)
     }
 

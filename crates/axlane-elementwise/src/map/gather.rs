@@ -1,8 +1,8 @@
-//! Brings a block of a broadcast, strided or boolean input into a buffer.
+//! Brings a block of a broadcast, strided or one-byte input into a buffer.
 
 use axlane_simd::{Isa, Simd, SimdOp, Vector};
 
-use super::Operand;
+use super::{Byte, Operand};
 use crate::walk::{Walk, divide};
 
 /// Writes the `len` elements from index `start` to `target`.
@@ -63,9 +63,12 @@ impl SimdOp for Plane<'_> {
                     simd.load_ptr(values.as_ptr().add(at)).store_ptr(row.add(at));
                 }
             }),
-            Operand::Bool(values) if stride == 1 => each_row!(|first, row| {
-                for (column, &value) in values[first..first + columns].iter().enumerate() {
-                    row.add(column).write(f32::from(value != 0));
+            Operand::Bytes(kind, values) if stride == 1 => each_row!(|first, row| {
+                let values = values[first..first + columns].iter().enumerate();
+                match kind {
+                    Byte::Bool => values.for_each(|(column, &byte)| row.add(column).write(Byte::Bool.read(byte))),
+                    Byte::U8 => values.for_each(|(column, &byte)| row.add(column).write(Byte::U8.read(byte))),
+                    Byte::I8 => values.for_each(|(column, &byte)| row.add(column).write(Byte::I8.read(byte))),
                 }
             }),
             _ => each_row!(|first, row| {

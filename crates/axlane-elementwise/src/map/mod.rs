@@ -26,22 +26,44 @@ const FETCH_BYTES: usize = if cfg!(test) { 4 << 10 } else { 1 << 20 };
 /// Rows this long are read where they lie, though each then ends a block.
 const LONG_ROW: usize = MAX_BLOCK / 4;
 
+/// What a byte of a [`Map`]'s input or output stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Byte {
+    /// 0 for 0, and 1 for anything else.
+    Bool,
+    /// From 0 to 255. A result is truncated and saturated, and NaN becomes 0.
+    U8,
+    /// The same, from -128 to 127.
+    I8,
+}
+
+impl Byte {
+    #[inline(always)]
+    fn read(self, byte: u8) -> f32 {
+        match self {
+            Self::Bool => f32::from(byte != 0),
+            Self::U8 => f32::from(byte),
+            Self::I8 => f32::from(byte as i8),
+        }
+    }
+}
+
 /// The element type and the strides of one input of a [`Map`].
 #[derive(Clone, Copy, Debug)]
 pub struct MapInput<'a> {
-    is_bool: bool,
+    is_bytes: bool,
     strides: &'a [usize],
 }
 
 impl<'a> MapInput<'a> {
     /// An `f32` input, with a stride for each axis of the output.
     pub fn f32(strides: &'a [usize]) -> Self {
-        Self { is_bool: false, strides }
+        Self { is_bytes: false, strides }
     }
 
-    /// An input of bytes, read as 0 if they are 0 and as 1 otherwise, with a stride for each axis of the output.
-    pub fn bool(strides: &'a [usize]) -> Self {
-        Self { is_bool: true, strides }
+    /// An input of bytes, with a stride for each axis of the output.
+    pub fn bytes(strides: &'a [usize]) -> Self {
+        Self { is_bytes: true, strides }
     }
 }
 
@@ -51,8 +73,8 @@ impl<'a> MapInput<'a> {
 pub enum Operand<'a> {
     /// For [`MapInput::f32`].
     F32(&'a [f32]),
-    /// For [`MapInput::bool`].
-    Bool(&'a [u8]),
+    /// For [`MapInput::bytes`].
+    Bytes(Byte, &'a [u8]),
     /// For a dense [`MapInput::f32`] that the output holds, and is to replace.
     Output,
 }
@@ -62,7 +84,7 @@ impl Operand<'_> {
     fn get(self, offset: usize) -> f32 {
         match self {
             Self::F32(values) => values[offset],
-            Self::Bool(values) => f32::from(values[offset] != 0),
+            Self::Bytes(kind, values) => kind.read(values[offset]),
             Self::Output => unreachable!("a dense input is read directly"),
         }
     }
@@ -81,7 +103,7 @@ enum Access {
 
 #[derive(Clone, Debug)]
 struct Input {
-    is_bool: bool,
+    is_bytes: bool,
     walk: Walk,
     extent: usize,
     access: Access,
@@ -99,11 +121,11 @@ impl Input {
         if walk.inner == Axis::UNIT {
             walk.inner.stride = 1;
         }
-        let mut input = Self { is_bool: layout.is_bool, walk, extent, access: Access::Direct };
+        let mut input = Self { is_bytes: layout.is_bytes, walk, extent, access: Access::Direct };
         let long = input.walk.is_flat() || (input.walk.inner.size >= LONG_ROW && input.period().is_none());
         input.access = match input.walk.inner.stride {
             0 if long => Access::Repeated,
-            1 if long && !input.is_bool => Access::Direct,
+            1 if long && !input.is_bytes => Access::Direct,
             _ => Access::Gathered(std::mem::replace(buffers, *buffers + 1)),
         };
         Ok(input)
@@ -154,7 +176,7 @@ impl Map {
         // Within the limits, this is at least two vectors.
         let capacity = ((SCRATCH / buffers / MAX_LANES - 1) * MAX_LANES).min(MAX_BLOCK);
         let block = block_len(capacity, inputs.iter().filter_map(Input::period).max().unwrap_or(1));
-        let sizes = inputs.iter().map(|input| input.extent.min(len) * if input.is_bool { 1 } else { 4 });
+        let sizes = inputs.iter().map(|input| input.extent.min(len) * if input.is_bytes { 1 } else { 4 });
         let bytes = sizes.fold(4 * len, usize::saturating_add);
         let compute: f32 = program.steps.iter().map(|step| step.operation.nanos()).sum();
         Ok(Self {
@@ -192,15 +214,15 @@ impl Map {
         });
     }
 
-    /// Computes an output of bytes: 0 where the result is 0, and 1 elsewhere.
+    /// Computes an output of bytes.
     ///
     /// # Panics
     /// As [`run`](Self::run) does, and if an operand is [`Operand::Output`].
-    pub fn run_bool(&self, operands: &[Operand<'_>], output: &mut [u8], pool: &Pool) {
+    pub fn run_bytes(&self, operands: &[Operand<'_>], kind: Byte, output: &mut [u8], pool: &Pool) {
         assert!(!self.check(operands, output.len()), "an output of bytes cannot hold an input");
         for_each_piece(pool, output, self.task_len, |start, piece| {
             // SAFETY: checked above.
-            unsafe { task::run(self, operands, start, Piece::Bool(piece), false) }
+            unsafe { task::run(self, operands, start, Piece::Bytes(kind, piece), false) }
         });
     }
 
@@ -211,8 +233,8 @@ impl Map {
         let mut in_place = false;
         for (index, (operand, input)) in operands.iter().zip(&self.inputs).enumerate() {
             let fits = match operand {
-                Operand::F32(values) => !input.is_bool && values.len() >= input.extent,
-                Operand::Bool(values) => input.is_bool && values.len() >= input.extent,
+                Operand::F32(values) => !input.is_bytes && values.len() >= input.extent,
+                Operand::Bytes(_, values) => input.is_bytes && values.len() >= input.extent,
                 Operand::Output => {
                     in_place = true;
                     self.len == 0 || (matches!(input.access, Access::Direct) && input.walk.is_flat())

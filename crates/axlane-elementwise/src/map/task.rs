@@ -8,14 +8,15 @@ use axlane_simd::{Simd, SimdOp, stream_fence};
 use super::gather::gather;
 use super::pass::{Argument, Pass};
 use super::program::Place;
-use super::{Access, Input, Map, Operand, SCRATCH};
+use super::{Access, Byte, Input, Map, Operand, SCRATCH};
+use crate::integers::to_byte;
 use crate::lanes::MAX_LANES;
 use crate::stream::LINE;
 
 /// A piece of the output.
 pub(super) enum Piece<'a> {
     F32(&'a mut [f32]),
-    Bool(&'a mut [u8]),
+    Bytes(Byte, &'a mut [u8]),
 }
 
 type Lanes = [f32; MAX_LANES];
@@ -62,7 +63,7 @@ pub(super) unsafe fn run(map: &Map, operands: &[Operand<'_>], start: usize, mut 
     };
     let (floats, total) = match &mut piece {
         Piece::F32(floats) => (floats.as_mut_ptr(), floats.len()),
-        Piece::Bool(bytes) => (ptr::null_mut(), bytes.len()),
+        Piece::Bytes(_, bytes) => (ptr::null_mut(), bytes.len()),
     };
     let direct = matches!(piece, Piece::F32(_));
     let block = if direct && map.needs_no_buffer { total } else { map.block };
@@ -78,7 +79,9 @@ pub(super) unsafe fn run(map: &Map, operands: &[Operand<'_>], start: usize, mut 
             match &mut piece {
                 Piece::F32(_) if result == output => {}
                 Piece::F32(_) => ptr::copy_nonoverlapping(result, output, len),
-                Piece::Bool(bytes) => map.isa.dispatch(Truths(slice::from_raw_parts(result, len), &mut bytes[done..])),
+                Piece::Bytes(kind, bytes) => {
+                    map.isa.dispatch(Narrow(*kind, slice::from_raw_parts(result, len), &mut bytes[done..]))
+                }
             }
             done += len;
         }
@@ -191,15 +194,18 @@ impl Task<'_> {
     }
 }
 
-struct Truths<'a>(&'a [f32], &'a mut [u8]);
+struct Narrow<'a>(Byte, &'a [f32], &'a mut [u8]);
 
-impl SimdOp for Truths<'_> {
+impl SimdOp for Narrow<'_> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {
-        for (byte, &value) in self.1.iter_mut().zip(self.0) {
-            *byte = u8::from(value != 0.0);
+        let pairs = self.2.iter_mut().zip(self.1);
+        match self.0 {
+            Byte::Bool => pairs.for_each(|(byte, &value)| *byte = u8::from(value != 0.0)),
+            Byte::U8 => pairs.for_each(|(byte, &value)| *byte = to_byte::<0, 255>(value)),
+            Byte::I8 => pairs.for_each(|(byte, &value)| *byte = to_byte::<-128, 127>(value)),
         }
     }
 }

@@ -151,7 +151,7 @@ proptest! {
         }
         let (result, expected) = known.last().unwrap();
         let (layouts, operands): (Vec<_>, Vec<_>) = data.iter().map(|(strides, is_bool, floats, bytes)| match is_bool {
-            true => (MapInput::bool(strides), Operand::Bool(bytes)),
+            true => (MapInput::bytes(strides), Operand::Bytes(crate::Byte::Bool, bytes)),
             false => (MapInput::f32(strides), Operand::F32(floats)),
         }).unzip();
         let dense = offsets(&shape, &data[0].0).into_iter().eq(0..expected.len());
@@ -160,7 +160,7 @@ proptest! {
             let map = Map::new(&expression, *result, &shape, &layouts, isa)?;
             prop_assert!(matches(&run_on_pools(expected.len(), |output, pool| map.run(&operands, output, pool))), "{}", isa);
             let mut truths = vec![9; expected.len()];
-            map.run_bool(&operands, &mut truths, &THREADS);
+            map.run_bytes(&operands, crate::Byte::Bool, &mut truths, &THREADS);
             prop_assert!(truths.iter().zip(expected).all(|(&truth, &x)| truth == u8::from(x != 0.0)), "{}", isa);
             if dense && !data[0].1 {
                 let mut output = data[0].2.clone();

@@ -4,9 +4,16 @@ use axlane_ir::{Assembler, Axis, DType, Dim, Op, Type, Value};
 
 use crate::rewriter::Rewriter;
 
-/// Quantisation that no integer product has absorbed is elementwise arithmetic, and fuses like any other.
+/// Quantisation is elementwise arithmetic, and fuses like any other. That of bytes stays whole, for integer kernels.
 pub(super) fn expand_quantization(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]) -> Option<Value> {
     if !matches!(op, Op::Quantize | Op::Dequantize | Op::Decode { block: 1.., .. }) {
+        return None;
+    }
+    if let (Op::Quantize | Op::Dequantize, &[_, scale, zero]) = (op, operands)
+        && matches!(rw.type_of(zero).dtype, DType::U8 | DType::I8)
+        && (rw.type_of(scale).dtype == DType::F32
+            || (*op == Op::Dequantize && rw.as_number(scale) == Some(1.0) && rw.type_of(scale).dtype == DType::F64))
+    {
         return None;
     }
     let mut body = Assembler::new();

@@ -2,6 +2,7 @@
 
 mod activation;
 mod attention;
+mod codes;
 mod elementwise;
 mod lowering;
 mod norm;
@@ -24,6 +25,8 @@ pub(crate) const ALL: &[Rule] = &[
     views::merge_repeated,
     views::split_before_permuting,
     views::index_by_slicing,
+    codes::view_before_dequantizing,
+    codes::quantize_before_moving,
     elementwise::constants_as_scalars,
     elementwise::broadcast_last,
     elementwise::constant_on_the_right,

@@ -2,10 +2,7 @@
 
 use axlane_ir::{Axis, BinaryFn, Combine, DType, Dim, Op, Reduction, Type, UnaryFn, Value};
 
-use crate::rewriter::Rewriter;
-
-/// Any deeper, and a sum of products of bytes could overflow 32 bits.
-pub(super) const MAX_DEPTH: i64 = 1 << 15;
+use crate::{quantized::MAX_DEPTH, rewriter::Rewriter};
 
 /// Marks an `f32` value that is 16 bits wide only by its type. Whatever can read the `f32` does, and the next sweep
 /// rounds it for the rest: outputs, bodies and users' kernels.
@@ -154,8 +151,7 @@ pub(super) fn multiply_quantized_as_integers(rw: &mut Rewriter<'_>, op: &Op, ope
     let depth_axis = [second, first].iter().position(|label| label == column && !labels.lhs.contains(label))?;
     let per_column = |x: Value| rw.type_of(x).axes.get(depth_axis).is_none_or(|axis| axis.size.is(1));
     let fits = rw.type_of(x_scale).rank() == 0 && per_column(w_scale) && rw.type_of(w_scale).dtype == DType::F32;
-    if !fits || !rw.type_of(w).size(depth_axis).known_at_most(&Dim::fixed(MAX_DEPTH)) || !rw.same_sizes(w, operands[1])
-    {
+    if !fits || !rw.type_of(w).size(depth_axis).known_at_most(&Dim::from(MAX_DEPTH)) || !rw.same_sizes(w, operands[1]) {
         return None;
     }
     let sums = rw.emit(Op::IntegerContract(labels.clone()), &[x, w, x_zero, w_zero])?;

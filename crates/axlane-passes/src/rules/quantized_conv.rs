@@ -1,48 +1,22 @@
-//! A convolution of dequantised operands, as an integer product of its unfolded input.
+//! An exact convolution of bytes that no kernel takes whole, as an integer product of its unfolded input.
 
 use axlane_ir::{BinaryFn, Contraction, DType, Dim, Op, Type, Value, Window};
 
-use super::{precision::MAX_DEPTH, volumes};
-use crate::rewriter::Rewriter;
+use super::volumes;
+use crate::{QuantizedConv, rewriter::Rewriter};
 
-/// Each tap is a copy; beyond 7x7 the `f32` kernels are cheaper.
-const MAX_TAPS_FOR_F32: usize = 49;
-
-/// `f64` has no kernel to compete with, so this only bounds the number of instructions.
+/// Each tap is a copy. `f64` has no kernel to compete with, so this only bounds the number of instructions.
 const MAX_TAPS: usize = 1024;
-
-/// Sums of this many products of differences of bytes are exact in `f32`.
-const EXACT_TERMS: usize = (1 << 24) / (255 * 255);
 
 pub(super) fn convolve_as_integers(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]) -> Option<Value> {
     let Op::Conv { windows, groups } = op else { return None };
-    let [x, x_scale, x_zero] = rw.operands_of(&Op::Dequantize, operands[0])?;
-    let [w, w_scale, w_zero] = rw.operands_of(&Op::Dequantize, operands[1])?;
-    let (filter_shape, result) = (rw.type_of(w).shape()?, rw.result_type(op, operands)?);
-    let taps = filter_shape[2..].iter().copied().try_fold(1, usize::checked_mul)?;
-    let per_filter = |value: Value| rw.type_of(value).sizes().skip(1).all(|size| size.is(1));
-    let gains = match result.dtype {
-        DType::F32 => *groups == 1 && taps <= MAX_TAPS_FOR_F32 && rw.constant(w).is_some(),
-        dtype => dtype == DType::F64 && taps <= MAX_TAPS,
-    };
-    let fits = [x_scale, x_zero].iter().all(|&value| rw.type_of(value).rank() == 0)
-        && [x, w].iter().all(|&value| matches!(rw.type_of(value).dtype, DType::U8 | DType::I8))
-        && [w_scale, w_zero].into_iter().all(per_filter)
-        && rw.same_sizes(w, operands[1])
-        && (1..=MAX_DEPTH as usize).contains(&taps.saturating_mul(filter_shape[1]))
-        && windows.iter().all(|window| !window.round_up);
-    if !(gains && fits) {
+    let QuantizedConv { images: [x, x_scale, x_zero], filters: [w, w_scale, w_zero] } =
+        QuantizedConv::of_any_filters(rw, op, operands).filter(|_| !rw.is_pinned(&Op::Dequantize))?;
+    let (taps, result) = (rw.type_of(w).shape()?[2..].iter().product::<usize>(), rw.result_type(op, operands)?);
+    if result.dtype != DType::F64 || taps > MAX_TAPS || QuantizedConv::find(rw, op, operands).is_some() {
         return None;
     }
-
-    // With one channel in a group, no kernel uses Winograd's algorithms, which would round.
-    let sums = if *groups > 1 && filter_shape[1] == 1 && taps <= EXACT_TERMS && windows.len() <= 2 {
-        let one = rw.number(DType::F32, 1.0)?;
-        let centred = [rw.emit(Op::Dequantize, &[x, one, x_zero])?, rw.emit(Op::Dequantize, &[w, one, w_zero])?];
-        rw.emit(op.clone(), &centred)?
-    } else {
-        unfolded_product(rw, [x, x_zero], [w, w_zero], windows, *groups, &result)?
-    };
+    let sums = unfolded_product(rw, [x, x_zero], [w, w_zero], windows, *groups, &result)?;
     let scales = rw.type_of(w_scale).element_count();
     let w_scale =
         rw.reshape(w_scale, (0..result.rank()).map(|axis| if axis == 1 { scales.clone() } else { 1.into() }))?;

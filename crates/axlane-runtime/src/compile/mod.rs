@@ -56,6 +56,7 @@ pub(crate) struct Graph<'a> {
     pub(crate) uses: Uses,
     donors: &'a Donors,
     free: Vec<bool>,
+    borrowed: Vec<bool>,
 }
 
 impl<'a> Graph<'a> {
@@ -65,6 +66,11 @@ impl<'a> Graph<'a> {
 
     pub(crate) fn is_free(&self, index: usize) -> bool {
         self.free[index]
+    }
+
+    /// Whether a kernel has read this `Dequantize`'s operands in its place. It stays free, for its other readers.
+    pub(crate) fn is_borrowed(&self, index: usize) -> bool {
+        self.borrowed[index]
     }
 
     pub(crate) fn type_of(&self, value: Value) -> &'a Type {
@@ -112,8 +118,9 @@ impl<'a> Graph<'a> {
 
     fn node(&self, instructions: Vec<usize>, inputs: Vec<Value>, role: Role) -> Node {
         let mut steps = instructions.iter().map(|&index| self.instruction(index));
-        let first = steps.find(|step| !step.op.is_elementwise()).unwrap_or(self.instruction(instructions[0]));
-        let is_chain = instructions.len() > 1 && first.op.is_elementwise();
+        let is_minor = |op: &Op| op.is_elementwise() || matches!(op, Op::Quantize | Op::Dequantize);
+        let first = steps.find(|step| !is_minor(&step.op)).unwrap_or(self.instruction(instructions[0]));
+        let is_chain = instructions.len() > 1 && is_minor(&first.op);
         let label = Label {
             operation: if is_chain { "elementwise" } else { first.op.name() }.to_owned(),
             origins: instructions.iter().filter_map(|&index| self.instruction(index).origin.clone()).collect(),
@@ -132,7 +139,11 @@ impl<'a> Graph<'a> {
     ) {
         for index in order {
             if let Some(node) = self.free[index].then(|| choose(self, index)).flatten() {
-                node.instructions.iter().for_each(|&taken| self.free[taken] = false);
+                for step in &node.instructions {
+                    let borrows =
+                        self.instruction(*step).op == Op::Dequantize && Some(step) != node.instructions.last();
+                    (self.free[*step], self.borrowed[*step]) = (borrows, borrows);
+                }
                 nodes.push(node);
             }
         }
@@ -145,7 +156,7 @@ pub(crate) fn nodes(program: &Program, registry: &Kernels, donors: &Donors) -> V
     let all = 0..program.instructions().len();
     let free =
         all.clone().map(|index| uses.is_needed(index) && !matches!(program.instructions()[index].op, Op::Constant(_)));
-    let mut graph = Graph { program, free: free.collect(), uses, donors };
+    let mut graph = Graph { program, free: free.collect(), borrowed: vec![false; all.len()], uses, donors };
     let mut nodes = Vec::new();
 
     graph.assign(&mut nodes, all.clone(), |graph, index| {

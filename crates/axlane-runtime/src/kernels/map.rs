@@ -1,8 +1,8 @@
-//! Elementwise instructions: chains of `f32` and `bool` steps in one pass, and the kernels for other types.
+//! Elementwise instructions: chains of `f32`, `bool` and quantising steps in one pass, and the kernels for other types.
 
 use std::collections::{BTreeSet, HashMap};
 
-use axlane_elementwise::{self as kernel, Binary, Expression, Map, MapInput, Operand, Unary};
+use axlane_elementwise::{self as kernel, Binary, Byte, Expression, Map, MapInput, Operand, Unary};
 use axlane_ir::{BinaryFn, DType, Op, Source, UnaryFn, Value};
 use smallvec::SmallVec;
 
@@ -12,9 +12,13 @@ use crate::{
     plan::{Call, Dims, Planning, elements, elements_mut, pick},
 };
 
-/// A step takes at most three operands and three of the expression's operations, so these stay within a map's limits.
+/// A step takes at most three operands, and all but `Quantize` three operations, so these stay within a map's limits.
 const MAX_INSTRUCTIONS: usize = 16;
+const MAX_ROUNDINGS: usize = 8;
 const MAX_INPUTS: usize = Map::MAX_INPUTS - 2;
+/// From this many elements, a function of one byte is looked up.
+const FEWEST_FOR_TABLE: usize = 1024;
+const TABLE_TASK: usize = 32 << 10;
 
 pub(crate) fn fused_map(graph: &Graph<'_>, root: usize) -> Option<Node> {
     if !is_mappable(graph, root) {
@@ -27,7 +31,7 @@ pub(crate) fn fused_map(graph: &Graph<'_>, root: usize) -> Option<Node> {
     let (mut expression, mut inputs, mut known) = (Expression::new(), Vec::new(), HashMap::new());
     for instruction in instructions.iter().map(|&index| graph.instruction(index)) {
         let mut operand = |value: Value| {
-            *known.entry(value).or_insert_with(|| match graph.as_f32(value) {
+            *known.entry(value).or_insert_with(|| match graph.as_f32(value).or_else(|| stored_byte(graph, value)) {
                 Some(number) => expression.constant(number),
                 None => {
                     inputs.push(value);
@@ -36,7 +40,12 @@ pub(crate) fn fused_map(graph: &Graph<'_>, root: usize) -> Option<Node> {
             })
         };
         let operands: Vec<_> = instruction.operands.iter().map(|&value| operand(value)).collect();
-        known.insert(instruction.results[0], translate(&mut expression, &instruction.op, &operands)?);
+        let mut result = translate(&mut expression, &instruction.op, &operands)?;
+        // The output is saturated as it is stored.
+        if instruction.op == Op::Quantize && instruction.results != graph.instruction(root).results {
+            result = saturate(&mut expression, result, graph.type_of(instruction.results[0]).dtype);
+        }
+        known.insert(instruction.results[0], result);
     }
     let (result, steps) = (known[&graph.instruction(root).results[0]], instructions.len() as u64);
     Some(graph.fused(instructions, inputs, move |planning| {
@@ -46,6 +55,10 @@ pub(crate) fn fused_map(graph: &Graph<'_>, root: usize) -> Option<Node> {
 
 fn is_mappable(graph: &Graph<'_>, index: usize) -> bool {
     let instruction = graph.instruction(index);
+    if let (Op::Quantize | Op::Dequantize, &[_, scale, zero]) = (&instruction.op, &instruction.operands[..]) {
+        let is_plain = matches!([scale, zero].map(|x| graph.type_of(x).dtype), [DType::F32, DType::U8 | DType::I8]);
+        return is_plain && graph.is_free(index);
+    }
     let is_f32_or_bool = |&value: &Value| matches!(graph.type_of(value).dtype, DType::F32 | DType::Bool);
     let has_body =
         instruction.op.is_elementwise() && !matches!(instruction.op, Op::Binary(BinaryFn::Rem | BinaryFn::Mod));
@@ -53,50 +66,119 @@ fn is_mappable(graph: &Graph<'_>, index: usize) -> bool {
 }
 
 /// `root` and the steps that only it needs. A smaller one stays out, or it would be computed many times over.
+///
+/// Bytes are dequantised again by each of their readers, which is cheaper than reading floats.
 fn gather_chain(graph: &Graph<'_>, root: usize) -> Vec<usize> {
     let shape = graph.type_of(graph.instruction(root).results[0]);
     let mut members = vec![root];
     let mut pending: BTreeSet<Value> = graph.instruction(root).operands.iter().copied().collect();
-    let mut inputs = 0;
+    let (mut inputs, mut shared) = (0, Vec::from_iter(graph.is_borrowed(root).then_some(root)));
     // Latest first, so that all of a value's readers have been decided before it is.
     while let Some(value) = pending.pop_last() {
-        let is_private =
-            !graph.uses.is_returned(value) && graph.uses.readers(value).iter().all(|reader| members.contains(reader));
-        let has_room = members.len() < MAX_INSTRUCTIONS && inputs + pending.len() < MAX_INPUTS;
+        let is_inside = |reader| members.contains(reader) && !shared.contains(reader);
+        let is_private = !graph.uses.is_returned(value) && graph.uses.readers(value).iter().all(is_inside);
+        let roundings = members.iter().filter(|&&member| graph.instruction(member).op == Op::Quantize).count();
+        let has_room =
+            members.len() < MAX_INSTRUCTIONS && roundings < MAX_ROUNDINGS && inputs + pending.len() < MAX_INPUTS;
         match graph.program.source(value) {
             Source::Instruction(index)
-                if has_room && is_private && is_mappable(graph, index) && graph.type_of(value).same_sizes(shape) =>
+                if has_room
+                    && (is_private || graph.instruction(index).op == Op::Dequantize)
+                    && is_mappable(graph, index)
+                    && graph.type_of(value).same_sizes(shape) =>
             {
                 members.push(index);
+                shared.extend((!is_private).then_some(index));
                 pending.extend(&graph.instruction(index).operands);
             }
-            _ => inputs += 1,
+            _ => inputs += usize::from(graph.as_f32(value).or_else(|| stored_byte(graph, value)).is_none()),
         }
     }
     members.reverse();
     members
 }
 
+/// The number, if `value` is a `u8` or `i8` literal with one element.
+fn stored_byte(graph: &Graph<'_>, value: Value) -> Option<f32> {
+    let constant = graph.program.constant(value)?;
+    match (constant.dtype(), &constant.bytes()[..]) {
+        (DType::U8, &[byte]) => Some(byte.into()),
+        (DType::I8, &[byte]) => Some((byte as i8).into()),
+        _ => None,
+    }
+}
+
+fn byte_kind(dtype: DType) -> Option<Byte> {
+    [(DType::Bool, Byte::Bool), (DType::U8, Byte::U8), (DType::I8, Byte::I8)]
+        .into_iter()
+        .find(|pair| pair.0 == dtype)
+        .map(|pair| pair.1)
+}
+
 fn plan_map(planning: &mut Planning<'_, '_>, expression: &Expression, result: kernel::Value) -> Result<Call> {
     let order = planning.write_like_inputs();
+    let (kinds, gives): (Vec<_>, _) =
+        (planning.inputs().map(|x| byte_kind(x.dtype)).collect(), byte_kind(planning.output().dtype));
+    if let (&[Some(takes)], Some(gives)) = (&kinds[..], gives)
+        && planning.output().count() >= FEWEST_FOR_TABLE
+        && planning.input(0).shape == planning.output().shape
+    {
+        planning.require(0, &order)?;
+        return look_up(planning, expression, result, [takes, gives]);
+    }
     let strides: Vec<Dims> =
         planning.inputs().map(|input| pick(&input.broadcast_strides(order.len()), &order)).collect();
-    let are_bool: Vec<_> = planning.inputs().map(|input| input.dtype == DType::Bool).collect();
-    let describe = |(strides, &is_bool)| if is_bool { MapInput::bool(strides) } else { MapInput::f32(strides) };
-    let inputs: Vec<_> = strides.iter().map(Dims::as_slice).zip(&are_bool).map(describe).collect();
+    let describe = |(strides, kind): (_, &Option<_>)| {
+        if kind.is_some() { MapInput::bytes(strides) } else { MapInput::f32(strides) }
+    };
+    let inputs: Vec<_> = strides.iter().map(Dims::as_slice).zip(&kinds).map(describe).collect();
     let map =
         Map::new(expression, result, &pick(&planning.output().shape, &order), &inputs, planning.isa()).explain()?;
-    let gives_bool = planning.output().dtype == DType::Bool;
-    let overwritten = (0..are_bool.len()).find(|&input| !gives_bool && planning.overwrite(input));
+    let overwritten = (0..kinds.len()).find(|&input| gives.is_none() && planning.overwrite(input));
     Ok(Call::infallible(&map.kernel_name(), move |io| {
-        let operand = |(&bytes, &is_bool)| if is_bool { Operand::Bool(bytes) } else { Operand::F32(elements(bytes)) };
-        let mut operands: SmallVec<[_; Map::MAX_INPUTS]> = io.inputs.iter().zip(&are_bool).map(operand).collect();
+        let operand = |(&bytes, &kind)| match kind {
+            Some(kind) => Operand::Bytes(kind, bytes),
+            None => Operand::F32(elements(bytes)),
+        };
+        let mut operands: SmallVec<[_; Map::MAX_INPUTS]> = io.inputs.iter().zip(&kinds).map(operand).collect();
         overwritten.into_iter().for_each(|input| operands[input] = Operand::Output);
-        match gives_bool {
-            true => map.run_bool(&operands, io.outputs[0], io.pool),
-            false => map.run(&operands, elements_mut(io.outputs[0]), io.pool),
+        match gives {
+            Some(kind) => map.run_bytes(&operands, kind, io.outputs[0], io.pool),
+            None => map.run(&operands, elements_mut(io.outputs[0]), io.pool),
         }
     }))
+}
+
+/// A function from one dense byte to another, such as a quantised activation, as a table of its 256 results.
+fn look_up(
+    planning: &Planning<'_, '_>,
+    expression: &Expression,
+    result: kernel::Value,
+    [takes, gives]: [Byte; 2],
+) -> Result<Call> {
+    let (every_byte, mut table) = (std::array::from_fn::<_, 256, _>(|byte| byte as u8), [0; 256]);
+    let map = Map::new(expression, result, &[256], &[MapInput::bytes(&[1])], planning.isa()).explain()?;
+    map.run_bytes(&[Operand::Bytes(takes, &every_byte)], gives, &mut table, axlane_threads::Pool::serial());
+    Ok(Call::infallible(&format!("table_{}_{}", planning.output().dtype, planning.isa()), move |io| {
+        let input = io.inputs[0];
+        io.pool.for_each_chunk(io.outputs[0], TABLE_TASK, |task, out| {
+            let ((words, rest), input) = (out.as_chunks_mut::<8>(), &input[task * TABLE_TASK..]);
+            rest.iter_mut().zip(&input[8 * words.len()..]).for_each(|(out, &byte)| *out = table[usize::from(byte)]);
+            words
+                .iter_mut()
+                .zip(input.as_chunks::<8>().0)
+                .for_each(|(out, bytes)| *out = bytes.map(|byte| table[usize::from(byte)]));
+        });
+    }))
+}
+
+/// What a cast of whole numbers to `dtype` gives.
+fn saturate(expression: &mut Expression, x: kernel::Value, dtype: DType) -> kernel::Value {
+    let low = if dtype == DType::I8 { -128.0 } else { 0.0 };
+    let [low, high, zero] = [low, low + 255.0, 0.0].map(|number| expression.constant(number));
+    let (is_nan, floored) = (expression.unary(Unary::IsNan, x), expression.binary(Binary::Max, x, low));
+    let clamped = expression.binary(Binary::Min, floored, high);
+    expression.select(is_nan, zero, clamped)
 }
 
 fn translate(expression: &mut Expression, op: &Op, operands: &[kernel::Value]) -> Option<kernel::Value> {
@@ -106,6 +188,15 @@ fn translate(expression: &mut Expression, op: &Op, operands: &[kernel::Value]) -
         (Op::Select, &[condition, if_true, if_false]) => expression.select(condition, if_true, if_false),
         (Op::Cast(DType::Bool), &[x]) => expression.binary(Binary::Or, x, x),
         (Op::Cast(_), &[x]) => x,
+        (Op::Dequantize, &[codes, scale, zero]) => {
+            let steps = expression.binary(Binary::Sub, codes, zero);
+            expression.binary(Binary::Mul, steps, scale)
+        }
+        (Op::Quantize, &[x, scale, zero]) => {
+            let steps = expression.binary(Binary::Div, x, scale);
+            let rounded = expression.unary(Unary::Round, steps);
+            expression.binary(Binary::Add, rounded, zero)
+        }
         _ => return None,
     })
 }

@@ -17,6 +17,7 @@ mod quantized;
 mod quantized_batches;
 mod ranking;
 mod recurrent;
+mod requantize;
 mod rows;
 
 pub(crate) use dense::{portable, user};
@@ -37,6 +38,7 @@ pub(crate) const TUNED: &[Chooser] = &[
     quantized::packed,
     quantized_batches::product,
     quantized::dynamic_quantize,
+    conv::integer,
     conv::chain,
     conv::convolution,
     conv::pooling,

@@ -1,19 +1,16 @@
 //! Products of 8-bit integers, with their rescaling fused.
 
 use axlane_contract::{
-    ByteType, GemmShape, IntActivations, IntGemm, IntOutput, IntWeightSource, PackedIntWeights, quantize_dynamic,
+    ByteType, GemmShape, IntActivations, IntGemm, IntWeightSource, PackedIntWeights, quantize_dynamic,
 };
 use axlane_ir::{DType, Op, Value};
 use axlane_profile::flops;
 
-use super::{
-    contract::{Finish, MatrixForm},
-    packing::Weights,
-};
+use super::{contract::MatrixForm, packing::Weights, requantize::IntFinish};
 use crate::{
-    compile::{Chain, ChainRules, Graph, Node},
+    compile::{Graph, Node},
     error::Explain,
-    plan::{Call, elements, elements_mut},
+    plan::{Call, elements},
 };
 
 pub(super) fn byte_type(dtype: DType) -> ByteType {
@@ -59,27 +56,15 @@ pub(super) fn packed(graph: &Graph<'_>, index: usize) -> Option<Node> {
         return None;
     }
 
-    let sums = instruction.results[0];
-    let to_float = graph
-        .uses
-        .only_reader(sums)
-        .filter(|&next| graph.is_free(next) && graph.instruction(next).op == Op::Cast(DType::F32));
-    let accepts_scale = |scale: Value| is_single(scale) || graph.varies_along(scale, sums, form.out_columns());
-    let rules = ChainRules { channels: form.out_columns(), accepts_scale: &accepts_scale, accepts_multiplier: true };
-    let chain = match to_float {
-        Some(cast) => Chain::follow(graph, vec![index, cast], &rules),
-        None => Chain { instructions: vec![index], ..Chain::default() },
-    };
-    let mut inputs = vec![lhs, lhs_zero];
-    let (finish, weights) = (Finish::new(&chain, &mut inputs), Weights::new(vec![matrix.clone()]));
+    let columns = rhs_columns.iter().map(|&axis| matrix.shape()[axis]).product();
+    let (mut instructions, mut inputs, weights) =
+        (vec![index], vec![lhs, lhs_zero], Weights::new(vec![matrix.clone()]));
+    let finish = IntFinish::follow(graph, &mut instructions, &mut inputs, (form.out_columns(), columns), None);
     let element = byte_type(matrix.dtype());
     let zero_points = zero_points.resident().ok()?;
-    Some(graph.fused(chain.instructions, inputs, move |planning| {
+    Some(graph.fused(instructions, inputs, move |planning| {
         finish.arrange(planning, &form.out_order)?;
         planning.require(0, &form.lhs_order())?;
-        if let Some(scale) = finish.scale.filter(|&scale| planning.input(scale).count() > 1) {
-            planning.require(scale, &form.out_order)?;
-        }
         let ([rows, columns, depth], context) = (form.sizes(planning), planning.context());
         let strides = form.rhs_strides(depth, columns);
         let packed = weights.packed(&context.packings, (depth, strides, zero_points.clone()), |matrices, _| {
@@ -89,15 +74,10 @@ pub(super) fn packed(graph: &Graph<'_>, index: usize) -> Option<Node> {
         let gemm =
             IntGemm::new(GemmShape::dense(rows, columns, depth), &packed.weights, planning.threads()).explain()?;
         let (scratch_len, packed_bytes) = (gemm.scratch_len(), packed.weights.size_in_bytes());
-        let lhs_element = byte_type(planning.input(0).dtype);
-        let call = Call::infallible(&gemm.kernel_name(), move |io| {
+        let (lhs_element, finish) = (byte_type(planning.input(0).dtype), finish.clone());
+        let call = Call::infallible(&gemm.kernel_name(), move |mut io| {
             let activations = activations(lhs_element, io.inputs[0], io.inputs[1][0]);
-            let (scales, epilogue) =
-                (finish.scale.map_or(&[1.0][..], |scale| io.floats(scale)), finish.unscaled(&io, columns));
-            let output = match to_float {
-                Some(_) => IntOutput::F32 { out: elements_mut(io.outputs[0]), scales, epilogue },
-                None => IntOutput::I32(elements_mut(io.outputs[0])),
-            };
+            let output = finish.output(&mut io, columns);
             gemm.run(io.pool, activations, &packed.weights, output, io.scratch);
         });
         Ok(call.scratch(scratch_len).packed(packed_bytes).flops(flops::linear(rows, depth, columns)))

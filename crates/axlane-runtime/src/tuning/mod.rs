@@ -35,7 +35,7 @@ use axlane_conv::{ConvPlan, Winograd};
 use axlane_simd::Isa;
 pub use file::Tuning;
 pub use search::{Outcome, Tuner};
-pub(crate) use select::{Settings, plan};
+pub(crate) use select::{Settings, integer_algorithm, plan};
 use serde::{Deserialize, Serialize};
 
 /// How to compute a convolution. What is left as `None` is the cost model's to pick.

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use axlane_conv::{ConvPlan, Geometry, Winograd};
+use axlane_conv::{Algorithm, ConvPlan, Geometry, Winograd};
 use axlane_ir::{DType, Instruction, Op, Program};
 use axlane_tensor::TensorView;
 
@@ -102,6 +102,13 @@ pub(crate) fn plan(
         }
     }
     Ok(plan)
+}
+
+/// The same for a convolution of bytes, which has no tilings.
+pub(crate) fn integer_algorithm(context: &Context, node: &str, geometry: &Geometry) -> Result<Algorithm> {
+    let candidates = Algorithm::integer_candidates(geometry, context.isa, winograd_if(context.options.winograd));
+    let default = candidates.map_err(axlane_ir::Error::new)?[0];
+    Ok(context.options.tuning.pins.get(node).and_then(|pin| pin.algorithm).unwrap_or(default))
 }
 
 impl Session {

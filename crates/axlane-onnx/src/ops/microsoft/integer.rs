@@ -91,6 +91,7 @@ pub(in crate::ops) fn quantized_gemm(node: Node) -> Result<Val> {
     let (lhs, rhs) = (matrix(0, "transA")?, matrix(3, "transB")?);
     let sums = integer_product([lhs, rhs], [zero_point(node, 2, lhs.dtype())?, zero_point(node, 5, rhs.dtype())?])?;
     let step = ((node.input(1)?.to_scalar()? * node.input(4))? * node.float("alpha", 1.0)?)?;
-    let y = (plus(sums, node.optional(6))?.cast(DType::F32) * step)?;
+    let bias = node.optional(6).map(|steps| steps.cast(DType::F32) * step).transpose()?;
+    let y = plus((sums.cast(DType::F32) * step)?, bias)?;
     if node.optional(7).is_some() { quantized(node, y, 7, 0) } else { Ok(y) }
 }

@@ -1,12 +1,14 @@
 //! Convolution and pooling in one or two dimensions. Both read and write channels last.
 
 mod chain;
+mod integer;
 mod layer;
 mod pooling;
 
 use axlane_conv as kernel;
 use axlane_ir::Window;
 pub(super) use chain::chain;
+pub(super) use integer::integer;
 pub(super) use layer::convolution;
 pub(super) use pooling::pooling;
 

@@ -1,0 +1,186 @@
+//! Rounding sums to bytes, and adding a residual of bytes on the way.
+
+use std::ops::Range;
+
+use axlane_simd::{Bits, Simd, Vector};
+
+use super::{ByteType, quantize::ROUNDER};
+
+/// Results that are narrowed together.
+const RUN: usize = 16;
+
+/// What bytes stand for: `(byte - zero_point) * scale`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Coding {
+    /// How the bytes and the zero point are read.
+    pub element: ByteType,
+    /// The step from one byte to the next.
+    pub scale: f32,
+    /// The byte that stands for zero.
+    pub zero_point: u8,
+}
+
+impl Coding {
+    fn unsigned_zero(self) -> f32 {
+        f32::from(self.zero_point ^ self.element.flip())
+    }
+
+    /// The steps from the zero point that are within both `clamp` and a byte's range.
+    fn limits(self, clamp: [f32; 2]) -> Option<[f32; 2]> {
+        let zero = self.unsigned_zero();
+        (self.scale > 0.0 && clamp[0] <= clamp[1])
+            .then(|| clamp.map(|end| (end / self.scale).clamp(-zero, 255.0 - zero)))
+    }
+
+    /// `value` in steps, unless that is so large that a sum times it could overflow.
+    fn steps(self, value: f32) -> Option<f32> {
+        Some(value / self.scale).filter(|steps| steps.abs() < 1e28 && self.scale.is_normal())
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Addition {
+    /// From the first rounding's steps, and from the residual's, to the second's.
+    factors: [f32; 2],
+    residual: Coding,
+    limits: [f32; 2],
+}
+
+/// How each column's sums become bytes. Results are within one code of exact arithmetic, and ties go to even steps.
+#[derive(Clone, Debug)]
+pub struct Requantization {
+    /// Each column's factor and term, in steps, and then a run of zeros.
+    factors: Vec<f32>,
+    terms: Vec<f32>,
+    limits: [f32; 2],
+    addition: Option<Addition>,
+    to: Coding,
+}
+
+impl Requantization {
+    /// Rounds `sum * scale + bias`, held within `clamp`. `columns` gives each column's scale and bias.
+    ///
+    /// `None` if a number is not finite or is huge, or the coding's scale is not positive.
+    pub fn new(columns: impl Iterator<Item = [f32; 2]>, clamp: [f32; 2], to: Coding) -> Option<Self> {
+        let padded = columns.chain([[0.0; 2]; RUN]).map(|[scale, bias]| Some((to.steps(scale)?, to.steps(bias)?)));
+        let (factors, terms) = padded.collect::<Option<_>>()?;
+        Some(Self { factors, terms, limits: to.limits(clamp)?, addition: None, to })
+    }
+
+    /// Then adds a residual to what the rounded bytes stand for, and rounds that, held within `clamp`.
+    ///
+    /// `None` as for `new`, and if it adds one already.
+    pub fn then_add(&self, residual: Coding, clamp: [f32; 2], to: Coding) -> Option<Self> {
+        let factors = [to.steps(self.to.scale)?, to.steps(residual.scale)?];
+        let addition = Some(Addition { factors, residual, limits: to.limits(clamp)? });
+        self.addition.is_none().then(|| Self { addition, to, ..self.clone() })
+    }
+
+    pub(super) fn cols(&self) -> usize {
+        self.factors.len() - RUN
+    }
+
+    pub(super) fn adds(&self) -> bool {
+        self.addition.is_some()
+    }
+
+    #[inline(always)]
+    pub(super) fn for_columns<S: Simd>(&self, simd: S, cols: Range<usize>) -> Rounder<'_, S> {
+        let Addition { factors, residual, limits } =
+            self.addition.unwrap_or(Addition { factors: [0.0; 2], residual: self.to, limits: self.limits });
+        Rounder {
+            simd,
+            factors: &self.factors[cols.start..cols.end + RUN],
+            terms: &self.terms[cols.start..cols.end + RUN],
+            limits: [simd.splat(self.limits[0]), simd.splat(self.limits[1])],
+            second_factors: [simd.splat(factors[0]), simd.splat(factors[1])],
+            second_limits: [simd.splat(limits[0]), simd.splat(limits[1])],
+            residual_zero: simd.splat(residual.unsigned_zero()),
+            zero: self.to.unsigned_zero() as u32,
+            flips: [residual.element.flip(), self.to.element.flip()],
+        }
+    }
+}
+
+/// A [`Requantization`] of some columns, with its constants in vectors.
+pub(super) struct Rounder<'a, S: Simd> {
+    simd: S,
+    factors: &'a [f32],
+    terms: &'a [f32],
+    limits: [S::F32; 2],
+    second_factors: [S::F32; 2],
+    second_limits: [S::F32; 2],
+    residual_zero: S::F32,
+    zero: u32,
+    /// Of the residual and of the results.
+    flips: [u8; 2],
+}
+
+impl<S: Simd> Rounder<'_, S> {
+    /// One row. The slices are as long as the columns are many.
+    #[inline(always)]
+    pub(super) fn round(&self, sums: &[i32], residual: Option<&[u8]>, out: &mut [u8]) {
+        let len = out.len();
+        assert!(sums.len() == len && self.factors.len() == len + RUN && self.terms.len() == len + RUN);
+        if len < RUN {
+            let (mut padded_sums, mut padded_residual) = ([0; RUN], [0; RUN]);
+            padded_sums[..len].copy_from_slice(sums);
+            residual.inspect(|residual| padded_residual[..len].copy_from_slice(residual));
+            return out.copy_from_slice(&self.run(0, &padded_sums, residual.map(|_| &padded_residual[..]))[..len]);
+        }
+        // The last run may overlap the one before.
+        let starts = (0..len.div_ceil(RUN)).map(|run| (run * RUN).min(len - RUN));
+        match residual {
+            Some(residual) => {
+                for at in starts {
+                    out[at..][..RUN].copy_from_slice(&self.run(at, &sums[at..], Some(&residual[at..])));
+                }
+            }
+            None => {
+                for at in starts {
+                    out[at..][..RUN].copy_from_slice(&self.run(at, &sums[at..], None));
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn run(&self, at: usize, sums: &[i32], residual: Option<&[u8]>) -> [u8; RUN] {
+        let (simd, sums): (_, &[f32]) = (self.simd, bytemuck::cast_slice(&sums[..RUN]));
+        let (factors, terms) = (&self.factors[at..][..RUN], &self.terms[at..][..RUN]);
+        let (mut others, mut codes) = ([0.0; RUN], [0.0; RUN]);
+        if let Some(residual) = residual {
+            for (other, &byte) in others.iter_mut().zip(&residual[..RUN]) {
+                *other = f32::from(byte ^ self.flips[0]);
+            }
+        }
+        for vector in 0..RUN / S::LANES {
+            let lane = vector * S::LANES;
+            let sum = simd.load(&sums[lane..]).to_bits().to_float();
+            let steps = sum.mul_add(simd.load(&factors[lane..]), simd.load(&terms[lane..]));
+            let mut steps = steps.at_least(self.limits[0]).at_most(self.limits[1]);
+            if residual.is_some() {
+                let own = ((steps + simd.splat(ROUNDER)) - simd.splat(ROUNDER)) * self.second_factors[0];
+                let total = (simd.load(&others[lane..]) - self.residual_zero).mul_add(self.second_factors[1], own);
+                steps = total.at_least(self.second_limits[0]).at_most(self.second_limits[1]);
+            }
+            (steps.round_to_int() + simd.splat_bits(self.zero)).to_float_bits().store(&mut codes[lane..]);
+        }
+        narrow(bytemuck::cast(codes), self.flips[1])
+    }
+}
+
+/// For codes below 256.
+#[inline(always)]
+fn narrow(codes: [u32; RUN], flip: u8) -> [u8; RUN] {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE2 is part of x86-64.
+    return unsafe {
+        use std::arch::x86_64::*;
+        let [a, b, c, d]: [__m128i; 4] = bytemuck::cast(codes);
+        let bytes = _mm_packus_epi16(_mm_packs_epi32(a, b), _mm_packs_epi32(c, d));
+        bytemuck::cast(_mm_xor_si128(bytes, _mm_set1_epi8(flip as i8)))
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    codes.map(|code| code as u8 ^ flip)
+}
