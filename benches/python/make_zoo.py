@@ -8,6 +8,7 @@ A model that is there already is kept. The file OUT_DIR/complete says that all o
 import argparse
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,8 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 
-from quantizers import decoder_step, with_int4_weights
-from workloads import Feeds
+from quantizers import FORMS, decoder_step, with_int4_weights, with_int8_values
+from workloads import Feeds, write_case
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
@@ -136,19 +137,8 @@ MODELS: dict[str, Callable[[Path], Feeds]] = {
     "whisper_tiny": whisper,
     "detr_480x640": detr,
 }
-
-
-def write_case(build: Callable[[Path], Feeds], folder: Path) -> None:
-    data = folder / "test_data_set_0"
-    data.mkdir(parents=True, exist_ok=True)
-    torch.manual_seed(0)
-    feeds = build(folder / "model.onnx")
-    session = onnxruntime.InferenceSession(folder / "model.onnx")
-    inputs = [(i.name, feeds[i.name]) for i in session.get_inputs()]
-    outputs = list(zip((o.name for o in session.get_outputs()), session.run(None, feeds), strict=True))
-    for kind, tensors in (("input", inputs), ("output", outputs)):
-        for index, (name, value) in enumerate(tensors):
-            onnx.save_tensor(onnx.numpy_helper.from_array(value, name), data / f"{kind}_{index}.pb")
+for original in ("resnet18", "resnet50", "mobilenet_v2"):
+    MODELS |= {f"{original}_int8_{form}": partial(with_int8_values, MODELS[original], form) for form in FORMS}
 
 
 def main() -> None:
@@ -162,6 +152,7 @@ def main() -> None:
         if not (arguments.out / name).exists():
             draft = arguments.out / f".{name}"
             shutil.rmtree(draft, ignore_errors=True)
+            torch.manual_seed(0)
             write_case(MODELS[name], draft)
             draft.rename(arguments.out / name)
             print("wrote", name, flush=True)

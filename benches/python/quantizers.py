@@ -3,16 +3,42 @@
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 from workloads import Feeds
 
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# QDQ has the tool's default types, and QOperator the unsigned activations that it advises on x86.
+FORMS = {
+    "qdq": (quantization.QuantFormat.QDQ, quantization.QuantType.QInt8),
+    "qop": (quantization.QuantFormat.QOperator, quantization.QuantType.QUInt8),
+}
+
+
+class OneBatch:
+    def __init__(self, feeds: Feeds) -> None:
+        self.left = [feeds]
+
+    def get_next(self) -> Feeds | None:
+        return self.left.pop() if self.left else None
+
+
+def with_int8_values(build: Callable[[Path], Feeds], form: str, path: Path) -> Feeds:
+    """Quantise what `build` writes, for each channel, calibrated on its own input."""
+    feeds, (layout, activations) = build(path), FORMS[form]
+    model = onnx.load(path)
+    # An exporter's stale shapes would fail the tool's inference.
+    del model.graph.value_info[:]
+    onnx.save(model, path)
+    quantization.quantize_static(path, path, OneBatch(feeds), layout, per_channel=True, activation_type=activations)
+    return feeds
 
 
 def with_int4_weights(path: Path, feeds: Feeds) -> Feeds:

@@ -18,7 +18,7 @@ from typing import Any
 from decode import measure_decoding
 from engines import ENGINES, optimize_offline
 from finetune import measure_finetuning
-from workloads import Workload, prepare
+from workloads import PEERS_LEAST_COSINE, Workload, prepare
 
 SAMPLES = 50
 
@@ -60,6 +60,8 @@ def measure(job: dict[str, Any], workload: Workload, model: Path | None) -> dict
 
         problem = prepare(workload, Path(scratch))
         problem.model = model or problem.model
+        if not job["engine"].startswith("axlane"):
+            problem.least_cosine = PEERS_LEAST_COSINE
         resident = memory("VmRSS:")
         start = perf_counter()
         runner = start_engine(problem, threads)

@@ -37,6 +37,10 @@ impl Python {
         run(Command::new(&self.program).arg(script("make_zoo.py")).arg(folder), Stdio::inherit()).map(drop)
     }
 
+    pub(crate) fn write_operators(&self, folder: &Path) -> Result<()> {
+        run(Command::new(&self.program).arg(script("operators.py")).arg(folder), Stdio::inherit()).map(drop)
+    }
+
     pub(crate) fn worker(&self, job: &Job) -> Command {
         let mut command = Command::new(&self.program);
         command.arg(script("worker.py")).arg(workspace_root().join("target/bench-cache"));

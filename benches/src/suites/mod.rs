@@ -8,6 +8,7 @@ mod finetune;
 mod gguf;
 mod gradient;
 mod models;
+mod operators;
 mod profile;
 
 use clap::ValueEnum;
@@ -35,6 +36,8 @@ pub(crate) enum Suite {
     Gradient,
     /// Whole networks.
     Models,
+    /// Single ONNX operators of every family; only with `--peers`.
+    Operators,
     /// What profiling costs.
     Profile,
 }
@@ -63,6 +66,7 @@ impl Suite {
             Self::Gguf => gguf::cases(settings)?,
             Self::Gradient => gradient::cases(settings.quick),
             Self::Models => models::cases(&models::zoo(settings, python)?, settings.quick),
+            Self::Operators => operators::cases(python)?,
             Self::Profile => profile::cases(&models::zoo(settings, python)?),
         };
         for case in &mut cases {

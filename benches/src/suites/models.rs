@@ -1,6 +1,9 @@
 //! Whole networks: the zoo's, or small built-in ones where there is no zoo.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use super::Case;
 use crate::{Result, Settings, engine::Engine, python::Python, workload::Workload, workspace_root};
@@ -8,7 +11,7 @@ use crate::{Result, Settings, engine::Engine, python::Python, workload::Workload
 pub(super) const MINILM: &str = "minilm_1x16";
 
 /// `--quick` leaves these out.
-const SLOW: [&str; 10] = [
+const SLOW: [&str; 12] = [
     "detr_480x640",
     "piper_1x64",
     "whisper_tiny",
@@ -16,6 +19,8 @@ const SLOW: [&str; 10] = [
     "minilm_8x128",
     "minilm_int8_8x128",
     "resnet50",
+    "resnet50_int8_qdq",
+    "resnet50_int8_qop",
     "smollm2_1x64",
     "smollm2_f32_past2000",
     "vit_base",
@@ -34,17 +39,22 @@ pub(super) fn zoo(settings: &Settings, python: Option<&Python>) -> Result<Vec<(S
             _ => {}
         }
     }
+    let models = in_folder(&folder)?;
+    if models.is_empty() && settings.zoo.is_some() {
+        return Err(format!("{} holds no NAME/model.onnx", folder.display()).into());
+    }
+    Ok(models)
+}
+
+pub(super) fn in_folder(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
     let mut models = Vec::new();
-    for entry in fs::read_dir(&folder).map_err(|error| format!("cannot read {}: {error}", folder.display()))? {
+    for entry in fs::read_dir(folder).map_err(|error| format!("cannot read {}: {error}", folder.display()))? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
         // Abs has a suite of its own, and a hidden folder is an unfinished model.
         if entry.path().join("model.onnx").exists() && name != "abs" && !name.starts_with('.') {
             models.push((name, entry.path()));
         }
-    }
-    if models.is_empty() && settings.zoo.is_some() {
-        return Err(format!("{} holds no NAME/model.onnx", folder.display()).into());
     }
     models.sort();
     Ok(models)

@@ -1,11 +1,16 @@
 //! Whether a computed tensor is close enough to an expected one.
 
-use axlane::{TensorView, ir::Datum};
+use axlane::{
+    TensorView,
+    ir::{DType, Datum, Op, Program},
+};
 
 use crate::terminal::{number, type_of};
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Tolerance (a float output passes by --rtol and --atol, or by --scale-tol)")]
+#[derive(Clone, clap::Args)]
+#[command(
+    next_help_heading = "Tolerance (a float output passes by --rtol and --atol, by --scale-tol, or by --norm-tol)"
+)]
 pub(crate) struct Tolerance {
     /// Each element may be off by this share of its expected value, plus --atol
     #[arg(long, default_value = "1e-3", value_name = "X", value_parser = non_negative)]
@@ -17,6 +22,23 @@ pub(crate) struct Tolerance {
     /// [default: 1e-4, or 1e-2 for 16-bit floats]
     #[arg(long, value_name = "X", value_parser = non_negative)]
     scale_tol: Option<f64>,
+    /// The norm of the errors may be this share of the expected output's norm; 0 turns this rule off
+    /// [default: 0.15 for a model that quantises its values, 0.02 for one with 16-bit floats, or else 0]
+    #[arg(long, value_name = "X", value_parser = non_negative)]
+    norm_tol: Option<f64>,
+}
+
+/// How far apart right runtimes are on this model, by the coarsest rounding in it. A cosine of 0.99 is a share of 0.14.
+fn rounding_share(program: &Program) -> f64 {
+    let is_16_bit = |&value: &_| matches!(program.type_of(value).dtype, DType::F16 | DType::BF16);
+    let shares = program.instructions().iter().map(|step| match step.op {
+        Op::Quantize | Op::DynamicQuantize | Op::Decode { byte_activations: true, .. } => 0.15,
+        _ => {
+            let own = if step.results.iter().any(is_16_bit) { 0.02 } else { 0.0 };
+            step.op.bodies().iter().map(|body| rounding_share(body)).fold(own, f64::max)
+        }
+    });
+    shares.fold(0.0, f64::max)
 }
 
 pub(crate) fn non_negative(text: &str) -> Result<f64, &'static str> {
@@ -32,6 +54,22 @@ pub(crate) struct Deviation {
 }
 
 impl Tolerance {
+    /// With the defaults that suit this model.
+    pub(crate) fn for_model(&self, program: &Program) -> Self {
+        Self { norm_tol: self.norm_tol.or_else(|| Some(rounding_share(program))), ..self.clone() }
+    }
+
+    /// Whether the errors are as rounding leaves them: small in all, and none of them gross.
+    fn is_within_norm(&self, ours: &[f64], theirs: &[f64], origin: f64) -> bool {
+        let measure = |sizes: &mut dyn Iterator<Item = f64>| {
+            sizes.fold([0.0; 2], |[squares, largest], x: f64| [squares + x * x, x.max(largest)])
+        };
+        let [errors, worst] = measure(&mut ours.iter().zip(theirs).map(|(&a, &b)| distance(a, b)));
+        let [squares, largest] = measure(&mut theirs.iter().filter(|x| x.is_finite()).map(|x| (x - origin).abs()));
+        let share = self.norm_tol.unwrap_or(0.0);
+        share > 0.0 && errors.sqrt() <= share * squares.sqrt() && worst <= 3.0 * share * largest
+    }
+
     /// As `compare`, for each tensor of a sequence or an optional value.
     pub(crate) fn compare_data(&self, found: &Datum, expected: &Datum, worst: &mut Deviation) -> Result<(), String> {
         if found.describe() != expected.describe() {
@@ -65,11 +103,15 @@ impl Tolerance {
             worst.scaled = worst.scaled.max(if absolute == 0.0 { 0.0 } else { absolute / scale });
             // One rounding of a 16-bit float is already more than the usual share.
             let usual_share = if found.dtype().size() == 2 { 1e-2 } else { 1e-4 };
-            if absolute <= self.scale_tol.unwrap_or(usual_share) * scale {
+            if absolute <= self.scale_tol.unwrap_or(usual_share) * scale || self.is_within_norm(&ours, &theirs, 0.0) {
                 return Ok(());
             }
             let allowed = |x: f64| if x.is_finite() { self.atol + self.rtol * x.abs() } else { 0.0 };
             (0..ours.len()).filter(|&index| error(index) > allowed(theirs[index])).collect()
+        } else if matches!(found.dtype(), DType::U8 | DType::I8) && self.norm_tol >= Some(0.1) {
+            // The zero point of these codes is not known here, so their mean stands in for it.
+            let is_near = self.is_within_norm(&ours, &theirs, theirs.iter().sum::<f64>() / theirs.len() as f64);
+            (0..ours.len()).filter(|&index| !is_near && distance(ours[index], theirs[index]) > 1.0).collect()
         } else {
             // By bytes, since f64 cannot tell large integers apart.
             let [ours, theirs] = [found, expected].map(|tensor| tensor.bytes().chunks(found.dtype().size()));
@@ -100,10 +142,14 @@ mod tests {
     use super::*;
 
     fn passes<T: axlane::tensor::Element>(found: &[T], expected: &[T]) -> bool {
+        passes_within(None, found, expected)
+    }
+
+    fn passes_within<T: axlane::tensor::Element>(norm_tol: Option<f64>, found: &[T], expected: &[T]) -> bool {
         let shapes = [[found.len()], [expected.len()]];
         let [found, expected] =
             [(&shapes[0], found), (&shapes[1], expected)].map(|(shape, x)| TensorView::from_slice(shape, x).unwrap());
-        let tolerance = Tolerance { rtol: 1e-3, atol: 1e-5, scale_tol: None };
+        let tolerance = Tolerance { rtol: 1e-3, atol: 1e-5, scale_tol: None, norm_tol };
         tolerance.compare(found, expected, &mut Deviation::default()).is_ok()
     }
 
@@ -117,6 +163,26 @@ mod tests {
     fn a_16_bit_output_may_be_off_by_its_rounding() {
         let near_one = |x| passes(&[axlane::tensor::bf16::from_f32(x)], &[axlane::tensor::bf16::ONE]);
         assert!(near_one(1.008) && !near_one(1.03));
+    }
+
+    #[test]
+    fn a_quantised_output_may_be_noisy_but_not_scaled_shifted_or_wrong_in_one_place() {
+        let expected: Vec<f64> = (0..1000).map(|i| f64::from(i).sin()).collect();
+        let changed = |change: fn(usize, f64) -> f64| {
+            passes_within(
+                Some(0.15),
+                &expected.iter().enumerate().map(|(i, &x)| change(i, x)).collect::<Vec<_>>(),
+                &expected,
+            )
+        };
+        assert!(changed(|i, x| x + [0.08, -0.08][i % 2]));
+        assert!(!changed(|_, x| 1.2 * x) && !changed(|_, x| x + 0.2));
+        assert!(!changed(|i, x| if i == 7 { -x } else { x }) && !changed(|i, x| if i == 7 { f64::NAN } else { x }));
+        assert!(
+            passes_within(Some(0.15), &[129u8, 127], &[128, 128])
+                && !passes_within(Some(0.15), &[131u8, 128], &[128, 129])
+        );
+        assert!(!passes_within(Some(0.15), &[4i64, 900], &[5, 900]) && !passes(&[129u8], &[128]));
     }
 
     #[test]

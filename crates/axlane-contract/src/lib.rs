@@ -52,7 +52,7 @@ pub use error::Error;
 pub use gemm::{Gemm, GemmShape, Rhs};
 pub use integer::{
     ByteType, Coding, GatherRows, IntActivations, IntGemm, IntOutput, IntResults, IntStrip, IntWeightSource,
-    PackedIntWeights, Quantization, Requantization, quantize_dynamic,
+    PackedIntWeights, Quantization, Requantization, copy_run, quantize_dynamic,
 };
 pub use layout::Strides;
 pub use probe::{measure_fma_gflops, measure_read_bandwidth};

@@ -20,7 +20,7 @@
 //! # Ok::<(), axlane_elementwise::Error>(())
 //! ```
 //!
-//! Every kernel is a plan. Making one validates shapes and may fail. Running one allocates nothing, needs no scratch,
+//! Every kernel is a plan. Making one validates shapes and may fail. Running one allocates nothing,
 //! overwrites whatever the output held, and gives the same bits on any number of threads. It panics only if it is given
 //! slices that do not match the plan.
 //!
@@ -29,6 +29,7 @@
 
 mod abs;
 mod backward;
+mod blend;
 mod convert;
 mod copy;
 mod error;
@@ -36,6 +37,7 @@ mod integers;
 mod lanes;
 mod map;
 mod norm;
+mod pipeline;
 mod reduce;
 mod rotary;
 mod softmax;
@@ -49,12 +51,14 @@ pub use abs::Abs;
 pub use axlane_simd as simd;
 pub use axlane_threads as threads;
 pub use backward::{NormBackward, SoftmaxBackward};
+pub use blend::Blend;
 pub use convert::HalfConversion;
 pub use copy::{Placement, StridedCopy};
 pub use error::Error;
 pub use integers::IntegerConversion;
 pub use map::{Binary, Byte, Expression, Map, MapInput, Operand, Unary, Value};
 pub use norm::Norm;
+pub use pipeline::{Pipeline, Step, StepFn};
 pub use reduce::{Reduce, Reduction};
 pub use rotary::Rotary;
 pub use softmax::{MaskedRow, Softmax};

@@ -10,6 +10,17 @@ pub trait Bodies {
     /// Runs the body at this position of [`Op::bodies`]. It may add the symbols that the body defines to `sizes`.
     fn run(&mut self, body: usize, arguments: &[TensorView], sizes: &mut Sizes) -> Result<Vec<Tensor>>;
 
+    /// Runs a loop's body once. The carried values are its own, so it may give them back updated in place.
+    fn iterate(
+        &mut self,
+        counter: TensorView,
+        carried: Vec<Tensor>,
+        captured: &[TensorView],
+        sizes: &mut Sizes,
+    ) -> Result<Vec<Tensor>> {
+        self.run(0, &arguments(counter, &carried, captured), sizes)
+    }
+
     /// Room for a result, which may hold anything.
     fn allocate(&mut self, dtype: DType, shape: &[usize]) -> Result<Tensor>;
 }
@@ -43,6 +54,10 @@ pub fn evaluate_control(
     }
     types.iter().zip(&results).try_for_each(|(ty, result)| check(ty, result.shape(), sizes))?;
     Ok(results)
+}
+
+fn arguments<'a>(counter: TensorView<'a>, carried: &'a [Tensor], captured: &[TensorView<'a>]) -> Vec<TensorView<'a>> {
+    [counter].into_iter().chain(carried.iter().map(Tensor::view)).chain(captured.iter().copied()).collect()
 }
 
 fn is_true(condition: TensorView) -> Result<bool> {
@@ -83,44 +98,34 @@ impl Repetition<'_> {
     fn run(&self, limit: i64, initial: &[TensorView], bodies: &mut dyn Bodies) -> Result<Vec<Tensor>> {
         let (carried_types, joined_types) = self.types.split_at(initial.len());
         let mut piles: Vec<_> = joined_types.iter().map(|ty| Pile::new(ty, self.known_rows(ty))).collect();
-        let (mut sizes, mut carried) = (self.outer.clone(), None::<Vec<Tensor>>);
-        let mut shapes = vec![None::<Vec<usize>>; initial.len()];
+        let own = initial.iter().map(|x| copy(x.dtype(), x.shape(), x.bytes(), bodies));
+        let (mut sizes, mut carried) = (self.outer.clone(), own.collect::<Result<Vec<_>>>()?);
+        let mut shapes = vec![Vec::new(); initial.len()];
         for iteration in 0..limit {
             let counter = [iteration];
-            let mut arguments = Vec::with_capacity(1 + initial.len() + self.captured.len());
-            arguments.push(TensorView::from_slice(&[], &counter)?);
-            match &carried {
-                Some(tensors) => arguments.extend(tensors.iter().map(Tensor::view)),
-                None => arguments.extend(initial),
-            }
-            arguments.extend(self.captured);
+            let counter = TensorView::from_slice(&[], &counter)?;
             // Shapes mostly stay as they were, and so do the symbols.
-            if iteration == 0
-                || shapes.iter().zip(&arguments[1..]).any(|(known, x)| known.as_deref() != Some(x.shape()))
-            {
-                for ((ty, x), known) in carried_types.iter().zip(&arguments[1..]).zip(&mut shapes) {
+            if iteration == 0 || shapes.iter().zip(&carried).any(|(known, x)| known != x.shape()) {
+                for ((ty, x), known) in carried_types.iter().zip(&carried).zip(&mut shapes) {
                     learn(ty, x.shape(), &mut sizes, &|symbol, _| self.defines.contains(symbol));
-                    *known = Some(x.shape().to_vec());
+                    *known = x.shape().to_vec();
                 }
-                carried_types.iter().zip(&arguments[1..]).try_for_each(|(ty, x)| check(ty, x.shape(), &sizes))?;
-                check_arguments(self.body, &arguments, &sizes)?;
+                carried_types.iter().zip(&carried).try_for_each(|(ty, x)| check(ty, x.shape(), &sizes))?;
+                check_arguments(self.body, &arguments(counter, &carried, self.captured), &sizes)?;
             }
             let in_iteration = |error: axlane_ir::Error| error.at(format_args!("iteration {iteration}"));
-            let mut outputs = bodies.run(0, &arguments, &mut sizes).map_err(in_iteration)?;
+            let mut outputs = bodies.iterate(counter, carried, self.captured, &mut sizes).map_err(in_iteration)?;
             let proceeds = is_true(outputs.remove(0).view())?;
             for (position, (pile, part)) in piles.iter_mut().zip(outputs.drain(initial.len()..)).enumerate() {
                 let place = initial.len() + position;
                 pile.add(part.view(), bodies).map_err(|e| in_iteration(e.at(format_args!("result {place}"))))?;
             }
-            carried = Some(outputs);
+            carried = outputs;
             if !proceeds {
                 break;
             }
         }
-        let mut results = match carried {
-            Some(tensors) => tensors,
-            None => initial.iter().map(|x| copy(x.dtype(), x.shape(), x.bytes(), bodies)).collect::<Result<_>>()?,
-        };
+        let mut results = carried;
         for (pile, ty) in piles.into_iter().zip(joined_types) {
             results.push(pile.finish(|| self.empty_shape(ty), bodies)?);
         }

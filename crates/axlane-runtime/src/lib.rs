@@ -29,6 +29,7 @@ mod context;
 mod describe;
 mod error;
 mod footprint;
+mod held;
 mod kernels;
 mod memory;
 mod names;

@@ -2,17 +2,19 @@
 //! planned once its sizes are known. Most programs are one stage.
 
 use std::{
-    collections::{BTreeSet, HashMap, hash_map::Entry},
+    collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry},
     sync::Arc,
 };
 
 use axlane_ir::{Constant, DType, Op, Program, Sizes, Symbol, Value};
 use axlane_tensor::{Tensor, TensorView, byte_count};
+use smallvec::SmallVec;
 
 use crate::{
     compile::{self, Donors, Node, Role},
     context::{Context, Recent},
     error::Result,
+    held::{Held, Values},
     names::Few,
     plan::{self, Plan},
     registry::Kernels,
@@ -26,8 +28,8 @@ pub(crate) struct Executable {
     program: Program,
     /// The literals that are read while running, aligned and independent of any file.
     constants: HashMap<Value, Constant>,
-    /// The positions of the outputs that may be written over donated inputs.
-    replacements: BTreeSet<usize>,
+    /// The last stage's outputs that may be written over donated inputs, by position, with those inputs.
+    replacements: BTreeMap<usize, Value>,
     stages: Vec<Stage>,
     /// The outputs that are finished before the last stage, and so are handed over without it.
     finished_early: BTreeSet<Value>,
@@ -51,6 +53,16 @@ pub(crate) struct Stage {
 impl Executable {
     /// Each donation is the position of an input, and that of the output which replaces it.
     pub(crate) fn compile(source: &Program, kernels: &Kernels, donations: &[(usize, usize)]) -> Result<Self> {
+        Self::compile_owning(source, kernels, donations, false)
+    }
+
+    /// With `owns_inputs`, a run holds the donated inputs itself, as it does a loop's carried values.
+    fn compile_owning(
+        source: &Program,
+        kernels: &Kernels,
+        donations: &[(usize, usize)],
+        owns_inputs: bool,
+    ) -> Result<Self> {
         let mut pass_options = axlane_passes::Options::default();
         let is_pinned = |op: &Op| kernels.pins(op);
         pass_options.is_pinned = &is_pinned;
@@ -58,21 +70,24 @@ impl Executable {
 
         let inputs: Vec<_> = program.inputs().map(|input| input.value).collect();
         let mut donors = Donors::new();
-        let mut replacements = BTreeSet::new();
+        let mut replacements = BTreeMap::new();
         for &(input, output) in donations {
             // Of two tensors that get one value, the first may be updated in place.
             if let Entry::Vacant(entry) = donors.entry(program.outputs()[output].value) {
                 entry.insert(inputs[input]);
-                replacements.insert(output);
+                replacements.insert(output, inputs[input]);
             }
         }
 
         let mut stages = Vec::new();
         let mut stage = Stage::default();
-        for node in compile::nodes(&program, kernels, &donors) {
+        for node in compile::nodes(&program, kernels, &donors, owns_inputs) {
             if let Role::Dynamic = node.role {
-                let bodies = program.instructions()[node.instructions[0]].op.bodies().iter();
-                let bodies = bodies.map(|body| Self::compile(body, kernels, &[])).collect::<Result<_>>()?;
+                let op = &program.instructions()[node.instructions[0]].op;
+                let carried = if let Op::Loop { carried, .. } = op { *carried } else { 0 };
+                let donations: Vec<_> = (1..=carried).map(|position| (position, position)).collect();
+                let bodies = op.bodies().iter().map(|body| Self::compile_owning(body, kernels, &donations, true));
+                let bodies = bodies.collect::<Result<_>>()?;
                 stages.push(Stage { ending: Some((node.instructions[0], bodies)), ..std::mem::take(&mut stage) });
             } else {
                 stage.nodes.push(node);
@@ -106,6 +121,9 @@ impl Executable {
                 let is_early = |value: &&Value| times[*value] == 1 && is_computed(**value) && !made.contains(value);
                 self.finished_early = returned.iter().filter(is_early).copied().collect();
                 stage.outputs = returned.iter().filter(|value| !self.finished_early.contains(value)).copied().collect();
+                let late = (0..returned.len()).filter(|&output| !self.finished_early.contains(&returned[output]));
+                let donors = late.map(|output| self.replacements.get(&output).copied());
+                self.replacements = donors.enumerate().filter_map(|(place, donor)| Some((place, donor?))).collect();
                 read.extend(&stage.outputs);
                 wanted.extend(&self.finished_early);
             }
@@ -147,7 +165,7 @@ impl Executable {
     }
 
     pub(crate) fn replaces_donor(&self, output: usize) -> bool {
-        self.replacements.contains(&output)
+        self.replacements.contains_key(&output)
     }
 
     /// Runs with no symbols known but those that the inputs give.
@@ -157,7 +175,8 @@ impl Executable {
             Some(plan) => plan.run(context, inputs, Few::new(), run),
             None => {
                 run.staged = Some([0; 2]);
-                let outputs = self.run_stages(context, inputs, &mut self.bind(inputs)?, run);
+                let outputs =
+                    self.run_stages(context, inputs.iter().copied().map(Held::Lent), &mut self.bind(inputs)?, run);
                 let arenas = [&context.io_arena, &context.execution_arena];
                 arenas
                     .into_iter()
@@ -205,57 +224,72 @@ impl Executable {
         Ok(stage.plans.insert(plan.into(), kept))
     }
 
-    fn run_stages(
+    fn run_stages<'a>(
         &self,
         context: &Context,
-        inputs: &[TensorView<'_>],
+        inputs: impl Iterator<Item = Held<'a>>,
         sizes: &mut Sizes,
         run: &mut Run<'_>,
     ) -> Result<Vec<Tensor>> {
-        let given: HashMap<_, _> = self.program.inputs().map(|input| input.value).zip(inputs.iter().copied()).collect();
-        let (mut carried, mut carried_bytes) = (HashMap::<Value, Tensor>::new(), 0);
-        let bytes_of = |tensors: &[Tensor]| tensors.iter().map(|tensor| tensor.bytes().len()).sum::<usize>();
+        let mut values = Values::new(self.program.value_count());
+        self.program.inputs().zip(inputs).for_each(|(input, x)| values.insert(input.value, x));
         for stage in &self.stages {
-            let views = self.views(&stage.inputs, &given, &carried)?;
+            let views = self.views(&stage.inputs, &values)?;
             let plan = self.stage_plan(context, stage, &views, sizes)?;
-            context.options.check_memory(plan.leased_bytes.saturating_add(carried_bytes), || "the run".into())?;
-            let outputs = plan.run(context, &views, Few::new(), run)?;
+            context.options.check_memory(plan.leased_bytes.saturating_add(values.owned_bytes), || "the run".into())?;
             let Some((index, bodies)) = &stage.ending else {
-                let mut outputs = outputs.into_iter();
-                let next =
-                    |value| if self.finished_early.contains(value) { carried.remove(value) } else { outputs.next() };
-                return Ok(self.program.outputs().iter().map(|output| &output.value).filter_map(next).collect());
+                drop(views);
+                return self.finish(context, stage, &plan, values, run);
             };
-            carried_bytes += bytes_of(&outputs);
-            carried.extend(stage.outputs.iter().copied().zip(outputs));
+            let outputs = plan.run(context, &views, Few::new(), run)?;
+            drop(views);
+            stage.outputs.iter().zip(outputs).for_each(|(&value, x)| values.insert(value, Held::Owned(x)));
 
             let instruction = &self.program.instructions()[*index];
-            let operands = self.views(&instruction.operands, &given, &carried)?;
+            let operands = self.views(&instruction.operands, &values)?;
             let results = match &instruction.op {
                 op if bodies.is_empty() => axlane_eval::evaluate_op(op, &operands, sizes),
                 op => axlane_eval::evaluate_control(op, &operands, sizes, &mut Nested { context, bodies, run }),
             };
+            drop(operands);
             let results = results.map_err(|error| error.at(instruction.describe()))?;
-            carried_bytes += bytes_of(&results);
-            carried.extend(instruction.results.iter().copied().zip(results));
-            for spent in stage.spent.iter().filter_map(|value| carried.remove(value)) {
-                carried_bytes -= spent.bytes().len();
-            }
+            instruction.results.iter().zip(results).for_each(|(&value, x)| values.insert(value, Held::Owned(x)));
+            stage.spent.iter().for_each(|&value| drop(values.take(value)));
         }
         unreachable!("the last stage has no ending")
     }
 
-    fn views<'a>(
-        &'a self,
-        values: &[Value],
-        given: &HashMap<Value, TensorView<'a>>,
-        carried: &'a HashMap<Value, Tensor>,
-    ) -> Result<Vec<TensorView<'a>>> {
-        let view = |value| match given.get(value).copied().or_else(|| carried.get(value).map(Tensor::view)) {
-            Some(view) => Ok(view),
-            None => Ok(self.constants[value].view()?),
-        };
-        values.iter().map(view).collect()
+    /// Runs the last stage, and puts the program's outputs together.
+    fn finish(
+        &self,
+        context: &Context,
+        stage: &Stage,
+        plan: &Arc<Plan>,
+        mut values: Values<'_>,
+        run: &mut Run<'_>,
+    ) -> Result<Vec<Tensor>> {
+        let mut updated = Vec::new();
+        for (&output, &donor) in self.replacements.iter().filter(|&(&output, _)| plan.overwrites(output)) {
+            updated.push((output, values.take(donor).expect("only what the run owns is written over")));
+            // The plan reads this one where it writes it.
+            values.insert(donor, Held::Lent(TensorView::from_slice::<u8>(&[0], &[])?));
+        }
+        // These tensors are not the caller's state, which is as it was if the plan fails.
+        let (bytes, has_overwritten) = (updated.iter_mut().map(|(_, x)| x.bytes_mut()).collect(), run.has_overwritten);
+        let outputs = plan.run(context, &self.views(&stage.inputs, &values)?, bytes, run);
+        run.has_overwritten = has_overwritten;
+        let mut outputs = outputs?;
+        updated.into_iter().for_each(|(output, x)| outputs.insert(output, x));
+        if self.finished_early.is_empty() {
+            return Ok(outputs);
+        }
+        let mut outputs = outputs.into_iter();
+        let next = |value| if self.finished_early.contains(&value) { values.take(value) } else { outputs.next() };
+        Ok(self.program.outputs().iter().map(|output| output.value).filter_map(next).collect())
+    }
+
+    fn views<'a>(&'a self, wanted: &[Value], values: &'a Values<'_>) -> Result<SmallVec<[TensorView<'a>; 8]>> {
+        wanted.iter().map(|value| values.view(*value).map_or_else(|| Ok(self.constants[value].view()?), Ok)).collect()
     }
 }
 
@@ -266,20 +300,33 @@ struct Nested<'a, 'r> {
     run: &'a mut Run<'r>,
 }
 
-impl axlane_eval::Bodies for Nested<'_, '_> {
-    fn run(&mut self, body: usize, arguments: &[TensorView<'_>], sizes: &mut Sizes) -> Result<Vec<Tensor>> {
+impl Nested<'_, '_> {
+    fn enter<'a>(
+        &mut self,
+        body: usize,
+        arguments: impl Iterator<Item = Held<'a>>,
+        sizes: &mut Sizes,
+    ) -> Result<Vec<Tensor>> {
         // A body may have no step, before which a run would otherwise stop.
         self.run.proceed()?;
-        let body = &self.bodies[body];
-        match &body.stages[..] {
-            [only] => body.stage_plan(self.context, only, arguments, sizes)?.run(
-                self.context,
-                arguments,
-                Few::new(),
-                self.run,
-            ),
-            _ => body.run_stages(self.context, arguments, sizes, self.run),
-        }
+        self.bodies[body].run_stages(self.context, arguments, sizes, self.run)
+    }
+}
+
+impl axlane_eval::Bodies for Nested<'_, '_> {
+    fn run(&mut self, body: usize, arguments: &[TensorView<'_>], sizes: &mut Sizes) -> Result<Vec<Tensor>> {
+        self.enter(body, arguments.iter().copied().map(Held::Lent), sizes)
+    }
+
+    fn iterate(
+        &mut self,
+        counter: TensorView<'_>,
+        carried: Vec<Tensor>,
+        captured: &[TensorView<'_>],
+        sizes: &mut Sizes,
+    ) -> Result<Vec<Tensor>> {
+        let (carried, captured) = (carried.into_iter().map(Held::Owned), captured.iter().map(|x| Held::Lent(*x)));
+        self.enter(0, [Held::Lent(counter)].into_iter().chain(carried).chain(captured), sizes)
     }
 
     fn allocate(&mut self, dtype: DType, shape: &[usize]) -> Result<Tensor> {

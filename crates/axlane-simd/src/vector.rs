@@ -155,7 +155,7 @@ pub trait Vector:
 
     /// The bits of each lane.
     fn to_bits(self) -> Self::Bits;
-    /// Rounds to the nearest integer, ties to even. Unspecified for NaN and beyond the range of `i32`.
+    /// Rounds to the nearest integer, ties to even. Below `i32`, gives its least value. Unspecified for NaN and above.
     fn round_to_int(self) -> Self::Bits;
 
     /// Stores past the cache. Call [`stream_fence`] before anything else reads or writes that memory.

@@ -90,7 +90,7 @@ impl Case {
     pub(super) fn run(&self, axlane: &Path, limit: Duration) -> io::Result<Outcome> {
         let mut command = Command::new(axlane);
         command.arg("check").arg(&self.folder).args(["--json", "--threads", "2"]);
-        command.args(["--rtol", "1e-3", "--atol", "1e-5", "--scale-tol", self.rounding]);
+        command.args(["--rtol", "1e-3", "--atol", "1e-5", "--scale-tol", self.rounding, "--norm-tol", "0"]);
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (output, (sender, receiver)) = (child.stdout.take(), mpsc::channel());
         thread::spawn(move || {

@@ -63,7 +63,7 @@ impl Check {
 
     fn check(&self, case: &Path, options: &Options, worst: &mut Option<Deviation>, phase: &mut &str) -> Result {
         let session = crate::model::session(axlane::load(case.join(cases::MODEL))?, options.clone())?;
-        let program = session.program();
+        let (program, tolerance) = (session.program(), self.tolerance.for_model(session.program()));
         *phase = "data";
         for data_set in cases::data_sets(case)? {
             *phase = "data";
@@ -75,7 +75,7 @@ impl Check {
             let mut results: HashMap<_, _> = program.outputs().iter().map(|output| &output.name).zip(results).collect();
             for (output, expected) in program.output_ports().iter().zip(&expected) {
                 let found = output.join(output.parts.iter().filter_map(|part| results.remove(part)).collect())?;
-                (self.tolerance.compare_data(&found, expected, worst.get_or_insert_default()))
+                (tolerance.compare_data(&found, expected, worst.get_or_insert_default()))
                     .map_err(|problem| format!("{place}: output {:?} {problem}", output.name))?;
             }
         }

@@ -16,7 +16,7 @@ pub use self::{
     quantize::{Quantization, quantize_dynamic},
     requantize::{Coding, Requantization},
     results::{IntOutput, IntResults},
-    rows::{GatherRows, IntActivations},
+    rows::{GatherRows, IntActivations, copy_run},
     weights::{IntWeightSource, PackedIntWeights},
 };
 use self::{kernel::Scheme, rows::Source, task::Job, weights::STEP_DEPTH};

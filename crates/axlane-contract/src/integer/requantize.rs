@@ -8,6 +8,8 @@ use super::{ByteType, quantize::ROUNDER};
 
 /// Results that are narrowed together.
 const RUN: usize = 16;
+/// More steps than any byte is from its zero point.
+const FAR: f32 = 256.0;
 
 /// What bytes stand for: `(byte - zero_point) * scale`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,10 +96,13 @@ impl Requantization {
             terms: &self.terms[cols.start..cols.end + RUN],
             limits: [simd.splat(self.limits[0]), simd.splat(self.limits[1])],
             second_factors: [simd.splat(factors[0]), simd.splat(factors[1])],
-            second_limits: [simd.splat(limits[0]), simd.splat(limits[1])],
             residual_zero: simd.splat(residual.unsigned_zero()),
-            zero: self.to.unsigned_zero() as u32,
-            flips: [residual.element.flip(), self.to.element.flip()],
+            residual_flip: residual.element.flip(),
+            narrowing: Narrowing {
+                zero: self.to.unsigned_zero() as i16,
+                limits: [0, 1].map(|end| (limits[end].round_ties_even() + self.to.unsigned_zero()) as u8),
+                flip: self.to.element.flip(),
+            },
         }
     }
 }
@@ -109,11 +114,9 @@ pub(super) struct Rounder<'a, S: Simd> {
     terms: &'a [f32],
     limits: [S::F32; 2],
     second_factors: [S::F32; 2],
-    second_limits: [S::F32; 2],
     residual_zero: S::F32,
-    zero: u32,
-    /// Of the residual and of the results.
-    flips: [u8; 2],
+    residual_flip: u8,
+    narrowing: Narrowing,
 }
 
 impl<S: Simd> Rounder<'_, S> {
@@ -151,36 +154,48 @@ impl<S: Simd> Rounder<'_, S> {
         let (mut others, mut codes) = ([0.0; RUN], [0.0; RUN]);
         if let Some(residual) = residual {
             for (other, &byte) in others.iter_mut().zip(&residual[..RUN]) {
-                *other = f32::from(byte ^ self.flips[0]);
+                *other = f32::from(byte ^ self.residual_flip);
             }
         }
         for vector in 0..RUN / S::LANES {
             let lane = vector * S::LANES;
             let sum = simd.load(&sums[lane..]).to_bits().to_float();
-            let steps = sum.mul_add(simd.load(&factors[lane..]), simd.load(&terms[lane..]));
-            let mut steps = steps.at_least(self.limits[0]).at_most(self.limits[1]);
+            let mut steps = sum.mul_add(simd.load(&factors[lane..]), simd.load(&terms[lane..]));
             if residual.is_some() {
-                let own = ((steps + simd.splat(ROUNDER)) - simd.splat(ROUNDER)) * self.second_factors[0];
-                let total = (simd.load(&others[lane..]) - self.residual_zero).mul_add(self.second_factors[1], own);
-                steps = total.at_least(self.second_limits[0]).at_most(self.second_limits[1]);
+                let held = steps.at_least(self.limits[0]).at_most(self.limits[1]);
+                let own = ((held + simd.splat(ROUNDER)) - simd.splat(ROUNDER)) * self.second_factors[0];
+                steps = (simd.load(&others[lane..]) - self.residual_zero).mul_add(self.second_factors[1], own);
             }
-            (steps.round_to_int() + simd.splat_bits(self.zero)).to_float_bits().store(&mut codes[lane..]);
+            steps.at_most(simd.splat(FAR)).round_to_int().to_float_bits().store(&mut codes[lane..]);
         }
-        narrow(bytemuck::cast(codes), self.flips[1])
+        self.narrowing.apply(bytemuck::cast(codes))
     }
 }
 
-/// For codes below 256.
-#[inline(always)]
-fn narrow(codes: [u32; RUN], flip: u8) -> [u8; RUN] {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: SSE2 is part of x86-64.
-    return unsafe {
-        use std::arch::x86_64::*;
-        let [a, b, c, d]: [__m128i; 4] = bytemuck::cast(codes);
-        let bytes = _mm_packus_epi16(_mm_packs_epi32(a, b), _mm_packs_epi32(c, d));
-        bytemuck::cast(_mm_xor_si128(bytes, _mm_set1_epi8(flip as i8)))
-    };
-    #[cfg(not(target_arch = "x86_64"))]
-    codes.map(|code| code as u8 ^ flip)
+/// From whole steps to codes. Clamping bytes takes a quarter of the instructions that clamping floats would.
+struct Narrowing {
+    zero: i16,
+    limits: [u8; 2],
+    flip: u8,
+}
+
+impl Narrowing {
+    #[inline(always)]
+    fn apply(&self, steps: [i32; RUN]) -> [u8; RUN] {
+        let &Self { zero, limits: [low, high], flip } = self;
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: SSE2 is part of x86-64.
+        return unsafe {
+            use std::arch::x86_64::*;
+            let ([a, b, c, d], zero): ([__m128i; 4], _) = (bytemuck::cast(steps), _mm_set1_epi16(zero));
+            let codes = _mm_packus_epi16(
+                _mm_adds_epi16(_mm_packs_epi32(a, b), zero),
+                _mm_adds_epi16(_mm_packs_epi32(c, d), zero),
+            );
+            let codes = _mm_min_epu8(_mm_max_epu8(codes, _mm_set1_epi8(low as i8)), _mm_set1_epi8(high as i8));
+            bytemuck::cast(_mm_xor_si128(codes, _mm_set1_epi8(flip as i8)))
+        };
+        #[cfg(not(target_arch = "x86_64"))]
+        steps.map(|steps| (steps + i32::from(zero)).max(low.into()).min(high.into()) as u8 ^ flip)
+    }
 }

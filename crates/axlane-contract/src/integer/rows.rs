@@ -12,6 +12,16 @@ const EVEN_BYTES: u32 = 0x00ff_00ff;
 /// Writes the given rows of A, in order and this many bytes apart. It may leave anything between and after them.
 pub type GatherRows<'a> = &'a (dyn Fn(Range<usize>, &mut [u8], usize) + Sync);
 
+/// Copies the first `len` bytes, and perhaps some more. A short run then needs no call.
+#[inline(always)]
+pub fn copy_run(source: &[u8], out: &mut [u8], len: usize) {
+    const SHORT: usize = 32;
+    match (source.first_chunk::<SHORT>(), out.first_chunk_mut::<SHORT>()) {
+        (Some(source), Some(out)) if len <= SHORT => *out = *source,
+        _ => out[..len].copy_from_slice(&source[..len]),
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Source<'a> {
     Stored(&'a [u8]),
@@ -29,16 +39,17 @@ pub struct IntActivations<'a> {
 impl<'a> IntActivations<'a> {
     /// Unsigned values, and the one that stands for zero.
     pub fn u8(values: &'a [u8], zero_point: u8) -> Self {
-        Self { source: Source::Stored(values), element: ByteType::U8, zero_point }
+        Self::stored(values, ByteType::U8, zero_point)
     }
 
     /// Signed values, and the one that stands for zero.
     pub fn i8(values: &'a [i8], zero_point: i8) -> Self {
-        Self {
-            source: Source::Stored(bytemuck::cast_slice(values)),
-            element: ByteType::I8,
-            zero_point: zero_point as u8,
-        }
+        Self::stored(bytemuck::cast_slice(values), ByteType::I8, zero_point as u8)
+    }
+
+    /// Values of either type, as their bytes.
+    pub fn stored(bytes: &'a [u8], element: ByteType, zero_point: u8) -> Self {
+        Self { source: Source::Stored(bytes), element, zero_point }
     }
 
     /// Rows that are made as they are needed, such as a convolution's patches.
@@ -56,11 +67,11 @@ impl<'a> IntActivations<'a> {
             Source::Stored(bytes) => bytes,
         };
         for (index, row) in rows.enumerate().filter(|_| depth > 0) {
-            let (source, out) = (&bytes[strides.offset(row, 0)..], &mut out[index * stride..][..depth]);
+            let (source, out) = (&bytes[strides.offset(row, 0)..], &mut out[index * stride..]);
             if strides.col == 1 {
-                out.copy_from_slice(&source[..depth]);
+                copy_run(source, out, depth);
             } else {
-                out.iter_mut().enumerate().for_each(|(k, byte)| *byte = source[k * strides.col]);
+                out[..depth].iter_mut().enumerate().for_each(|(k, byte)| *byte = source[k * strides.col]);
             }
         }
     }

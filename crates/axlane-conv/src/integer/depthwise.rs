@@ -185,8 +185,10 @@ fn convert(job: &Job<'_, Weights>, image: usize, y: usize, x: isize, channels: R
     out[..start].iter_mut().for_each(|pixel| *pixel = [0.0; BLOCK]);
     out[end..].iter_mut().for_each(|pixel| *pixel = [0.0; BLOCK]);
     let (flip, repeats) = (job.images.element.flip(), job.shape.group_outputs());
-    let zero = i32::from(job.images.zero_point ^ flip);
-    let centred = |byte: u8| (i32::from(byte ^ flip) - zero) as f32;
+    // As the low bits of 2^23, a byte is a float without a conversion.
+    let bits = 2f32.powi(23).to_bits() | u32::from(flip);
+    let zero = f32::from_bits(bits ^ u32::from(job.images.zero_point));
+    let centred = |byte: u8| f32::from_bits(bits ^ u32::from(byte)) - zero;
     let row = &job.images.bytes[((image * height + y) * width + x.max(0) as usize) * stride..];
     for (index, out) in out[start..end].iter_mut().enumerate() {
         let pixel = &row[index * stride..];

@@ -2,16 +2,15 @@
 
 use std::ops::Range;
 
-use axlane_contract::{GemmShape, IntActivations, IntGemm, IntResults, IntWeightSource, PackedIntWeights, Strides};
+use axlane_contract::{
+    GemmShape, IntActivations, IntGemm, IntResults, IntWeightSource, PackedIntWeights, Strides, copy_run,
+};
 use axlane_simd::Isa;
 use axlane_threads::Pool;
 
 use super::{IntFilter, IntImages};
-use crate::Error;
 use crate::geometry::{Segment, Shape, segments};
-
-/// A run of up to this many bytes is copied as if it had that many, which needs no call.
-const SHORT_RUN: usize = 32;
+use crate::{Error, Window};
 
 pub(super) fn pack(
     shape: &Shape,
@@ -58,7 +57,12 @@ pub(super) fn run<'a>(
 ) {
     for (group, (product, weights)) in groups.enumerate() {
         let gather = |pixels, out: &mut [u8], stride| gather(shape, images, group, pixels, out, stride);
-        let patches = IntActivations::gathered(&gather, images.element, images.zero_point);
+        let patches = match (shape.groups, shape.window) {
+            (1, [Window::UNIT, Window::UNIT]) => {
+                IntActivations::stored(images.bytes, images.element, images.zero_point)
+            }
+            _ => IntActivations::gathered(&gather, images.element, images.zero_point),
+        };
         product.run_into(pool, patches, weights, results, group * shape.group_outputs(), scratch);
     }
 }
@@ -73,6 +77,15 @@ fn gather(shape: &Shape, images: IntImages<'_>, group: usize, pixels: Range<usiz
         for x in xs {
             let taps = columns.taps(x, width);
             let is_inside = row_taps.len() == rows.size && taps.len() == columns.size;
+            if is_inside && is_one_run {
+                let corner = (image * height + rows.position(y, 0)) * width + columns.position(x, 0);
+                for row in 0..rows.size {
+                    let source = &images.bytes[(corner + row * rows.dilation * width) * channels..];
+                    copy_run(source, &mut out[patch + row * row_len..], row_len);
+                }
+                patch += stride;
+                continue;
+            }
             if !is_inside {
                 out[patch..][..rows.size * row_len].fill(images.zero_point);
             }
@@ -80,23 +93,15 @@ fn gather(shape: &Shape, images: IntImages<'_>, group: usize, pixels: Range<usiz
                 let pixel = (image * height + rows.position(y, row)) * width + columns.position(x, taps.start);
                 let source = &images.bytes[pixel * channels + group * inputs..];
                 let out = &mut out[patch + row * row_len + taps.start * inputs..];
-                if is_one_run {
-                    copy(source, out, taps.len() * inputs, is_inside);
-                    continue;
-                }
-                for tap in 0..taps.len() {
-                    copy(&source[tap * columns.dilation * channels..], &mut out[tap * inputs..], inputs, is_inside);
+                let (runs, len) = if is_one_run { (1, taps.len() * inputs) } else { (taps.len(), inputs) };
+                for run in 0..runs {
+                    let (source, out) = (&source[run * columns.dilation * channels..], &mut out[run * inputs..]);
+                    // What a run leaves after itself must not land on padding.
+                    let room = if is_inside { out.len() } else { len };
+                    copy_run(source, &mut out[..room], len);
                 }
             }
             patch += stride;
         }
-    }
-}
-
-#[inline(always)]
-fn copy(source: &[u8], out: &mut [u8], len: usize, may_overrun: bool) {
-    match (source.first_chunk::<SHORT_RUN>(), out.first_chunk_mut::<SHORT_RUN>()) {
-        (Some(source), Some(out)) if may_overrun && len <= SHORT_RUN => *out = *source,
-        _ => out[..len].copy_from_slice(&source[..len]),
     }
 }

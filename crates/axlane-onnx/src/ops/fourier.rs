@@ -1,4 +1,5 @@
-//! Fourier transforms: short ones as products with a table, and long ones split as Cooley and Tukey do.
+//! Fourier transforms: short ones as products with a table, long ones split as Cooley and Tukey do, and long
+//! prime ones as Bluestein's convolution.
 
 use std::f64::consts::TAU;
 
@@ -13,6 +14,9 @@ use crate::{
 
 /// Up to this length, one product is faster than two shorter ones and the pass between them.
 const SHORT: usize = 128;
+
+/// Beyond this length, a table costs more than three transforms of twice the length or more.
+const LONGEST_TABLE: usize = 512;
 
 /// Bounds the search for a factor, whatever length a file claims.
 const MAX_FACTOR: usize = 1 << 16;
@@ -39,11 +43,38 @@ impl<'a> Complex<'a> {
     }
 }
 
-/// The cosines and sines of `turn * row * column / length`, in the type of `like`.
-fn rotations<'a>(like: Val<'a>, [rows, columns]: [&Dim; 2], length: &Dim, turn: f64) -> Result<[Val<'a>; 2]> {
-    let steps = (like.graph.iota(rows)?.unsqueeze(1) * like.graph.iota(columns)?)?.binary(BinaryFn::Mod, length)?;
-    let angles = ((steps.cast(DType::F64)? * turn)? / length)?;
+/// The cosines and sines of `turn * steps / length`, computed in `precision` and given in the type of `like`.
+fn rotations<'a>(like: Val<'a>, steps: Val<'a>, length: &Dim, turn: f64, precision: DType) -> Result<[Val<'a>; 2]> {
+    let angles = ((steps.cast(precision)? * turn)? / length)?;
     Ok([angles.unary(UnaryFn::Cos)?.cast(like.dtype())?, angles.unary(UnaryFn::Sin)?.cast(like.dtype())?])
+}
+
+fn products<'a>(like: Val<'a>, [rows, columns]: [&Dim; 2]) -> Result<Val<'a>> {
+    like.graph.iota(rows)?.unsqueeze(1) * like.graph.iota(columns)?
+}
+
+/// The rotations for each row times each column. There are only `length` distinct ones.
+fn table<'a>(like: Val<'a>, sizes: [&Dim; 2], length: &Dim, turn: f64) -> Result<[Val<'a>; 2]> {
+    let steps = products(like, sizes)?.binary(BinaryFn::Mod, length)?;
+    let [cos, sin] = rotations(like, like.graph.iota(length)?, length, turn, DType::F64)?;
+    Ok([cos.gather(0, &[steps])?, sin.gather(0, &[steps])?])
+}
+
+/// As `sums`. Since `2 n k = n n + k k - (k - n)(k - n)`, they are a convolution, which may have any greater length.
+fn chirped<'a>(x: Complex<'a>, length: usize, written: &Dim, turn: f64) -> Result<Complex<'a>> {
+    let (graph, doubled) = (x.real.graph, Dim::from(2 * length));
+    let room = Dim::from((2 * length).next_power_of_two());
+    let chirp = |positions: Val<'a>, turn| {
+        let steps = (positions * positions)?.binary(BinaryFn::Mod, &doubled)?.along(1, 3)?;
+        rotations(x.real, steps, &doubled, turn, DType::F64)
+    };
+    let positions = graph.iota(&room)?;
+    let [real, imaginary] = chirp(positions.min(graph.size(DType::I64, &room) - positions)?, -turn)?;
+    let filter = sums(Complex { real, imaginary: Some(imaginary) }, &room, &room, -TAU)?.map(|x| x / &room)?;
+    let filter = [filter.real, filter.imaginary.unwrap_or(filter.real)];
+    let x = x.rotated(chirp(graph.iota(x.real.size(1)?)?, turn)?, |x, factor| x * factor)?;
+    let spectrum = sums(x, &room, &room, -TAU)?.rotated(filter, |x, factor| x * factor)?;
+    sums(spectrum, &room, written, TAU)?.rotated(chirp(graph.iota(written)?, turn)?, |x, factor| x * factor)
 }
 
 /// Two factors of a long known length, as near to each other as can be.
@@ -57,14 +88,20 @@ fn factors(length: &Dim) -> Option<[Dim; 2]> {
 fn sums<'a>(x: Complex<'a>, length: &Dim, written: &Dim, turn: f64) -> Result<Complex<'a>> {
     let [before, read, after] = x.real.shape()?;
     let Some([coarse, fine]) = factors(length) else {
-        let table = rotations(x.real, [&read, written], length, turn)?;
-        return x.rotated(table, |x, table| x.contract(table, ["anb", "nk", "akb"]));
+        if let Some(length) = length.as_size().filter(|length| (LONGEST_TABLE..1 << 30).contains(length)) {
+            return chirped(x, length, written, turn);
+        } else if length.as_size().is_none() {
+            x.real.graph.assume_not_negative(&(Dim::from(LONGEST_TABLE) - length));
+        }
+        return x.rotated(table(x.real, [&read, written], length, turn)?, |x, table| {
+            x.contract(table, ["anb", "nk", "akb"])
+        });
     };
     // Sample `fine * m + n` reaches frequency `j + coarse * k` by a transform from `m` to `j`, then one from `n` to `k`.
     let x =
         x.map(|x| x.pad_axis(1, [0.into(), length - &read], 0.0)?.reshape([&before, &coarse, &(&fine * &after)]))?;
     let x = sums(x, &coarse, &coarse, turn)?.map(|x| x.reshape([&before, &coarse, &fine, &after]))?;
-    let [cos, sin] = rotations(x.real, [&coarse, &fine], length, turn)?;
+    let [cos, sin] = rotations(x.real, products(x.real, [&coarse, &fine])?, length, turn, x.real.dtype())?;
     let x = x.rotated([cos.unsqueeze(2)?, sin.unsqueeze(2)?], |x, factor| x * factor)?;
     let rows = written.ceil_div(&coarse);
     let x = sums(x.map(|x| x.merge(0..2))?, &fine, &rows, turn)?;

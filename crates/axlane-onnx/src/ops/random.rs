@@ -28,7 +28,7 @@ fn uniform<'a>(node: Node<'a>, seed: Option<f64>, dims: &[Dim]) -> Result<[Val<'
     let bits = node.graph.random_words(seed.map(f64::to_bits), node.graph.iota(dims.iter().product::<Dim>())?)?;
     let fraction = |shift: f64| {
         let part = bits.binary(BinaryFn::ShiftRight, shift)?.and(f64::from((1 << 24) - 1))?;
-        (part.cast(DType::F32)? / f64::from(1 << 24))?.reshape(dims)
+        (part.cast(DType::I32)?.cast(DType::F32)? / f64::from(1 << 24))?.reshape(dims)
     };
     Ok([fraction(40.0)?, fraction(16.0)?])
 }

@@ -59,7 +59,12 @@ pub(super) fn resize(node: Node) -> Result<Val> {
     let (input, method) = (node.input(0)?, method(node)?);
     let mut x = if method.mode == "nearest" { input } else { input.to_float()? };
     // The innermost axis is the slowest to gather along, so it goes while there are few rows.
-    for change in changes(node, input, &method)?.iter().rev() {
+    let shrinks = |change: &Change| match change.size.as_size().zip(input.dims()[change.axis].as_size()) {
+        Some((size, length)) => size < length,
+        None => method.antialias,
+    };
+    let (shrinking, growing): (Vec<_>, Vec<_>) = changes(node, input, &method)?.into_iter().partition(shrinks);
+    for change in shrinking.iter().chain(growing.iter().rev()) {
         x = resize_axis(x, change, &method)?;
     }
     if x.dtype() != input.dtype() && !input.dtype().is_float() { x.round()? } else { x }.cast(input.dtype())

@@ -193,9 +193,10 @@ pub(super) fn trilu(node: Node) -> Result<Val> {
     let x = node.input(0)?;
     let row = import::axis(-2, x.rank())?;
     let offset = node.optional(1).map_or_else(|| node.graph.scalar(DType::I64, 0.0), Val::to_scalar)?;
-    let diagonal = (x.positions(row + 1) - x.positions(row)?)?;
-    x.where_else(
-        if node.flag("upper", true)? { offset.less_equal(diagonal) } else { diagonal.less_equal(offset) }?,
-        0.0,
-    )
+    // No matrix reaches so far, and no row's number overflows when it is added.
+    let edges = (x.positions(row) + offset.clamp(-(2f64.powi(60)), 2f64.powi(60))?)?;
+    // Floats compare in the pass that selects. Rounding a huge edge leaves it beyond every column.
+    let dtype = if x.size(row + 1)?.as_size().is_some_and(|size| size < 1 << 24) { DType::F32 } else { DType::I64 };
+    let (edges, columns) = (edges.cast(dtype)?, x.positions(row + 1)?.cast(dtype)?);
+    x.where_else(if node.flag("upper", true)? { edges.less_equal(columns) } else { columns.less_equal(edges) }?, 0.0)
 }

@@ -38,6 +38,7 @@ pub(crate) const ALL: &[Rule] = &[
     products::restore_row_axes,
     quantized_conv::convolve_as_integers,
     volumes::convolve_planes,
+    volumes::pool_by_taps,
     volumes::pool_planes,
     precision::multiply_quantized_as_integers,
     activation::recognize,

@@ -1,11 +1,13 @@
 //! Convolutions and pools over three or more axes, in terms of those over two, which have tuned kernels.
 
-use axlane_ir::{DType, Dim, Op, Value, Window};
+use axlane_ir::{BinaryFn, DType, Dim, Op, PoolKind, Value, Window};
 
 use crate::rewriter::Rewriter;
 
 /// Each tap along the first spatial axis is a copy of the input.
 const MAX_TAPS: usize = 32;
+/// Up to this many taps along each axis, a pool is faster as arithmetic than with two changes of layout.
+const FEW_TAPS: usize = 3;
 
 /// What each tap of `window` meets along an axis of `x` that is already padded.
 pub(super) fn taps(
@@ -48,6 +50,30 @@ pub(super) fn convolve_planes(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]
     let filters = rw.reshape(filters, [&[filter_sizes[0].clone(), depth], &filter_sizes[3..]].concat())?;
     let convolved = rw.emit(Op::Conv { windows: rest.to_vec(), groups: *groups }, &[images, filters])?;
     stack_planes(rw, convolved, [&sizes[0], result.size(2)])
+}
+
+/// A small window over a volume, as the maximum or the sum of its taps along each axis in turn.
+pub(super) fn pool_by_taps(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]) -> Option<Value> {
+    let (Op::Pool { kind, windows }, &[mut x]) = (op, operands) else { return None };
+    let result = rw.result_type(op, operands).filter(|result| result.dtype == DType::F32 && windows.len() > 2)?;
+    let is_small = |window: &Window| window.size.as_size().filter(|&size| size <= FEW_TAPS && !window.round_up);
+    let count = windows.iter().map(is_small).try_fold(1usize, |count, size| count.checked_mul(size?))?;
+    let (function, filler) = match kind {
+        PoolKind::Max => (BinaryFn::Max, f64::NEG_INFINITY),
+        PoolKind::AverageWithPadding => (BinaryFn::Add, 0.0),
+        _ if windows.iter().flat_map(|window| &window.padding).all(|amount| amount.is(0)) => (BinaryFn::Add, 0.0),
+        _ => return None,
+    };
+    let filler = rw.number(DType::F32, filler)?;
+    for (axis, window) in (2..).zip(windows) {
+        let mut padding = vec![[Dim::fixed(0), Dim::fixed(0)]; result.rank()];
+        padding[axis] = window.padding.clone();
+        let padded = rw.emit(Op::Pad(padding), &[x, filler])?;
+        let taps = taps(rw, padded, axis, window, result.size(axis))?;
+        x = taps[1..].iter().try_fold(taps[0], |so_far, &tap| rw.binary(function, so_far, tap))?;
+    }
+    let divisor = rw.number(DType::F32, if function == BinaryFn::Add { count as f64 } else { 1.0 })?;
+    rw.binary(BinaryFn::Div, x, divisor)
 }
 
 /// Pools each plane, and then across the planes. Maxima and means over a box both separate that way.

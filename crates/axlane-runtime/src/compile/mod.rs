@@ -73,6 +73,11 @@ impl<'a> Graph<'a> {
         self.borrowed[index]
     }
 
+    /// The only reader of `value`, if it is `op` and is free.
+    pub(crate) fn next(&self, value: Value, op: &Op) -> Option<usize> {
+        self.uses.only_reader(value).filter(|&next| self.is_free(next) && self.instruction(next).op == *op)
+    }
+
     pub(crate) fn type_of(&self, value: Value) -> &'a Type {
         self.program.type_of(value)
     }
@@ -151,7 +156,7 @@ impl<'a> Graph<'a> {
 }
 
 /// The nodes that compute `program`, in the order they run.
-pub(crate) fn nodes(program: &Program, registry: &Kernels, donors: &Donors) -> Vec<Node> {
+pub(crate) fn nodes(program: &Program, registry: &Kernels, donors: &Donors, owns_inputs: bool) -> Vec<Node> {
     let uses = Uses::new(program);
     let all = 0..program.instructions().len();
     let free =
@@ -168,7 +173,9 @@ pub(crate) fn nodes(program: &Program, registry: &Kernels, donors: &Donors) -> V
             kernels::TUNED.iter().find_map(|choose| choose(graph, index))
         });
         // From the back, so that each chain starts at its last step.
-        graph.assign(&mut nodes, all.clone().rev(), kernels::fused_map);
+        graph.assign(&mut nodes, all.clone().rev(), |graph, index| {
+            kernels::fused_map(graph, index).or_else(|| kernels::wide_chain(graph, index))
+        });
     }
     graph.assign(&mut nodes, all, |graph, index| {
         let op = &graph.instruction(index).op;
@@ -180,7 +187,7 @@ pub(crate) fn nodes(program: &Program, registry: &Kernels, donors: &Donors) -> V
     nodes.sort_by_key(|node| node.instructions.last().copied());
     let mut nodes = drop_unread(program, nodes);
     overwrite::permit_over_intermediates(program, &mut nodes);
-    overwrite::permit(program, donors, &mut nodes);
+    overwrite::permit(program, donors, owns_inputs, &mut nodes);
     nodes
 }
 

@@ -36,9 +36,11 @@ pub(super) fn permit_over_intermediates(program: &Program, nodes: &mut [Node]) {
 }
 
 /// A node may if it is the last to read the input or any view of it, and reads it once.
-pub(super) fn permit(program: &Program, donors: &Donors, nodes: &mut [Node]) {
-    // Between stages, values are whole tensors that the run owns.
-    if donors.is_empty() || nodes.iter().any(|node| matches!(node.role, Role::Dynamic)) {
+///
+/// Only the last stage writes over an input, and after other stages only if the run `owns_inputs`.
+pub(super) fn permit(program: &Program, donors: &Donors, owns_inputs: bool, nodes: &mut [Node]) {
+    let last_stage = nodes.iter().rposition(|node| matches!(node.role, Role::Dynamic)).map_or(0, |ending| ending + 1);
+    if donors.is_empty() || (last_stage > 0 && !owns_inputs) {
         return;
     }
     let mut viewed: HashMap<Value, Value> = donors.values().map(|&donor| (donor, donor)).collect();
@@ -53,7 +55,7 @@ pub(super) fn permit(program: &Program, donors: &Donors, nodes: &mut [Node]) {
     for donor in program.outputs().iter().filter_map(|output| viewed.get(&output.value)) {
         last_reader.remove(donor);
     }
-    for (donor, position) in last_reader {
+    for (donor, position) in last_reader.into_iter().filter(|&(_, position)| position >= last_stage) {
         let node = &mut nodes[position];
         let reads = node.inputs.iter().filter(|input| viewed.get(input) == Some(&donor)).count();
         if reads == 1 && matches!(node.outputs[..], [result] if donors.get(&result) == Some(&donor)) {

@@ -24,7 +24,7 @@ pub(crate) fn fused_map(graph: &Graph<'_>, root: usize) -> Option<Node> {
     if !is_mappable(graph, root) {
         return None;
     }
-    let instructions = gather_chain(graph, root);
+    let instructions = gather_chain(graph, root, &|index| is_mappable(graph, index));
     if instructions.len() == 1 && graph.instruction(root).op == Op::Unary(UnaryFn::Abs) {
         return Some(graph.single(root, abs));
     }
@@ -68,7 +68,7 @@ fn is_mappable(graph: &Graph<'_>, index: usize) -> bool {
 /// `root` and the steps that only it needs. A smaller one stays out, or it would be computed many times over.
 ///
 /// Bytes are dequantised again by each of their readers, which is cheaper than reading floats.
-fn gather_chain(graph: &Graph<'_>, root: usize) -> Vec<usize> {
+pub(super) fn gather_chain(graph: &Graph<'_>, root: usize, accepts: &dyn Fn(usize) -> bool) -> Vec<usize> {
     let shape = graph.type_of(graph.instruction(root).results[0]);
     let mut members = vec![root];
     let mut pending: BTreeSet<Value> = graph.instruction(root).operands.iter().copied().collect();
@@ -84,7 +84,7 @@ fn gather_chain(graph: &Graph<'_>, root: usize) -> Vec<usize> {
             Source::Instruction(index)
                 if has_room
                     && (is_private || graph.instruction(index).op == Op::Dequantize)
-                    && is_mappable(graph, index)
+                    && accepts(index)
                     && graph.type_of(value).same_sizes(shape) =>
             {
                 members.push(index);

@@ -2,11 +2,13 @@
 
 mod attention;
 mod backward;
+mod blend;
 mod blocks;
 mod contract;
 mod conv;
 mod counts;
 mod dense;
+mod extremes;
 mod lookup;
 mod loss;
 mod map;
@@ -19,11 +21,13 @@ mod ranking;
 mod recurrent;
 mod requantize;
 mod rows;
+mod wide;
 
 pub(crate) use dense::{portable, user};
 pub(crate) use map::fused_map;
 pub(crate) use movement::copy;
 pub(crate) use packing::SharedPackings;
+pub(crate) use wide::wide_chain;
 
 use crate::compile::{Graph, Node};
 
@@ -47,7 +51,7 @@ pub(crate) const TUNED: &[Chooser] = &[
     rows::rotary,
     rows::reduce,
     ranking::sort,
-    ranking::arg_max,
+    extremes::position,
     backward::softmax,
     backward::norm,
     backward::attention,
@@ -58,6 +62,7 @@ pub(crate) const TUNED: &[Chooser] = &[
     counts::generate,
     recurrent::packed,
     lookup::rows,
+    blend::weighted_picks,
     picks::gather,
     picks::scatter_replace,
     picks::scatter_add,

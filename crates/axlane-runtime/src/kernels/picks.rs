@@ -1,6 +1,6 @@
 //! Gathers and scatters, along any number of axes at once.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
 use axlane_ir::{Combine, DType, Error, Op};
 use axlane_simd::{Simd, SimdOp, Vector};
@@ -30,21 +30,21 @@ fn out_of_range(index: i64, axis: usize, size: usize) -> Error {
 }
 
 /// How index tensors pick rows from dense data.
-struct Picks {
+pub(super) struct Picks {
     axis: usize,
     /// The size of each indexed axis, and the strides of its indices along `shape`.
     indexed: Vec<(usize, Dims)>,
     /// What the indices broadcast to.
-    shape: Dims,
+    pub(super) shape: Dims,
     /// The elements before the indexed axes, and after them.
-    outer: usize,
-    row_len: usize,
+    pub(super) outer: usize,
+    pub(super) row_len: usize,
 }
 
 impl Picks {
-    /// The data is the first input, and the indices are all from `first_index` on.
-    fn new(planning: &Planning<'_, '_>, axis: usize, first_index: usize, picked: &Layout) -> Self {
-        let (data, indices) = (&planning.input(0).shape, planning.inputs().skip(first_index));
+    /// The data is the first input, and the indices are those that there are among `inputs`.
+    pub(super) fn new(planning: &Planning<'_, '_>, axis: usize, inputs: Range<usize>, picked: &Layout) -> Self {
+        let (data, indices) = (&planning.input(0).shape, planning.inputs().take(inputs.end).skip(inputs.start));
         let (sizes, trailing) = data[axis..].split_at(indices.len());
         let shape = Dims::from(&picked.shape[axis..picked.rank() - trailing.len()]);
         let indexed = sizes.iter().zip(indices).map(|(&size, index)| (size, index.broadcast_strides(shape.len())));
@@ -52,17 +52,27 @@ impl Picks {
         Self { axis, indexed: indexed.collect(), shape, outer, row_len }
     }
 
+    /// The rows that a pick chooses among.
+    pub(super) fn choices(&self) -> usize {
+        self.indexed.iter().map(|(size, _)| size).product()
+    }
+
     /// Calls `visit` with the number of a row in the data and in the picked tensor, for each pick. Picks of one row
     /// come in order.
     #[inline(always)]
-    fn for_each(&self, indices: &[&[u8]], mut visit: impl FnMut(usize, usize)) -> Result<()> {
-        let choices: usize = self.indexed.iter().map(|(size, _)| size).product();
-        let count: usize = self.shape.iter().product();
+    fn for_each(&self, indices: &[&[u8]], visit: impl FnMut(usize, usize)) -> Result<()> {
+        self.for_planes(self.outer, indices, visit)
+    }
+
+    /// The same for the first `planes` positions before the indexed axes.
+    #[inline(always)]
+    fn for_planes(&self, planes: usize, indices: &[&[u8]], mut visit: impl FnMut(usize, usize)) -> Result<()> {
+        let (choices, count): (_, usize) = (self.choices(), self.shape.iter().product());
         let mut block = [0; BLOCK];
         for first in (0..count).step_by(BLOCK) {
             let places = &mut block[..BLOCK.min(count - first)];
             self.locate(indices, first, places)?;
-            for outer in 0..self.outer {
+            for outer in 0..planes {
                 for (pick, place) in (outer * count + first..).zip(&*places) {
                     visit(outer * choices + place, pick);
                 }
@@ -72,7 +82,7 @@ impl Picks {
     }
 
     /// Where the picks from `first` on lie among the indexed axes.
-    fn locate(&self, indices: &[&[u8]], mut first: usize, mut places: &mut [usize]) -> Result<()> {
+    pub(super) fn locate(&self, indices: &[&[u8]], mut first: usize, mut places: &mut [usize]) -> Result<()> {
         let (shape, run) = self.shape.split_last().map_or((&[][..], 1), |(&run, shape)| (shape, run));
         places.fill(0);
         while !places.is_empty() {
@@ -127,7 +137,7 @@ impl Picks {
     }
 }
 
-fn has_i64_indices(graph: &Graph<'_>, index: usize, first_index: usize) -> bool {
+pub(super) fn has_i64_indices(graph: &Graph<'_>, index: usize, first_index: usize) -> bool {
     graph.instruction(index).operands[first_index..].iter().all(|&indices| graph.type_of(indices).dtype == DType::I64)
 }
 
@@ -136,7 +146,7 @@ pub(super) fn gather(graph: &Graph<'_>, index: usize) -> Option<Node> {
     has_i64_indices(graph, index, 1).then(|| {
         graph.single(index, move |planning| {
             planning.require_row_major(0)?;
-            let (out, picks) = (planning.output(), Picks::new(planning, axis, 1, planning.output()));
+            let (out, picks) = (planning.output(), Picks::new(planning, axis, 1..usize::MAX, planning.output()));
             let row = picks.row_len * out.dtype.size();
             let mut call = Call::new(&format!("gather_{}_{}", out.dtype, planning.isa()), move |io| {
                 picks.copy_rows(&io.inputs[1..], row, io.inputs[0], io.outputs[0], |stored, picked| [stored, picked])
@@ -155,7 +165,7 @@ fn scatter(
     update: impl Fn(&Picks, Io<'_, '_>) -> Result<()> + Send + Sync + 'static,
 ) -> Result<Call> {
     planning.require_row_major(1)?;
-    let (isa, picks) = (planning.isa(), Picks::new(planning, axis, 2, planning.input(1)));
+    let (isa, picks) = (planning.isa(), Picks::new(planning, axis, 2..usize::MAX, planning.input(1)));
     // The data is often a repeated zero, which is not worth laying out twice.
     let in_place = planning.overwrite(0);
     let start = (!in_place).then(|| movement::place(planning.input(0), planning.output(), 0, isa)).transpose()?;
@@ -195,7 +205,7 @@ pub(super) fn scatter_add(graph: &Graph<'_>, index: usize) -> Option<Node> {
                 let (indices, updates) = (&io.inputs[2..], io.floats(1));
                 isa.dispatch(AddRows { picks, indices, updates, sums: elements_mut(io.outputs[0]), hits: io.scratch })
             })?;
-            let picks = Picks::new(planning, axis, 2, planning.input(1));
+            let picks = Picks::new(planning, axis, 2..usize::MAX, planning.input(1));
             let may_be_long = picks.shape.iter().product::<usize>() > MAX_CHAIN as usize;
             let rows = if may_be_long { planning.output().count() / picks.row_len.max(1) } else { 0 };
             Ok(call.scratch(rows).flops(planning.input(1).count() as u64))
@@ -221,6 +231,19 @@ impl SimdOp for AddRows<'_> {
         let Self { picks, indices, updates, sums, hits } = self;
         let (len, hits) = (picks.row_len, bytemuck::cast_slice_mut::<_, u32>(hits));
         let mut totals = HashMap::<usize, Vec<f64>>::new();
+        // Every plane has the same picks, so one of them shows whether any row is busy.
+        let (mut busiest, choices) = (0, picks.choices().min(hits.len()));
+        if choices > 0 {
+            hits[..choices].fill(0);
+            picks.for_planes(1, indices, |to, _| {
+                hits[to] = hits[to].saturating_add(1);
+                busiest = hits[to].max(busiest);
+            })?;
+        }
+        let hits = if busiest > MAX_CHAIN { hits } else { &mut [] };
+        if len == 1 && hits.is_empty() {
+            return picks.for_each(indices, |to, from| sums[to] += updates[from]);
+        }
         hits.fill(0);
         picks.for_each(
             indices,

@@ -10,18 +10,11 @@ use super::{contract::MatrixForm, packing::Weights, requantize::IntFinish};
 use crate::{
     compile::{Graph, Node},
     error::Explain,
-    plan::{Call, elements},
+    plan::Call,
 };
 
 pub(super) fn byte_type(dtype: DType) -> ByteType {
     if dtype == DType::I8 { ByteType::I8 } else { ByteType::U8 }
-}
-
-pub(super) fn activations(element: ByteType, bytes: &[u8], zero_point: u8) -> IntActivations<'_> {
-    match element {
-        ByteType::I8 => IntActivations::i8(elements(bytes), zero_point as i8),
-        ByteType::U8 => IntActivations::u8(bytes, zero_point),
-    }
 }
 
 pub(super) fn dynamic_quantize(graph: &Graph<'_>, index: usize) -> Option<Node> {
@@ -76,7 +69,7 @@ pub(super) fn packed(graph: &Graph<'_>, index: usize) -> Option<Node> {
         let (scratch_len, packed_bytes) = (gemm.scratch_len(), packed.weights.size_in_bytes());
         let (lhs_element, finish) = (byte_type(planning.input(0).dtype), finish.clone());
         let call = Call::infallible(&gemm.kernel_name(), move |mut io| {
-            let activations = activations(lhs_element, io.inputs[0], io.inputs[1][0]);
+            let activations = IntActivations::stored(io.inputs[0], lhs_element, io.inputs[1][0]);
             let output = finish.output(&mut io, columns);
             gemm.run(io.pool, activations, &packed.weights, output, io.scratch);
         });

@@ -1,13 +1,10 @@
 //! Products of 8-bit integers whose right operand is computed or has batch axes, and so is packed in each run.
 
-use axlane_contract::{GemmShape, IntGemm, IntOutput, IntWeightSource, PackedIntWeights, Strides};
+use axlane_contract::{GemmShape, IntActivations, IntGemm, IntOutput, IntWeightSource, PackedIntWeights, Strides};
 use axlane_ir::{Contraction, Op};
 use axlane_profile::flops;
 
-use super::{
-    contract::positions,
-    quantized::{activations, byte_type},
-};
+use super::{contract::positions, quantized::byte_type};
 use crate::{
     compile::{Graph, Node},
     error::Explain,
@@ -84,7 +81,7 @@ pub(super) fn product(graph: &Graph<'_>, index: usize) -> Option<Node> {
                 let gemm =
                     IntGemm::new(GemmShape::dense(rows, columns, depth), &packed, io.pool.threads()).explain()?;
                 scratch.resize(gemm.scratch_len(), 0.0);
-                let activations = activations(lhs_element, lhs, io.inputs[2][0]);
+                let activations = IntActivations::stored(lhs, lhs_element, io.inputs[2][0]);
                 gemm.run(io.pool, activations, &packed, IntOutput::I32(sums), &mut scratch);
             }
             Ok(())

@@ -42,7 +42,7 @@ impl IntFinish {
     ) -> Self {
         let sums = result(graph, instructions);
         if scales.is_none() {
-            let Some(cast) = next(graph, sums, &Op::Cast(DType::F32)) else { return Self::Sums };
+            let Some(cast) = graph.next(sums, &Op::Cast(DType::F32)) else { return Self::Sums };
             instructions.push(cast);
         }
         let is_scale = |scale| graph.type_of(scale).element_count().is(1) || graph.varies_along(scale, sums, channels);
@@ -104,11 +104,6 @@ fn result(graph: &Graph<'_>, instructions: &[usize]) -> Value {
     graph.instruction(instructions[instructions.len() - 1]).results[0]
 }
 
-/// The only reader of `value`, if it is `op` and is free.
-pub(super) fn next(graph: &Graph<'_>, value: Value, op: &Op) -> Option<usize> {
-    graph.uses.only_reader(value).filter(|&next| graph.is_free(next) && graph.instruction(next).op == *op)
-}
-
 pub(super) fn stored_floats(graph: &Graph<'_>, value: Value) -> Option<Vec<f32>> {
     Some(graph.program.constant(value)?.to_tensor().ok()?.as_slice().ok()?.to_vec())
 }
@@ -129,7 +124,7 @@ fn ending(graph: &Graph<'_>, chain: &Chain) -> Option<([f32; 2], usize, Coding)>
         Activation::Clamp { low, high } => [low, high],
         _ => return None,
     };
-    let quantize = next(graph, result(graph, &chain.instructions), &Op::Quantize)?;
+    let quantize = graph.next(result(graph, &chain.instructions), &Op::Quantize)?;
     Some((clamp, quantize, coding_of(graph, quantize)?)).filter(|_| chain.residual.or(chain.multiplier).is_none())
 }
 
@@ -157,9 +152,9 @@ fn addition_of(
     codes: Value,
     coding: Coding,
 ) -> Option<(Requantization, Vec<usize>, Value)> {
-    let own = next(graph, codes, &Op::Dequantize).filter(|&own| coding_of(graph, own) == Some(coding))?;
+    let own = graph.next(codes, &Op::Dequantize).filter(|&own| coding_of(graph, own) == Some(coding))?;
     let real = graph.instruction(own).results[0];
-    let add = next(graph, real, &Op::Binary(BinaryFn::Add))?;
+    let add = graph.next(real, &Op::Binary(BinaryFn::Add))?;
     let other = *graph.instruction(add).operands.iter().find(|&&operand| operand != real)?;
     let Source::Instruction(theirs) = graph.program.source(other) else { return None };
     let is_residual =

@@ -11,11 +11,12 @@ use axlane_simd::Isa;
 use axlane_tensor::files::Output;
 use serde::{Deserialize, Serialize};
 
-use super::{Choice, host};
+use super::{Choice, Work, host};
 use crate::{Error, context::Context};
 
 const FORMAT: &str = "axlane-tuning";
-const VERSION: u64 = 1;
+/// Version 2 adds records for convolutions of bytes.
+const VERSION: u64 = 2;
 /// Far beyond any tuning file, so that naming a model by mistake does not read it whole.
 const MOST_BYTES: u64 = 64 << 20;
 
@@ -41,14 +42,20 @@ impl Machine {
 struct Record {
     machine: Machine,
     geometry: Geometry,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    bytes: bool,
     /// Empty where nothing beat the default.
     choice: Choice,
 }
 
 impl Record {
+    fn work(&self) -> Work {
+        Work { geometry: self.geometry, bytes: self.bytes }
+    }
+
     fn check(&self) -> Result<(), String> {
-        let legal =
-            Algorithm::candidates(&self.geometry, Isa::SCALAR, self.machine.winograd).map_err(|e| e.to_string())?;
+        let candidates = if self.bytes { Algorithm::integer_candidates } else { Algorithm::candidates };
+        let legal = candidates(&self.geometry, Isa::SCALAR, self.machine.winograd).map_err(|e| e.to_string())?;
         match self.choice {
             Choice { algorithm: Some(algorithm), .. } if !legal.contains(&algorithm) => {
                 Err(format!("{algorithm} cannot compute its layer"))
@@ -110,23 +117,24 @@ impl Tuning {
             }
         };
         let mut merged = Self { records, ..Self::default() };
-        self.records.iter().for_each(|record| merged.insert(record.machine.clone(), record.geometry, record.choice));
-        let document = Document { format: FORMAT.into(), version: VERSION, records: Some(merged.records) };
+        self.records.iter().for_each(|record| merged.insert(record.machine.clone(), record.work(), record.choice));
+        let version = if merged.records.iter().any(|record| record.bytes) { VERSION } else { 1 };
+        let document = Document { format: FORMAT.into(), version, records: Some(merged.records) };
         let fill =
             |file: &mut dyn io::Write| serde_json::to_writer_pretty(&mut *file, &document).map(|()| writeln!(file))?;
         output.write(&fill).map_err(failed)?;
         Ok(warning)
     }
 
-    pub(super) fn insert(&mut self, machine: Machine, geometry: Geometry, choice: Choice) {
-        match self.records.iter_mut().find(|record| record.machine == machine && record.geometry == geometry) {
+    pub(super) fn insert(&mut self, machine: Machine, work: Work, choice: Choice) {
+        match self.records.iter_mut().find(|record| record.machine == machine && record.work() == work) {
             Some(record) => record.choice = choice,
-            None => self.records.push(Record { machine, geometry, choice }),
+            None => self.records.push(Record { machine, geometry: work.geometry, bytes: work.bytes, choice }),
         }
     }
 
-    pub(super) fn find(&self, machine: &Machine, geometry: &Geometry) -> Option<Choice> {
-        let record = self.records.iter().find(|record| record.geometry == *geometry && record.machine == *machine)?;
+    pub(super) fn find(&self, machine: &Machine, work: Work) -> Option<Choice> {
+        let record = self.records.iter().find(|record| record.work() == work && record.machine == *machine)?;
         (record.choice != Choice::default()).then_some(record.choice)
     }
 
@@ -156,8 +164,8 @@ fn read(path: &Path) -> Result<Vec<Record>, Unusable> {
     let header: Document<serde::de::IgnoredAny> = serde_json::from_slice(bytes).map_err(|e| damaged(e.to_string()))?;
     if header.format != FORMAT {
         return Err(Unusable::Content(format!("has the format {:?}, not {FORMAT:?}", header.format)));
-    } else if header.version != VERSION {
-        return Err(Unusable::Content(format!("has version {}, and this build reads {VERSION}", header.version)));
+    } else if !(1..=VERSION).contains(&header.version) {
+        return Err(Unusable::Content(format!("has version {}, and this build reads 1 to {VERSION}", header.version)));
     }
     let document: Document<Vec<Record>> = serde_json::from_slice(bytes).map_err(|e| damaged(e.to_string()))?;
     let records = document.records.ok_or_else(|| damaged("it has no list of records".into()))?;

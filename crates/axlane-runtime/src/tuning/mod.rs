@@ -89,6 +89,13 @@ impl fmt::Display for Choice {
     }
 }
 
+/// What a layer computes: its sizes, and whether on bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Work {
+    geometry: Geometry,
+    bytes: bool,
+}
+
 /// Who chose how a layer is computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -9,9 +9,10 @@ use axlane_conv::{Algorithm, ConvPlan, Geometry, Winograd};
 use axlane_tensor::TensorView;
 
 use super::{
-    Choice, ChosenBy, Tuning,
-    bench::{Bench, Evictor},
+    Choice, ChosenBy, Tuning, Work,
+    bench::{Bench, Candidate, Evictor},
     file::Machine,
+    select::winograd_if,
 };
 use crate::{
     Error, Session,
@@ -52,7 +53,7 @@ pub struct Outcome {
 
 struct Shape {
     nodes: Vec<String>,
-    geometry: Geometry,
+    work: Work,
     winograd: Winograd,
 }
 
@@ -75,13 +76,15 @@ impl<'a> Tuner<'a> {
         inputs: &[(&str, TensorView<'_>)],
         budget: Duration,
     ) -> std::result::Result<Self, Error> {
-        let mut shapes = Vec::<Shape>::new();
-        for layer in session.convolutions(inputs)?.into_iter().filter(|layer| layer.chosen_by != ChosenBy::Pin) {
-            match shapes.iter_mut().find(|shape| (shape.geometry, shape.winograd) == (layer.geometry, layer.winograd)) {
-                Some(shape) => shape.nodes.push(layer.node),
-                None => {
-                    shapes.push(Shape { nodes: vec![layer.node], geometry: layer.geometry, winograd: layer.winograd })
-                }
+        let (mut shapes, log) = (Vec::<Shape>::new(), session.log_of(inputs)?);
+        let floats = log.layers.into_iter().filter(|layer| layer.chosen_by != ChosenBy::Pin);
+        let floats = floats.map(|layer| (layer.node, Work { geometry: layer.geometry, bytes: false }, layer.winograd));
+        let winograd = winograd_if(session.context.options.winograd);
+        let bytes = log.of_bytes.into_iter().map(|(node, geometry)| (node, Work { geometry, bytes: true }, winograd));
+        for (node, work, winograd) in floats.chain(bytes) {
+            match shapes.iter_mut().find(|shape| (shape.work, shape.winograd) == (work, winograd)) {
+                Some(shape) => shape.nodes.push(node),
+                None => shapes.push(Shape { nodes: vec![node], work, winograd }),
             }
         }
         shapes.reverse();
@@ -99,16 +102,21 @@ impl<'a> Tuner<'a> {
         &self.tuning
     }
 
-    fn tune(&mut self, Shape { nodes, geometry, winograd }: Shape, allowance: Duration) -> Result<Outcome> {
+    fn tune(&mut self, Shape { nodes, work, winograd }: Shape, allowance: Duration) -> Result<Outcome> {
         let (begun, isa, threads) = (Instant::now(), self.context.isa, self.context.pool.threads());
-        let plan = |algorithm| ConvPlan::new(&geometry, algorithm, isa, threads);
-        let algorithms = Algorithm::candidates(&geometry, isa, winograd).explain()?;
+        let geometry = work.geometry;
+        let plan = |algorithm| match work.bytes {
+            true => Ok(Candidate::Bytes(algorithm)),
+            false => ConvPlan::new(&geometry, algorithm, isa, threads).map(|plan| Candidate::Floats(plan.into())),
+        };
+        let candidates = if work.bytes { Algorithm::integer_candidates } else { Algorithm::candidates };
+        let algorithms = candidates(&geometry, isa, winograd).explain()?;
         let plans = algorithms.into_iter().map(plan).collect::<std::result::Result<Vec<_>, _>>().explain()?;
         let (default, rejected) = (plans[0].clone(), Vec::new());
         let outcome = Outcome {
             nodes,
             geometry,
-            default: Choice::of(&default),
+            default: default.choice(),
             default_time: None,
             winner: None,
             tried: 0,
@@ -117,17 +125,21 @@ impl<'a> Tuner<'a> {
         if allowance.is_zero() {
             return Ok(outcome);
         }
-        let bench = Bench::new(self.context, &self.evictor, &geometry)?;
+        let bench = Bench::new(self.context, &self.evictor, work)?;
         let mut search = Search { bench, begun, allowance, tried: Vec::new(), outcome };
         let mut challenger = search.screen(plans, ALGORITHM_ROUNDS, SCREENING_SHARE / 2.0)?.unwrap_or(default.clone());
-        let tilings = challenger.tiling_candidates().into_iter().filter_map(|t| challenger.clone().with_tiling(t).ok());
-        challenger = search.screen(tilings.collect(), TILING_ROUNDS, SCREENING_SHARE)?.unwrap_or(challenger);
+        if let Candidate::Floats(plan) = &challenger {
+            let tilings =
+                plan.tiling_candidates().into_iter().filter_map(|tiling| plan.clone().with_tiling(tiling).ok());
+            let tilings = tilings.map(|plan| Candidate::Floats(plan.into())).collect();
+            challenger = search.screen(tilings, TILING_ROUNDS, SCREENING_SHARE)?.unwrap_or(challenger);
+        }
         search.duel(&default, &challenger)?;
 
         let outcome = Outcome { tried: search.tried.len(), ..search.outcome };
         if outcome.default_time.is_some() {
             let choice = outcome.winner.map_or_else(Choice::default, |(choice, _)| choice);
-            self.tuning.insert(Machine::of(self.context, winograd), geometry, choice);
+            self.tuning.insert(Machine::of(self.context, winograd), work, choice);
         }
         Ok(outcome)
     }
@@ -169,8 +181,8 @@ impl Search<'_> {
         self.begun.elapsed().as_secs_f64() >= share * self.allowance.as_secs_f64()
     }
 
-    fn sample(&mut self, plan: &ConvPlan) -> Result<Option<Duration>> {
-        let (time, choice) = (self.bench.sample(plan)?, Choice::of(plan));
+    fn sample(&mut self, plan: &Candidate) -> Result<Option<Duration>> {
+        let (time, choice) = (self.bench.sample(plan)?, plan.choice());
         if !self.tried.contains(&choice) {
             self.tried.push(choice);
         }
@@ -179,7 +191,7 @@ impl Search<'_> {
     }
 
     /// The plan with the shortest time, of those that can be timed before `share` of the allowance is used.
-    fn screen(&mut self, plans: Vec<ConvPlan>, rounds: usize, share: f64) -> Result<Option<ConvPlan>> {
+    fn screen(&mut self, plans: Vec<Candidate>, rounds: usize, share: f64) -> Result<Option<Candidate>> {
         let mut field: Vec<_> = plans.into_iter().map(|plan| (plan, Some(Duration::MAX))).collect();
         for _ in 0..rounds {
             for (plan, best) in &mut field {
@@ -195,8 +207,8 @@ impl Search<'_> {
     }
 
     /// Times the two afresh, in turns, since the winner of a screening was partly lucky.
-    fn duel(&mut self, default: &ConvPlan, challenger: &ConvPlan) -> Result<()> {
-        let is_default = Choice::of(challenger) == Choice::of(default);
+    fn duel(&mut self, default: &Candidate, challenger: &Candidate) -> Result<()> {
+        let is_default = challenger.choice() == default.choice();
         let mut pairs = Vec::new();
         while pairs.len() < if is_default { FEWEST_PAIRS } else { MOST_PAIRS } && !self.has_used(1.0) {
             let mut pair = [Duration::ZERO; 2];
@@ -209,7 +221,7 @@ impl Search<'_> {
         if pairs.len() >= FEWEST_PAIRS {
             self.outcome.default_time = Some(median(&pairs, 0));
             let wins = !is_default && is_reliably_faster(&pairs);
-            self.outcome.winner = wins.then(|| (Choice::of(challenger), median(&pairs, 1)));
+            self.outcome.winner = wins.then(|| (challenger.choice(), median(&pairs, 1)));
         }
         Ok(())
     }

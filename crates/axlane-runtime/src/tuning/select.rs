@@ -10,7 +10,7 @@ use axlane_conv::{Algorithm, ConvPlan, Geometry, Winograd};
 use axlane_ir::{DType, Instruction, Op, Program};
 use axlane_tensor::TensorView;
 
-use super::{Choice, ChosenBy, Layer, Tuning, file::Machine};
+use super::{Choice, ChosenBy, Layer, Tuning, Work, file::Machine};
 use crate::{
     Error, Options, Session,
     context::{Context, lock},
@@ -24,7 +24,14 @@ pub(crate) struct Settings {
     tuning: Option<Arc<Tuning>>,
     pins: BTreeMap<String, Choice>,
     /// Collects the layers as they are planned.
-    log: Option<Arc<Mutex<Vec<Layer>>>>,
+    log: Option<Arc<Mutex<Log>>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Log {
+    pub(super) layers: Vec<Layer>,
+    /// The convolutions of bytes that have no pin, with their nodes' names.
+    pub(super) of_bytes: Vec<(String, Geometry)>,
 }
 
 impl Options {
@@ -67,7 +74,7 @@ impl Options {
     }
 }
 
-fn winograd_if(allowed: bool) -> Winograd {
+pub(super) fn winograd_if(allowed: bool) -> Winograd {
     if allowed { Winograd::On } else { Winograd::Off }
 }
 
@@ -81,7 +88,8 @@ pub(crate) fn plan(
     suits: &dyn Fn(&ConvPlan) -> Result<bool>,
 ) -> Result<ConvPlan> {
     let (settings, winograd) = (&context.options.tuning, winograd_if(context.options.winograd && packs_once));
-    let recorded = || settings.tuning.as_ref()?.find(&Machine::of(context, winograd), geometry);
+    let recorded =
+        || settings.tuning.as_ref()?.find(&Machine::of(context, winograd), Work { geometry: *geometry, bytes: false });
     let (choice, chosen_by) = match settings.pins.get(node) {
         Some(&pin) => (pin, ChosenBy::Pin),
         None => recorded().map_or((Choice::default(), ChosenBy::Default), |choice| (choice, ChosenBy::Tuning)),
@@ -96,7 +104,7 @@ pub(crate) fn plan(
     if let Some(log) = &settings.log {
         let (algorithm, tiling) = (plan.algorithm(), plan.tiling());
         let layer = Layer { node: node.to_owned(), geometry: *geometry, algorithm, tiling, chosen_by, winograd };
-        let mut log = lock(log);
+        let log = &mut lock(log).layers;
         if node.is_empty() || !log.contains(&layer) {
             log.push(layer);
         }
@@ -106,9 +114,16 @@ pub(crate) fn plan(
 
 /// The same for a convolution of bytes, which has no tilings.
 pub(crate) fn integer_algorithm(context: &Context, node: &str, geometry: &Geometry) -> Result<Algorithm> {
-    let candidates = Algorithm::integer_candidates(geometry, context.isa, winograd_if(context.options.winograd));
-    let default = candidates.map_err(axlane_ir::Error::new)?[0];
-    Ok(context.options.tuning.pins.get(node).and_then(|pin| pin.algorithm).unwrap_or(default))
+    let (settings, winograd) = (&context.options.tuning, winograd_if(context.options.winograd));
+    if let Some(pinned) = settings.pins.get(node).and_then(|pin| pin.algorithm) {
+        return Ok(pinned);
+    }
+    settings.log.iter().for_each(|log| lock(log).of_bytes.push((node.to_owned(), *geometry)));
+    let work = Work { geometry: *geometry, bytes: true };
+    let recorded =
+        settings.tuning.as_ref().and_then(|tuning| tuning.find(&Machine::of(context, winograd), work)?.algorithm);
+    let default = Algorithm::integer_candidates(geometry, context.isa, winograd).map_err(axlane_ir::Error::new)?[0];
+    Ok(recorded.unwrap_or(default))
 }
 
 impl Session {
@@ -119,8 +134,12 @@ impl Session {
         options.tuning.tuning.as_ref()?.warning(&Machine::of(&self.context, winograd_if(options.winograd)))
     }
 
-    /// How each convolution is computed for these inputs. This compiles and runs a copy of the session.
+    /// How each convolution of floats is computed for these inputs. This compiles and runs a copy of the session.
     pub fn convolutions(&self, inputs: &[(&str, TensorView<'_>)]) -> std::result::Result<Vec<Layer>, Error> {
+        self.log_of(inputs).map(|log| log.layers)
+    }
+
+    pub(super) fn log_of(&self, inputs: &[(&str, TensorView<'_>)]) -> std::result::Result<Log, Error> {
         let mut options = self.context.options.clone().threads(self.threads()).simd(self.simd_level());
         let log = options.tuning.log.insert(Arc::default()).clone();
         Self::new(self.program().clone(), options)?.run(inputs)?;

@@ -12,7 +12,7 @@ use crate::{
     kernels::{
         packing::Weights,
         quantized::byte_type,
-        requantize::{IntFinish, Scales, next, stored_floats},
+        requantize::{IntFinish, Scales, stored_floats},
     },
     plan::Call,
 };
@@ -29,7 +29,7 @@ pub(crate) fn integer(graph: &Graph<'_>, index: usize) -> Option<Node> {
     let scales = if graph.takes_f32(index) {
         Some(Scales { weights: stored_floats(graph, filters[1])?, activations: images[1] })
     } else {
-        instructions.push(next(graph, instruction.results[0], &Op::Cast(DType::I32))?);
+        instructions.push(graph.next(instruction.results[0], &Op::Cast(DType::I32))?);
         None
     };
     let (stored, zero_points) =
