@@ -67,6 +67,35 @@ impl IntegerConversion {
         }
     }
 
+    /// Rounds `x / scale` to even, adds `zero_point`, and saturates. NaN becomes 0.
+    ///
+    /// # Panics
+    /// If either slice is not of the planned length, or the integers are not bytes.
+    pub fn quantize(&self, input: &[f32], [scale, zero_point]: [f32; 2], output: &mut [u8], pool: &Pool) {
+        // Adding this rounds whatever is small enough not to saturate.
+        const ROUNDER: f32 = 12_582_912.0;
+        let code = move |x: f32| (x / scale + ROUNDER) - (ROUNDER - zero_point);
+        match self.dtype {
+            _ if self.is_empty(output, input) => {}
+            DType::U8 => self.run(input, output, pool, move |x| to_byte::<0, 255>(code(x))),
+            DType::I8 => self.run(input, output, pool, move |x| to_byte::<-128, 127>(code(x))),
+            dtype => panic!("{dtype} is not quantised"),
+        }
+    }
+
+    /// Gives `(code - zero_point) * scale`.
+    ///
+    /// # Panics
+    /// As [`quantize`](Self::quantize) does.
+    pub fn dequantize(&self, input: &[u8], [scale, zero_point]: [f32; 2], output: &mut [f32], pool: &Pool) {
+        match self.dtype {
+            _ if self.is_empty(input, output) => {}
+            DType::U8 => self.run(input, output, pool, move |x| (f32::from(x) - zero_point) * scale),
+            DType::I8 => self.run(input, output, pool, move |x| (f32::from(x as i8) - zero_point) * scale),
+            dtype => panic!("{dtype} is not quantised"),
+        }
+    }
+
     /// Checks the lengths. An empty slice of bytes may be misaligned, so it cannot be cast.
     fn is_empty(&self, integers: &[u8], floats: &[f32]) -> bool {
         let is_planned = floats.len() == self.len && integers.len() == self.len * self.dtype.size();
@@ -74,11 +103,28 @@ impl IntegerConversion {
         self.len == 0
     }
 
-    fn run<A: Pod + Sync, B: Send>(&self, input: &[A], output: &mut [B], pool: &Pool, convert: impl Fn(A) -> B + Sync) {
+    fn run<A: Pod + Sync, B: Send>(
+        &self,
+        input: &[A],
+        output: &mut [B],
+        pool: &Pool,
+        convert: impl Fn(A) -> B + Copy + Sync,
+    ) {
         for_each_piece(pool, output, self.task_len, |start, output| {
-            self.isa.dispatch(Each { input: &input[start..], output, convert: &convert });
+            self.isa.dispatch(Each { input: &input[start..], output, convert });
         });
     }
+}
+
+/// Replaces each byte by its entry in `table`.
+///
+/// # Panics
+/// If `input` is shorter than `output`.
+pub fn look_up(table: &[u8; 256], input: &[u8], output: &mut [u8], pool: &Pool) {
+    for_each_piece(pool, output, task_len(output.len(), 0.5, LINE), |start, output| {
+        let input = &input[start..][..output.len()];
+        output.iter_mut().zip(input).for_each(|(output, &byte)| *output = table[usize::from(byte)]);
+    });
 }
 
 /// The compiler turns this into vector code, which it cannot do with a saturating cast.
@@ -94,7 +140,7 @@ pub(crate) fn to_byte<const LOW: i16, const HIGH: i16>(x: f32) -> u8 {
 struct Each<'a, A, B, F> {
     input: &'a [A],
     output: &'a mut [B],
-    convert: &'a F,
+    convert: F,
 }
 
 impl<A: Copy, B, F: Fn(A) -> B> SimdOp for Each<'_, A, B, F> {

@@ -11,7 +11,7 @@ use crate::Error;
 use crate::tasks::task_len;
 use crate::walk::{Walk, element_count, extent};
 
-const BLOCK: usize = if cfg!(test) { 16 } else { 256 };
+const BLOCK: usize = if cfg!(test) { 16 } else { 512 };
 const STEP_NANOS: f32 = 0.4;
 
 /// Fills a dense block from the dense blocks of up to three operands. Says whether it could.

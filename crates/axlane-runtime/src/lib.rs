@@ -24,6 +24,7 @@
 
 #![forbid(unsafe_code)]
 
+mod batches;
 mod compile;
 mod context;
 mod describe;

@@ -11,6 +11,7 @@ use axlane_tensor::{Tensor, TensorView, byte_count};
 use smallvec::SmallVec;
 
 use crate::{
+    batches::Batched,
     compile::{self, Donors, Node, Role},
     context::{Context, Recent},
     error::Result,
@@ -33,6 +34,7 @@ pub(crate) struct Executable {
     stages: Vec<Stage>,
     /// The outputs that are finished before the last stage, and so are handed over without it.
     finished_early: BTreeSet<Value>,
+    batched: Option<Batched>,
 }
 
 /// Nodes that can be planned together.
@@ -94,8 +96,9 @@ impl Executable {
             }
         }
         stages.push(stage);
+        let batched = Batched::find(&program).filter(|_| stages.len() == 1);
         let mut executable =
-            Self { program, constants: HashMap::new(), replacements, stages, finished_early: BTreeSet::new() };
+            Self { program, batched, constants: HashMap::new(), replacements, stages, finished_early: BTreeSet::new() };
         executable.connect_stages()?;
         Ok(executable)
     }
@@ -171,6 +174,16 @@ impl Executable {
     /// Runs with no symbols known but those that the inputs give.
     #[inline]
     pub(crate) fn run(&self, context: &Context, inputs: &[TensorView<'_>], run: &mut Run<'_>) -> Result<Vec<Tensor>> {
+        if let Some(batched) = self.batched.as_ref().filter(|batched| batched.may_be_large(inputs))
+            && let Some(rows) = batched.slicing(&self.bind(inputs)?)
+        {
+            return batched.run(context, inputs, rows, |slice| self.run_at_once(context, slice, run));
+        }
+        self.run_at_once(context, inputs, run)
+    }
+
+    #[inline]
+    fn run_at_once(&self, context: &Context, inputs: &[TensorView<'_>], run: &mut Run<'_>) -> Result<Vec<Tensor>> {
         match self.whole_plan(context, inputs)? {
             Some(plan) => plan.run(context, inputs, Few::new(), run),
             None => {

@@ -1,6 +1,6 @@
 use axlane_contract::{
-    ByteType, GemmShape, IntActivations, IntGemm, IntOutput, IntWeightSource, PackedIntWeights, Strides,
-    quantize_dynamic,
+    ByteType, Coding, GemmShape, IntActivations, IntGemm, IntOutput, IntResults, IntWeightSource, PackedIntWeights,
+    Requantization, Strides, quantize_dynamic,
 };
 use axlane_simd::Isa;
 use proptest::prelude::*;
@@ -99,6 +99,40 @@ proptest! {
             (row, col) => finishing.apply(f64::from(sum) * f64::from(scales[col % scales.len()]), row, col),
         });
         assert_close(&found, &scaled.collect::<Vec<_>>(), 2e-6);
+    }
+
+    #[test]
+    fn requantization_is_within_one_code(
+        (isa, rows, cols) in (isa(), 0..4usize, size()),
+        codings in prop::array::uniform3((any::<bool>(), prop::sample::select(vec![1e-3f32, 0.25, 3.0]), any::<u8>())),
+        (clamps, shift) in (any::<bool>(), 0..31u32),
+    ) {
+        let [first, other, second] = codings.map(|(signed, scale, zero_point)| {
+            Coding { element: if signed { ByteType::I8 } else { ByteType::U8 }, scale, zero_point }
+        });
+        let (scales, biases) = (values(cols, 1), values(cols, 2));
+        let sums: Vec<_> = bits(rows * cols, 3).map(|bits| bits as i32 >> shift).collect();
+        let residual: Vec<_> = bits(rows * cols, 4).map(|bits| bits as u8).collect();
+        let clamp = if clamps { [-0.1, 6.0] } else { [f32::NEG_INFINITY, f32::INFINITY] };
+        let rounding = Requantization::new(scales.iter().zip(&biases).map(|(&a, &b)| [a, b]), clamp, first).unwrap();
+        let round = |rounding: &Requantization| {
+            let mut out = vec![9; sums.len()];
+            let results = IntResults::new(IntOutput::Bytes { out: &mut out, rounding, residual: &residual }, [rows, cols], cols);
+            // SAFETY: there is one thread.
+            unsafe { results.finish(isa, &sums, cols, 0..rows, 0..cols) };
+            out
+        };
+        let steps = |byte: u8, of: Coding| f64::from(byte ^ of.element.flip()) - f64::from(of.zero_point ^ of.element.flip());
+        let is_near = |byte: u8, real: f64, to: Coding| {
+            let exact = real.clamp(clamp[0].into(), clamp[1].into()) / f64::from(to.scale);
+            (steps(byte, to) - exact.clamp(steps(to.element.flip(), to), steps(!to.element.flip(), to))).abs() < 0.6
+        };
+        let (codes, added) = (round(&rounding), round(&rounding.then_add(other, clamp, second).unwrap()));
+        for at in 0..sums.len() {
+            prop_assert!(is_near(codes[at], f64::from(sums[at]) * f64::from(scales[at % cols]) + f64::from(biases[at % cols]), first));
+            let total = steps(codes[at], first) * f64::from(first.scale) + steps(residual[at], other) * f64::from(other.scale);
+            prop_assert!(is_near(added[at], total, second));
+        }
     }
 
     #[test]

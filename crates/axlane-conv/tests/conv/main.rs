@@ -3,6 +3,7 @@
 mod bound;
 mod chain;
 mod convolution;
+mod integer;
 mod planning;
 mod pooling;
 mod support;

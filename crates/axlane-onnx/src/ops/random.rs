@@ -1,8 +1,8 @@
 //! Random numbers. Programs are pure, so each number is a hash of the run's state, a seed and its position.
 
-use std::f64::consts::TAU;
+use std::f64::consts::PI;
 
-use axlane_ir::{BinaryFn, DType, Dim, UnaryFn};
+use axlane_ir::{BinaryFn, DType, Dim};
 
 use crate::{
     error::Result,
@@ -51,7 +51,13 @@ pub(super) fn random_uniform(node: Node) -> Result<Val> {
 pub(super) fn random_normal(node: Node) -> Result<Val> {
     let (dims, dtype) = result_type(node)?;
     let [radial, angular] = uniform(node, node.optional_float("seed")?, &dims)?;
-    let standard = (((1.0 - radial)?.log()? * -2.0)?.sqrt() * (angular * TAU)?.unary(UnaryFn::Cos)?)?;
+    // Half a turn has the sines of a whole one. There Taylor's series is within 1e-7, and runs in vectors.
+    let angle = ((angular - 0.5)? * PI)?;
+    let (square, mut series) = ((angle * angle)?, node.graph.scalar(DType::F32, -1.0 / 39_916_800.0)?);
+    for factorial in [362_880.0, -5040.0, 120.0, -6.0, 1.0] {
+        series = ((series * square)? + 1.0 / factorial)?;
+    }
+    let standard = (((1.0 - radial)?.log()? * -2.0)?.sqrt() * (series * angle)?)?;
     ((standard * node.float("scale", 1.0)?)? + node.float("mean", 0.0)?)?.cast(dtype)
 }
 

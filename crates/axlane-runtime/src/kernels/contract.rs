@@ -215,10 +215,12 @@ pub(super) fn strided(graph: &Graph<'_>, index: usize) -> Option<Node> {
         let axis = |label, size| {
             kernel::Axis::new(size, along(label, &labels.lhs, &lhs_strides), along(label, &labels.rhs, &rhs_strides))
         };
-        let kept: Vec<_> = labels.out.iter().zip(&out.shape).map(|(&label, &size)| axis(label, size)).collect();
+        let mut kept: Vec<_> = labels.out.iter().zip(&out.shape).map(|(&label, &size)| axis(label, size)).collect();
+        // An epilogue is slow on rows of one column, which only a bias needs.
+        while finish.bias.is_none() && kept.len() > 1 && kept.pop_if(|last| last.size == 1).is_some() {}
         let summed: Vec<_> = labels.summed().map(|label| axis(label, along(label, &labels.lhs, &lhs.shape))).collect();
         let contraction = kernel::Contraction::new(planning.isa(), &kept, &summed, planning.threads()).explain()?;
-        let (scratch_len, columns) = (contraction.scratch_len(), out.shape.last().copied().unwrap_or(1));
+        let (scratch_len, columns) = (contraction.scratch_len(), kept.last().map_or(1, |last| last.size));
         let call = Call::infallible(&contraction.kernel_name(), move |io| {
             let epilogue = finish.epilogue(&io, columns);
             contraction.run(io.pool, io.floats(0), io.floats(1), &epilogue, elements_mut(io.outputs[0]), io.scratch);

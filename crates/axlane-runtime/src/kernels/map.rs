@@ -18,15 +18,14 @@ const MAX_ROUNDINGS: usize = 8;
 const MAX_INPUTS: usize = Map::MAX_INPUTS - 2;
 /// From this many elements, a function of one byte is looked up.
 const FEWEST_FOR_TABLE: usize = 1024;
-const TABLE_TASK: usize = 32 << 10;
 
 pub(crate) fn fused_map(graph: &Graph<'_>, root: usize) -> Option<Node> {
     if !is_mappable(graph, root) {
         return None;
     }
     let instructions = gather_chain(graph, root, &|index| is_mappable(graph, index));
-    if instructions.len() == 1 && graph.instruction(root).op == Op::Unary(UnaryFn::Abs) {
-        return Some(graph.single(root, abs));
+    if let Some(node) = (instructions.len() == 1).then(|| lone_step(graph, root)).flatten() {
+        return Some(node);
     }
     let (mut expression, mut inputs, mut known) = (Expression::new(), Vec::new(), HashMap::new());
     for instruction in instructions.iter().map(|&index| graph.instruction(index)) {
@@ -51,6 +50,30 @@ pub(crate) fn fused_map(graph: &Graph<'_>, root: usize) -> Option<Node> {
     Some(graph.fused(instructions, inputs, move |planning| {
         Ok(plan_map(planning, &expression, result)?.flops(steps * planning.output().count() as u64))
     }))
+}
+
+/// A step whose own kernel is one loop, where a map would pass through buffers.
+fn lone_step(graph: &Graph<'_>, index: usize) -> Option<Node> {
+    let instruction = graph.instruction(index);
+    let (quantizes, &[x, scale, zero]) = (instruction.op == Op::Quantize, &instruction.operands[..]) else {
+        return match instruction.op {
+            Op::Unary(UnaryFn::Abs) => Some(graph.single(index, abs)),
+            _ if graph.takes_f32(index) => super::wide_chain(graph, index),
+            _ => None,
+        };
+    };
+    let (coding, dtype) = ([graph.as_f32(scale)?, stored_byte(graph, zero)?], graph.type_of(zero).dtype);
+    let is_plain = instruction.op != Op::Select && graph.type_of(x).same_sizes(graph.type_of(instruction.results[0]));
+    is_plain.then(|| {
+        graph.fused(vec![index], vec![x], move |planning| {
+            let conversion = kernel::IntegerConversion::new(dtype, same_order(planning)?, planning.isa()).explain()?;
+            let name = format!("{}_{dtype}_{}", planning.op.name(), planning.isa());
+            Ok(Call::infallible(&name, move |io| match quantizes {
+                true => conversion.quantize(io.floats(0), coding, io.outputs[0], io.pool),
+                false => conversion.dequantize(io.inputs[0], coding, elements_mut(io.outputs[0]), io.pool),
+            }))
+        })
+    })
 }
 
 fn is_mappable(graph: &Graph<'_>, index: usize) -> bool {
@@ -160,15 +183,7 @@ fn look_up(
     let map = Map::new(expression, result, &[256], &[MapInput::bytes(&[1])], planning.isa()).explain()?;
     map.run_bytes(&[Operand::Bytes(takes, &every_byte)], gives, &mut table, axlane_threads::Pool::serial());
     Ok(Call::infallible(&format!("table_{}_{}", planning.output().dtype, planning.isa()), move |io| {
-        let input = io.inputs[0];
-        io.pool.for_each_chunk(io.outputs[0], TABLE_TASK, |task, out| {
-            let ((words, rest), input) = (out.as_chunks_mut::<8>(), &input[task * TABLE_TASK..]);
-            rest.iter_mut().zip(&input[8 * words.len()..]).for_each(|(out, &byte)| *out = table[usize::from(byte)]);
-            words
-                .iter_mut()
-                .zip(input.as_chunks::<8>().0)
-                .for_each(|(out, bytes)| *out = bytes.map(|byte| table[usize::from(byte)]));
-        });
+        kernel::look_up(&table, io.inputs[0], io.outputs[0], io.pool);
     }))
 }
 

@@ -8,7 +8,7 @@ mod contract;
 mod conv;
 mod counts;
 mod dense;
-mod extremes;
+mod lines;
 mod lookup;
 mod loss;
 mod map;
@@ -17,7 +17,6 @@ mod packing;
 mod picks;
 mod quantized;
 mod quantized_batches;
-mod ranking;
 mod recurrent;
 mod requantize;
 mod rows;
@@ -50,8 +49,8 @@ pub(crate) const TUNED: &[Chooser] = &[
     rows::norm,
     rows::rotary,
     rows::reduce,
-    ranking::sort,
-    extremes::position,
+    lines::sort,
+    lines::search_or_sum,
     backward::softmax,
     backward::norm,
     backward::attention,

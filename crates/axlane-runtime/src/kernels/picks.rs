@@ -4,6 +4,7 @@ use std::{collections::HashMap, ops::Range};
 
 use axlane_ir::{Combine, DType, Error, Op};
 use axlane_simd::{Simd, SimdOp, Vector};
+use smallvec::SmallVec;
 
 use super::movement;
 use crate::{
@@ -32,8 +33,10 @@ fn out_of_range(index: i64, axis: usize, size: usize) -> Error {
 /// How index tensors pick rows from dense data.
 pub(super) struct Picks {
     axis: usize,
-    /// The size of each indexed axis, and the strides of its indices along `shape`.
+    /// The size of each indexed axis, and the strides of its indices along `merged`.
     indexed: Vec<(usize, Dims)>,
+    /// `shape`, with the axes that every index steps through as one joined.
+    merged: Dims,
     /// What the indices broadcast to.
     pub(super) shape: Dims,
     /// The elements before the indexed axes, and after them.
@@ -49,7 +52,15 @@ impl Picks {
         let shape = Dims::from(&picked.shape[axis..picked.rank() - trailing.len()]);
         let indexed = sizes.iter().zip(indices).map(|(&size, index)| (size, index.broadcast_strides(shape.len())));
         let (outer, row_len) = (data[..axis].iter().product(), trailing.iter().product());
-        Self { axis, indexed: indexed.collect(), shape, outer, row_len }
+        let (mut indexed, mut merged): (Vec<_>, _) = (indexed.collect(), shape.clone());
+        for at in (1..merged.len()).rev() {
+            if merged[at] == 1 || indexed.iter().all(|(_, strides)| strides[at - 1] == strides[at] * merged[at]) {
+                let gone = if merged[at] == 1 { at } else { at - 1 };
+                indexed.iter_mut().for_each(|(_, strides)| _ = strides.remove(gone));
+                merged[at - 1] *= merged.remove(at);
+            }
+        }
+        Self { axis, indexed, merged, shape, outer, row_len }
     }
 
     /// The rows that a pick chooses among.
@@ -81,18 +92,44 @@ impl Picks {
         Ok(())
     }
 
+    /// As `for_each`, with picks of adjacent rows joined. `visit` is also given their number.
+    #[inline(always)]
+    fn for_each_run(&self, indices: &[&[u8]], mut visit: impl FnMut(usize, usize, usize)) -> Result<()> {
+        let (choices, count): (_, usize) = (self.choices(), self.shape.iter().product());
+        let (mut block, mut lens) = ([0; BLOCK], SmallVec::<[u16; BLOCK]>::new());
+        for first in (0..count).step_by(BLOCK) {
+            let places = &mut block[..BLOCK.min(count - first)];
+            self.locate(indices, first, places)?;
+            lens.clear();
+            lens.extend(places.chunk_by(|place, next| place + 1 == *next).map(|run| run.len() as u16));
+            for outer in 0..self.outer {
+                let mut at = 0;
+                for &len in &lens {
+                    visit(outer * choices + places[at], outer * count + first + at, len.into());
+                    at += usize::from(len);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Where the picks from `first` on lie among the indexed axes.
     pub(super) fn locate(&self, indices: &[&[u8]], mut first: usize, mut places: &mut [usize]) -> Result<()> {
-        let (shape, run) = self.shape.split_last().map_or((&[][..], 1), |(&run, shape)| (shape, run));
+        let (shape, run) = self.merged.split_last().map_or((&[][..], 1), |(&run, shape)| (shape, run));
         places.fill(0);
         while !places.is_empty() {
             let (number, start) = (first / run, first % run);
             let (in_run, later) = places.split_at_mut(places.len().min(run - start));
             for (axis, ((size, strides), &index)) in (self.axis..).zip(self.indexed.iter().zip(indices)) {
                 let (index, step) = (elements::<i64>(index), strides.last().copied().unwrap_or(0));
-                let mut at = offset(number, shape, strides) + start * step;
-                for place in in_run.iter_mut() {
-                    (*place, at) = (*place * size + position(index[at], axis, *size)?, at + step);
+                let (index, size) = (&index[offset(number, shape, strides) + start * step..], *size);
+                if step == 0 {
+                    let position = position(index[0], axis, size)?;
+                    in_run.iter_mut().for_each(|place| *place = *place * size + position);
+                    continue;
+                }
+                for (at, place) in in_run.iter_mut().enumerate() {
+                    *place = *place * size + position(index[at * step], axis, size)?;
                 }
             }
             (first, places) = (first + in_run.len(), later);
@@ -240,9 +277,15 @@ impl SimdOp for AddRows<'_> {
                 busiest = hits[to].max(busiest);
             })?;
         }
-        let hits = if busiest > MAX_CHAIN { hits } else { &mut [] };
-        if len == 1 && hits.is_empty() {
-            return picks.for_each(indices, |to, from| sums[to] += updates[from]);
+        if busiest <= MAX_CHAIN {
+            return picks.for_each_run(
+                indices,
+                #[inline(always)]
+                move |to, from, rows| match rows * len {
+                    1 => sums[to] += updates[from],
+                    run => add(simd, &mut sums[to * len..][..run], &updates[from * len..][..run]),
+                },
+            );
         }
         hits.fill(0);
         picks.for_each(
@@ -250,19 +293,12 @@ impl SimdOp for AddRows<'_> {
             #[inline(always)]
             |to, from| {
                 let row = &mut sums[to * len..][..len];
-                if let Some(hits) = hits.get_mut(to) {
-                    if *hits == MAX_CHAIN {
-                        set_aside(row, totals.entry(to).or_default());
-                        *hits = 0;
-                    }
-                    *hits += 1;
+                if hits[to] == MAX_CHAIN {
+                    set_aside(row, totals.entry(to).or_default());
+                    hits[to] = 0;
                 }
-                let mut sums = row.chunks_exact_mut(S::LANES);
-                let mut updates = updates[from * len..][..len].chunks_exact(S::LANES);
-                for (sums, updates) in (&mut sums).zip(&mut updates) {
-                    (simd.load(sums) + simd.load(updates)).store(sums);
-                }
-                sums.into_remainder().iter_mut().zip(updates.remainder()).for_each(|(sum, update)| *sum += update);
+                hits[to] += 1;
+                add(simd, row, &updates[from * len..][..len]);
             },
         )?;
         for (to, totals) in totals {
@@ -270,6 +306,16 @@ impl SimdOp for AddRows<'_> {
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn add<S: Simd>(simd: S, sums: &mut [f32], updates: &[f32]) {
+    let whole = sums.len() / S::LANES * S::LANES;
+    for vector in 0..sums.len() / S::LANES {
+        let at = vector * S::LANES;
+        (simd.load(&sums[at..]) + simd.load(&updates[at..])).store(&mut sums[at..]);
+    }
+    (whole..sums.len()).for_each(|at| sums[at] += updates[at]);
 }
 
 #[cold]

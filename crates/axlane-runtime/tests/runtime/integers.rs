@@ -4,7 +4,7 @@ use proptest::{prelude::*, sample::select};
 
 use super::*;
 
-fn bytes(dtype: DType, shape: &[usize], seed: usize) -> Tensor {
+pub(super) fn bytes(dtype: DType, shape: &[usize], seed: usize) -> Tensor {
     let values: Vec<_> = (0..shape.iter().product()).map(|i: usize| (i * i * 37 + i * 11 + seed) as u8).collect();
     Tensor::from_bytes(dtype, shape, &values).unwrap()
 }

@@ -1,6 +1,9 @@
 //! Sessions through the public interface.
 
 mod backward;
+mod batches;
+mod blends;
+mod carried;
 mod donation;
 mod dynamic;
 mod encoded;
@@ -15,9 +18,11 @@ mod random;
 mod ranking;
 mod recurrent;
 mod registry;
+mod requantized;
 mod requests;
 mod transposed;
 mod volumes;
+mod wide;
 
 use axlane_eval::testing::compare;
 use axlane_ir::{Assembler, Contraction, DType, Dim, Error, Op, Program, Type, UnaryFn, Value};

@@ -121,7 +121,7 @@ fn an_unusable_file_warns_and_is_kept() {
     let (good, mut copy) = (local_fixture(&path), path.clone());
     for (text, problem) in [
         (good[..good.len() / 2].to_owned(), "is damaged"),
-        (r#"{"format": "axlane-tuning", "version": 2, "records": 7}"#.into(), "has version 2"),
+        (r#"{"format": "axlane-tuning", "version": 3, "records": 7}"#.into(), "has version 3"),
         (good.replace("axlane-tuning", "other"), "has the format \"other\""),
         (good.replace("winograd23", "depthwise"), "record 0: depthwise cannot compute"),
         (good.replace("\"on\"", "\"off\""), "record 0: winograd23 cannot compute"),
@@ -165,4 +165,44 @@ fn no_budget_makes_no_records() {
     let (outcomes, tuning) = tune(&session(options()), Duration::ZERO);
     assert!(outcomes.len() == 2 && outcomes.iter().all(|outcome| outcome.tried == 0 && outcome.default_time.is_none()));
     assert!(session(options().tuning(tuning)).tuning_warning().is_some());
+}
+
+/// The layer "first", on bytes.
+fn quantized(options: Options) -> Session {
+    let mut asm = Assembler::new();
+    let coding = [asm.scalar(DType::F32, 0.01).unwrap(), asm.scalar(DType::I8, 0.0).unwrap()];
+    let floats = [asm.input("x", Type::new(DType::F32, [1usize, 16, 8, 8])), asm.literal(tensor(&[16, 16, 3, 3], 0))];
+    let operands = floats.map(|x| {
+        let codes = asm.apply(Op::Quantize, &[x.unwrap(), coding[0], coding[1]]).unwrap();
+        asm.apply(Op::Dequantize, &[codes, coding[0], coding[1]]).unwrap()
+    });
+    asm.set_origin(Some(Arc::new(Origin { name: "first".into(), ..Origin::default() })));
+    let window = Window { padding: [1.into(), 1.into()], ..Window::new(3) };
+    asm.apply(Op::Conv { windows: vec![window; 2], groups: 1 }, &operands).and_then(|y| asm.output("y", y)).unwrap();
+    Session::new(asm.finish(), options).unwrap()
+}
+
+#[test]
+fn a_layer_of_bytes_is_tuned_and_follows_a_version_2_record_or_a_pin() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let cpu = local_fixture(file.path()).lines().find(|line| line.contains("\"cpu\"")).unwrap().to_owned();
+    let cpu = cpu.split('"').nth(3).unwrap();
+    fs::write(&file, include_str!("tuning_v2.json").replace("another processor", cpu)).unwrap();
+    let recorded = || options().tuning(Tuning::open(&file));
+    let expected = run(&quantized(options())).unwrap();
+    for (options, kernel) in
+        [(recorded(), "direct"), (recorded().pin("first", Choice::new(Algorithm::Winograd23, None)), "winograd23")]
+    {
+        let session = quantized(options);
+        session.record_kernels(true);
+        assert_eq!((run(&session).unwrap(), session.tuning_warning()), (expected.clone(), None));
+        assert!(session.used_kernel_names().contains(&format!("axlane::conv_{kernel}_u8i8_scalar")));
+    }
+    assert!(layers(&session(recorded())).iter().all(|layer| layer.chosen_by == ChosenBy::Default));
+
+    let (outcomes, tuning) = tune(&quantized(options()), Duration::from_secs(60));
+    assert!(matches!(&outcomes[..], [only] if only.tried == 2 && only.rejected.is_empty() && only.nodes == ["first"]));
+    let saved = tempfile::tempdir().unwrap();
+    tuning.save(saved.path().join("tuning.json")).unwrap();
+    assert_eq!(quantized(options().tuning(Tuning::open(saved.path().join("tuning.json")))).tuning_warning(), None);
 }

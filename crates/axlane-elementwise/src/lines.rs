@@ -1,0 +1,202 @@
+//! Searches, sorts and running sums along the middle axis of dense `f32` values.
+//!
+//! The loops are plain, and the compiler turns them into vector code at each level.
+
+use axlane_simd::{Isa, Simd, SimdOp};
+use axlane_threads::Pool;
+
+use crate::tasks::{for_each_piece, task_len};
+
+/// The elements, or the columns, that one loop takes.
+const BLOCK: usize = 256;
+/// Candidates that may gather before the worst are dropped, beyond twice those wanted.
+const SLACK: usize = 64;
+/// Adjacent values are passed over this many at a time, if none is a candidate.
+const GLANCE: usize = 16;
+const ELEMENT_NANOS: f32 = 0.4;
+
+/// Lines of `len` values that lie `inner` apart, in an array `[_, len, inner]`.
+///
+/// Its methods panic if a slice does not fit, or `len` is 0 or above `u32::MAX`. NaN ranks above every number.
+#[derive(Clone, Copy, Debug)]
+pub struct Lines {
+    /// The values in a line.
+    pub len: usize,
+    /// The size of the last axis.
+    pub inner: usize,
+    /// The level.
+    pub isa: Isa,
+}
+
+impl Lines {
+    /// The position of each line's first largest value, or its first least one, unless it has a NaN.
+    pub fn extremes(self, values: &[f32], wants_least: bool, out: &mut [i64], pool: &Pool) {
+        let (Self { len, inner, isa }, sign) = (self, u32::from(wants_least) << 31);
+        assert!(values.len() == out.len() * len && (1..=u32::MAX as usize).contains(&len));
+        let task_len = task_len(out.len(), len as f32 * ELEMENT_NANOS, inner.min(BLOCK));
+        for_each_piece(pool, out, task_len, |first, out| isa.dispatch(Search { values, len, inner, sign, first, out }));
+    }
+
+    /// The keys that [`first_places`](Self::first_places) needs room for.
+    pub fn room(self, wanted: usize) -> usize {
+        self.len.min(2 * wanted + SLACK)
+    }
+
+    /// The first `wanted` positions of each line in a stable sort, as `[_, wanted, inner]`.
+    pub fn first_places(self, values: &[f32], descending: bool, wanted: usize, out: &mut [i64], room: &mut [u64]) {
+        let (Self { len, inner, isa }, candidates) = (self, &mut room[..self.room(wanted)]);
+        assert!(values.len() * wanted == out.len() * len && (1..=u32::MAX as usize).contains(&len));
+        for (lines, places) in values.chunks_exact(len * inner).zip(out.chunks_exact_mut(wanted * inner)) {
+            for column in 0..inner {
+                let least =
+                    isa.dispatch(Least { values: &lines[column..], stride: inner, descending, wanted, candidates });
+                places[column..]
+                    .iter_mut()
+                    .step_by(inner)
+                    .zip(least)
+                    .for_each(|(place, &key)| *place = i64::from(key as u32));
+            }
+        }
+    }
+
+    /// The sum of each value and those before it in its line, kept in `f64`.
+    pub fn running_sums(self, values: &[f32], out: &mut [f32], pool: &Pool) {
+        assert!(values.len() == out.len());
+        let task_len = task_len(out.len(), ELEMENT_NANOS, self.len * self.inner);
+        for_each_piece(pool, out, task_len, |start, out| self.isa.dispatch(RunningSums(self, &values[start..], out)));
+    }
+}
+
+struct RunningSums<'a>(Lines, &'a [f32], &'a mut [f32]);
+
+impl SimdOp for RunningSums<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        let Self(Lines { len, inner, .. }, values, out) = self;
+        let add = |total: &mut f64, value: f32| {
+            *total += f64::from(value);
+            *total as f32
+        };
+        let mut totals = [0.0; 4 * BLOCK];
+        for (values, out) in values.chunks_exact(len * inner).zip(out.chunks_exact_mut(len * inner)) {
+            if inner == 1 {
+                let mut total = 0.0;
+                out.iter_mut().zip(values).for_each(|(out, &value)| *out = add(&mut total, value));
+                continue;
+            }
+            for first in (0..inner).step_by(totals.len()) {
+                let totals = &mut totals[..(4 * BLOCK).min(inner - first)];
+                totals.fill(0.0);
+                for (values, out) in values[first..].chunks(inner).zip(out[first..].chunks_mut(inner)) {
+                    out.iter_mut()
+                        .zip(values)
+                        .zip(&mut *totals)
+                        .for_each(|((out, &value), total)| *out = add(total, value));
+                }
+            }
+        }
+    }
+}
+
+/// Orders as the value does after `sign` has flipped it, with NaN largest and the zeros equal.
+#[inline(always)]
+fn rank(value: f32, sign: u32) -> i32 {
+    let bits = (f32::from_bits(value.to_bits() ^ sign) + 0.0).to_bits() as i32;
+    if value.is_nan() { i32::MAX } else { bits ^ (bits >> 31 & i32::MAX) }
+}
+
+/// For values `[_, len, inner]`, the results from number `first` on.
+struct Search<'a> {
+    values: &'a [f32],
+    len: usize,
+    inner: usize,
+    sign: u32,
+    first: usize,
+    out: &'a mut [i64],
+}
+
+impl SimdOp for Search<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        let Self { values, len, inner, sign, mut first, mut out } = self;
+        if inner == 1 {
+            for (line, out) in values[first * len..].chunks_exact(len).zip(out) {
+                let (mut best, mut start) = (i32::MIN, 0);
+                for (number, block) in line.chunks(BLOCK).enumerate() {
+                    let highest = block.iter().fold(i32::MIN, |highest, &value| highest.max(rank(value, sign)));
+                    if highest > best {
+                        (best, start) = (highest, number * BLOCK);
+                    }
+                }
+                *out = (start + line[start..].iter().take_while(|&&value| rank(value, sign) != best).count()) as i64;
+            }
+            return;
+        }
+        while let Some(out) =
+            out.split_off_mut(..out.len().min(inner - first % inner).min(BLOCK)).filter(|out| !out.is_empty())
+        {
+            let (mut best, mut places) = ([i32::MIN; BLOCK], [0; BLOCK]);
+            let rows = values[first / inner * len * inner + first % inner..].chunks(inner).take(len);
+            for (row, place) in rows.zip(0u32..) {
+                for ((best, held), &value) in best.iter_mut().zip(&mut places).zip(&row[..out.len()]) {
+                    let rank = rank(value, sign);
+                    (*best, *held) = (rank.max(*best), if rank > *best { place } else { *held });
+                }
+            }
+            out.iter_mut().zip(places).for_each(|(out, place)| *out = place.into());
+            first += out.len();
+        }
+    }
+}
+
+/// The `wanted` first of every `stride`th value, in order. Each is a key, with its position in the low half.
+struct Least<'a> {
+    values: &'a [f32],
+    stride: usize,
+    descending: bool,
+    wanted: usize,
+    /// Room for all the keys, or for more than are wanted.
+    candidates: &'a mut [u64],
+}
+
+impl<'a> SimdOp for Least<'a> {
+    type Output = &'a [u64];
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) -> &'a [u64] {
+        let Self { values, stride, descending, wanted, candidates } = self;
+        let flip = if descending { u32::MAX >> 1 } else { 1 << 31 };
+        let key = |order: u32, position: usize| u64::from(order) << 32 | position as u64;
+        let (mut count, mut bound) = (0, u64::MAX);
+        for (run, start) in values.chunks(GLANCE * stride).zip((0..).step_by(GLANCE)) {
+            if let Some(run) = run.first_chunk::<GLANCE>().filter(|_| stride == 1)
+                && key(run.iter().fold(u32::MAX, |least, &value| least.min(rank(value, 0) as u32 ^ flip)), start)
+                    > bound
+            {
+                continue;
+            }
+            for (&value, position) in run.iter().step_by(stride).zip(start..) {
+                let key = key(rank(value, 0) as u32 ^ flip, position);
+                if key <= bound {
+                    if count == candidates.len() {
+                        (count, bound) = (wanted, keep_least(candidates, wanted));
+                    }
+                    candidates[count] = key;
+                    count += 1;
+                }
+            }
+        }
+        keep_least(&mut candidates[..count], wanted);
+        candidates[..wanted].sort_unstable();
+        &candidates[..wanted]
+    }
+}
+
+/// Moves the `wanted` least keys to the front, and gives the greatest of them.
+fn keep_least(keys: &mut [u64], wanted: usize) -> u64 {
+    *keys.select_nth_unstable(wanted - 1).1
+}
