@@ -1,8 +1,6 @@
 //! Searches, sorts and running sums along the middle axis of dense `f32` values.
-//!
-//! The loops are plain, and the compiler turns them into vector code at each level.
 
-use axlane_simd::{Isa, Simd, SimdOp};
+use axlane_simd::{Bits, Isa, Mask, Simd, SimdOp, Vector};
 use axlane_threads::Pool;
 
 use crate::tasks::{for_each_piece, task_len};
@@ -107,6 +105,23 @@ fn rank(value: f32, sign: u32) -> i32 {
     if value.is_nan() { i32::MAX } else { bits ^ (bits >> 31 & i32::MAX) }
 }
 
+#[inline(always)]
+fn flipped<S: Simd>(simd: S, values: &[f32], sign: u32) -> S::F32 {
+    (simd.load(values).to_bits() ^ simd.splat_bits(sign)).to_float_bits()
+}
+
+#[inline(always)]
+fn highest_rank<S: Simd>(simd: S, block: &[f32], sign: u32) -> i32 {
+    let (mut vectors, mut highest) = (block.chunks_exact(S::LANES), simd.splat(f32::NEG_INFINITY));
+    let mut are_numbers = highest.eq(highest);
+    for vector in &mut vectors {
+        let vector = flipped(simd, vector, sign);
+        (highest, are_numbers) = (highest.at_least(vector), are_numbers & vector.eq(vector));
+    }
+    let highest = if are_numbers.all() { rank(highest.max_lane(), 0) } else { i32::MAX };
+    vectors.remainder().iter().fold(highest, |highest, &value| highest.max(rank(value, sign)))
+}
+
 /// For values `[_, len, inner]`, the results from number `first` on.
 struct Search<'a> {
     values: &'a [f32],
@@ -121,13 +136,13 @@ impl SimdOp for Search<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
+    fn run<S: Simd>(self, simd: S) {
         let Self { values, len, inner, sign, mut first, mut out } = self;
         if inner == 1 {
             for (line, out) in values[first * len..].chunks_exact(len).zip(out) {
                 let (mut best, mut start) = (i32::MIN, 0);
                 for (number, block) in line.chunks(BLOCK).enumerate() {
-                    let highest = block.iter().fold(i32::MIN, |highest, &value| highest.max(rank(value, sign)));
+                    let highest = highest_rank(simd, block, sign);
                     if highest > best {
                         (best, start) = (highest, number * BLOCK);
                     }
@@ -167,23 +182,29 @@ impl<'a> SimdOp for Least<'a> {
     type Output = &'a [u64];
 
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) -> &'a [u64] {
+    fn run<S: Simd>(self, simd: S) -> &'a [u64] {
         let Self { values, stride, descending, wanted, candidates } = self;
         let flip = if descending { u32::MAX >> 1 } else { 1 << 31 };
         let key = |order: u32, position: usize| u64::from(order) << 32 | position as u64;
-        let (mut count, mut bound) = (0, u64::MAX);
+        // No value loses to a NaN, so nothing is passed over until there is a bound.
+        let (mut count, mut bound, mut to_beat, sign) =
+            (0, u64::MAX, simd.splat(f32::NAN), u32::from(!descending) << 31);
         for (run, start) in values.chunks(GLANCE * stride).zip((0..).step_by(GLANCE)) {
-            if let Some(run) = run.first_chunk::<GLANCE>().filter(|_| stride == 1)
-                && key(run.iter().fold(u32::MAX, |least, &value| least.min(rank(value, 0) as u32 ^ flip)), start)
-                    > bound
-            {
-                continue;
+            if stride == 1 && run.len() == GLANCE {
+                let mut loses = flipped(simd, run, sign).le(to_beat);
+                for vector in 1..GLANCE / S::LANES {
+                    loses = loses & flipped(simd, &run[vector * S::LANES..], sign).le(to_beat);
+                }
+                if loses.all() {
+                    continue;
+                }
             }
             for (&value, position) in run.iter().step_by(stride).zip(start..) {
                 let key = key(rank(value, 0) as u32 ^ flip, position);
                 if key <= bound {
                     if count == candidates.len() {
                         (count, bound) = (wanted, keep_least(candidates, wanted));
+                        to_beat = simd.splat(f32::from_bits(values[bound as u32 as usize * stride].to_bits() ^ sign));
                     }
                     candidates[count] = key;
                     count += 1;

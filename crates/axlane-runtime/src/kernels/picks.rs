@@ -30,6 +30,20 @@ fn out_of_range(index: i64, axis: usize, size: usize) -> Error {
     Error::new(format_args!("index {index} is out of range for axis {axis} of size {size}"))
 }
 
+/// Appends each `step`th index to a place, as its last digit. Gives the first that is out of range.
+#[inline(never)]
+fn add_positions(places: &mut [usize], indices: &[i64], step: usize, size: usize) -> Option<i64> {
+    let mut at = 0;
+    for place in places {
+        let position = indices[at].wrapping_add(indices[at] >> 63 & size as i64) as u64;
+        if position >= size as u64 {
+            return Some(indices[at]);
+        }
+        (*place, at) = (*place * size + position as usize, at + step);
+    }
+    None
+}
+
 /// How index tensors pick rows from dense data.
 pub(super) struct Picks {
     axis: usize,
@@ -128,8 +142,8 @@ impl Picks {
                     in_run.iter_mut().for_each(|place| *place = *place * size + position);
                     continue;
                 }
-                for (at, place) in in_run.iter_mut().enumerate() {
-                    *place = *place * size + position(index[at * step], axis, size)?;
+                if let Some(index) = add_positions(in_run, index, step, size) {
+                    return Err(out_of_range(index, axis, size));
                 }
             }
             (first, places) = (first + in_run.len(), later);

@@ -56,7 +56,8 @@ fn a_table_is_written_in_place_unless_its_old_rows_are_still_wanted() {
         assert_matches_reference(&session, &x);
         session.record_profile(true);
         assert_matches_reference(&session, &x);
-        let steps = session.profiles("").unwrap().remove(0).steps;
+        let profile = session.profiles("").unwrap().remove(0);
+        let steps = profile.steps();
         let scatter = steps.iter().find(|step| step.kernel.contains("scatter")).unwrap();
         assert_eq!(scatter.bytes <= (STEPS * 2 * 16) as u64, is_in_place, "{scatter:?}");
         assert!(steps.iter().all(|step| !step.kernel.contains("contract")), "the matrix is not packed");

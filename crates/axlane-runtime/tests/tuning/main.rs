@@ -186,7 +186,7 @@ fn quantized(options: Options) -> Session {
 fn a_layer_of_bytes_is_tuned_and_follows_a_version_2_record_or_a_pin() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let cpu = local_fixture(file.path()).lines().find(|line| line.contains("\"cpu\"")).unwrap().to_owned();
-    let cpu = cpu.split('"').nth(3).unwrap();
+    let cpu = cpu.split('"').nth(5).unwrap();
     fs::write(&file, include_str!("tuning_v2.json").replace("another processor", cpu)).unwrap();
     let recorded = || options().tuning(Tuning::open(&file));
     let expected = run(&quantized(options())).unwrap();
