@@ -186,25 +186,29 @@ impl<'a> SimdOp for Least<'a> {
         let Self { values, stride, descending, wanted, candidates } = self;
         let flip = if descending { u32::MAX >> 1 } else { 1 << 31 };
         let key = |order: u32, position: usize| u64::from(order) << 32 | position as u64;
+        let (mut count, mut bound, sign) = (0, u64::MAX, u32::from(!descending) << 31);
+        let signed = |value: f32| f32::from_bits(value.to_bits() ^ sign);
         // No value loses to a NaN, so nothing is passed over until there is a bound.
-        let (mut count, mut bound, mut to_beat, sign) =
-            (0, u64::MAX, simd.splat(f32::NAN), u32::from(!descending) << 31);
+        let mut to_beat = if stride == 1 { first_bound(simd, values, sign, wanted) } else { f32::NAN };
         for (run, start) in values.chunks(GLANCE * stride).zip((0..).step_by(GLANCE)) {
             if stride == 1 && run.len() == GLANCE {
-                let mut loses = flipped(simd, run, sign).le(to_beat);
+                let mut loses = flipped(simd, run, sign).le(simd.splat(to_beat));
                 for vector in 1..GLANCE / S::LANES {
-                    loses = loses & flipped(simd, &run[vector * S::LANES..], sign).le(to_beat);
+                    loses = loses & flipped(simd, &run[vector * S::LANES..], sign).le(simd.splat(to_beat));
                 }
                 if loses.all() {
                     continue;
                 }
             }
             for (&value, position) in run.iter().step_by(stride).zip(start..) {
+                if signed(value) <= to_beat {
+                    continue;
+                }
                 let key = key(rank(value, 0) as u32 ^ flip, position);
                 if key <= bound {
                     if count == candidates.len() {
                         (count, bound) = (wanted, keep_least(candidates, wanted));
-                        to_beat = simd.splat(f32::from_bits(values[bound as u32 as usize * stride].to_bits() ^ sign));
+                        to_beat = signed(values[bound as u32 as usize * stride]);
                     }
                     candidates[count] = key;
                     count += 1;
@@ -215,6 +219,22 @@ impl<'a> SimdOp for Least<'a> {
         candidates[..wanted].sort_unstable();
         &candidates[..wanted]
     }
+}
+
+/// A value that at least `wanted` others beat, found among the largest of each column of a block; or else NaN.
+#[inline(always)]
+fn first_bound<S: Simd>(simd: S, values: &[f32], sign: u32, wanted: usize) -> f32 {
+    if 2 * wanted > BLOCK || values.len() < 4 * BLOCK {
+        return f32::NAN;
+    }
+    let mut largest = [f32::NEG_INFINITY; BLOCK];
+    for block in values.as_chunks::<BLOCK>().0 {
+        for (largest, values) in largest.chunks_exact_mut(S::LANES).zip(block.chunks_exact(S::LANES)) {
+            simd.load(largest).at_least(flipped(simd, values, sign)).store(largest);
+        }
+    }
+    let least = *largest.select_nth_unstable_by(BLOCK - wanted, f32::total_cmp).1;
+    if least == f32::NEG_INFINITY { f32::NAN } else { least.next_down() }
 }
 
 /// Moves the `wanted` least keys to the front, and gives the greatest of them.

@@ -43,6 +43,20 @@ proptest! {
     }
 
     #[test]
+    fn the_first_places_of_a_long_line_are_those_of_its_sort(
+        (len, wanted, descending) in (select(&[1023usize, 1024, 1300]), select(&[1usize, 7, 128, 129]), any::<bool>()),
+        (filler, spacing) in (select(&[f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 0.0, -0.0]), select(&[1usize, 2, 64, 2000])),
+    ) {
+        let (mut asm, mut x) = (Assembler::new(), noise(&[len], 1));
+        let values = x.as_mut_slice::<f32>().unwrap().iter_mut().enumerate();
+        values.filter(|(at, _)| at % spacing != 0 || at % 500 == 3).for_each(|(_, value)| *value = filler);
+        let data = asm.input("x", Type::fixed(DType::F32, &[len])).unwrap();
+        let order = asm.apply(Op::ArgSort { axis: 0, descending }, &[data]).unwrap();
+        asm.slice(order, 0, 0, wanted).and_then(|first| asm.output("y", first)).unwrap();
+        assert_tuned_and_right(&asm.finish(), &[("x", x.view())]);
+    }
+
+    #[test]
     fn lines_are_searched_and_summed_in_any_layout(
         shape in [1..3usize, 1..4usize, 1..4usize].prop_flat_map(|[a, b, c]| select(vec![[a, b, c], [a, 300 * b, c], [a, b, 350 * c]])),
         (kind, axis, keep, is_permuted) in (0..3usize, 0..3usize, any::<bool>(), any::<bool>()),
