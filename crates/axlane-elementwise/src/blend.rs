@@ -1,7 +1,5 @@
 //! Weighted sums of picked rows.
 
-#![expect(clippy::needless_range_loop, reason = "indexing by constants keeps the sums in registers")]
-
 use std::ops::{Add, Range};
 
 use axlane_simd::{Isa, Simd, SimdOp, Vector};

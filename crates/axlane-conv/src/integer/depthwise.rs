@@ -1,4 +1,4 @@
-//! Depthwise convolutions of bytes. Without VNNI, floats multiply as fast as 16-bit pairs, and short sums are exact.
+//! Convolutions of bytes in narrow groups. Without VNNI, floats multiply as fast as 16-bit pairs, and short sums are exact.
 //!
 //! A task takes a block of channels down a patch of the image. It keeps the rows under the window as floats, in a ring.
 
@@ -6,7 +6,8 @@
 
 use std::ops::Range;
 
-use axlane_simd::{Bits, Simd, SimdOp, Vector};
+use axlane_contract::micro::Microkernels;
+use axlane_simd::{Bits, Isa, Simd, SimdOp, Vector};
 use axlane_tensor::Storage;
 use axlane_threads::{Pool, is_interrupted};
 
@@ -15,7 +16,7 @@ use crate::Error;
 use crate::geometry::Shape;
 
 /// Sums of this many products of differences of bytes are exact in `f32`.
-const MOST_TAPS: usize = (1 << 24) / (255 * 255);
+const MOST_TERMS: usize = (1 << 24) / (255 * 255);
 /// The channels of a block.
 const BLOCK: usize = 32;
 /// The pixels whose sums are in registers at once.
@@ -27,34 +28,40 @@ const LARGEST_RING: usize = 1 << 15;
 /// The results that make a task worth handing to another thread.
 const TASK_RESULTS: usize = 8 << 10;
 
-pub(super) fn computes(shape: &Shape) -> bool {
-    let is_small = shape.taps() <= MOST_TAPS
-        && Tasks::ring(shape)
-            .iter()
-            .try_fold(1usize, |a, &b| a.checked_mul(b))
-            .is_some_and(|pixels| pixels <= LARGEST_RING);
-    shape.groups > 1 && shape.group_inputs() == 1 && is_small
+/// Whether there are several groups, and the window is small enough.
+pub(super) fn fits(shape: &Shape) -> bool {
+    let [rows, columns] = Tasks::ring(shape);
+    shape.groups > 1
+        && shape.taps() * shape.group_inputs() <= MOST_TERMS
+        && rows.saturating_mul(columns) <= LARGEST_RING
 }
 
-/// `[block][tap][channel]`, less their zero points.
+/// `[block][tap][input][channel]`, less their zero points.
 #[derive(Debug)]
-pub(super) struct Weights(Storage);
+pub(super) struct Weights {
+    floats: Storage,
+    /// The inputs that a channel reads: 1 for its own, or else all those of its vector's groups, the others' by zeros.
+    span: usize,
+}
 
 impl Weights {
-    pub(super) fn new(shape: &Shape, filter: IntFilter<'_>) -> Result<Self, Error> {
-        let taps = shape.taps();
-        let mut storage = zeroed_words(shape.out_channels.next_multiple_of(BLOCK) * taps)?;
-        let floats = storage.as_mut_slice::<f32>();
+    pub(super) fn new(shape: &Shape, isa: Isa, filter: IntFilter<'_>) -> Result<Self, Error> {
+        let (taps, inputs) = (shape.taps(), shape.group_inputs());
+        let span = if inputs == 1 { 1 } else { inputs.max(Microkernels::of(isa).lanes()) };
+        let mut floats = zeroed_words(shape.out_channels.next_multiple_of(BLOCK) * taps * span)?;
+        let packed = floats.as_mut_slice::<f32>();
         for channel in 0..shape.out_channels {
-            let weight = filter.centred(channel, taps);
-            (0..taps)
-                .for_each(|tap| floats[(channel / BLOCK * taps + tap) * BLOCK + channel % BLOCK] = weight(tap) as f32);
+            let (weight, first) = (filter.centred(channel, inputs * taps), channel / inputs * inputs % span);
+            for (input, tap) in (0..inputs).flat_map(|input| (0..taps).map(move |tap| (input, tap))) {
+                let row = (channel / BLOCK * taps + tap) * span + first + input;
+                packed[row * BLOCK + channel % BLOCK] = weight(input * taps + tap) as f32;
+            }
         }
-        Ok(Self(storage))
+        Ok(Self { floats, span })
     }
 
     pub(super) fn size_in_bytes(&self) -> usize {
-        self.0.len()
+        self.floats.len()
     }
 }
 
@@ -123,9 +130,11 @@ impl SimdOp for Patch<'_> {
         let Self { job, ring: [slots, ring_width], image, ys, xs, channels, scratch } = self;
         let (shape, [rows, columns], row_len) = (job.shape, job.shape.window, ring_width * BLOCK);
         let (ring, sums) = scratch.split_at_mut(slots * row_len);
-        let weights = &job.weights.0.as_slice::<f32>()[channels.start * shape.taps()..][..shape.taps() * BLOCK];
+        let span = job.weights.span;
+        let weights = &job.weights.floats.as_slice::<f32>()[channels.start * shape.taps() * span..]
+            [..shape.taps() * span * BLOCK];
         // Rows are counted from the start of the padding.
-        let (mut converted, mut offsets) = (0, [0; MOST_TAPS]);
+        let (mut converted, mut offsets) = (0, [0; MOST_TERMS]);
         for y in ys {
             if is_interrupted(xs.len() * weights.len()) {
                 return;
@@ -143,21 +152,14 @@ impl SimdOp for Patch<'_> {
             let (offsets, step) = (&offsets[..shape.taps()], columns.stride * BLOCK);
             for (tile, sums) in sums.chunks_exact_mut(PIXELS * BLOCK).take(xs.len().div_ceil(PIXELS)).enumerate() {
                 for pair in 0..channels.len().div_ceil(2 * S::LANES) {
-                    let (lane, mut totals) = (pair * 2 * S::LANES, [[simd.zero(); 2]; PIXELS]);
-                    let corner = ring.as_ptr().wrapping_add(tile * PIXELS * step + lane);
-                    for (&offset, weights) in offsets.iter().zip(weights.chunks_exact(BLOCK)) {
-                        for vector in 0..2 {
-                            // SAFETY: both vectors lie in the block, and the ring is as wide as the windows of all the
-                            // pixels that `sums` has room for.
-                            unsafe {
-                                let weight = simd.load_ptr(weights.as_ptr().add(lane + vector * S::LANES));
-                                for pixel in 0..PIXELS {
-                                    let value = simd.load_ptr(corner.add(offset + pixel * step + vector * S::LANES));
-                                    totals[pixel][vector] = value.mul_add(weight, totals[pixel][vector]);
-                                }
-                            }
+                    let (lane, corner) = (pair * 2 * S::LANES, ring.as_ptr().wrapping_add(tile * PIXELS * step));
+                    // SAFETY: the ring is as wide as the windows of all the pixels that `sums` has room for.
+                    let totals = unsafe {
+                        match span {
+                            1 => tile_sums::<S, false>(simd, corner, offsets, [step, lane, 1], weights),
+                            _ => tile_sums::<S, true>(simd, corner, offsets, [step, lane, span], weights),
                         }
-                    }
+                    };
                     for pixel in 0..PIXELS {
                         for vector in 0..2 {
                             let place = &mut sums[pixel * BLOCK + lane + vector * S::LANES..];
@@ -174,6 +176,38 @@ impl SimdOp for Patch<'_> {
     }
 }
 
+/// Two vectors of channels from `lane` on, for pixels `step` apart.
+///
+/// # Safety
+/// Each pixel's block must be readable at every offset from `corner`, and `span` must divide a block.
+#[inline(always)]
+unsafe fn tile_sums<S: Simd, const GROUPED: bool>(
+    simd: S,
+    corner: *const f32,
+    offsets: &[usize],
+    [step, lane, span]: [usize; 3],
+    weights: &[f32],
+) -> [[S::F32; 2]; PIXELS] {
+    let (mut totals, mut rows) = ([[simd.zero(); 2]; PIXELS], weights.as_chunks::<BLOCK>().0.iter());
+    let firsts = [lane & !(span - 1), (lane + S::LANES) & !(span - 1)];
+    for &offset in offsets {
+        for (input, weights) in (0..span).zip(&mut rows) {
+            for vector in 0..2 {
+                // SAFETY: both vectors lie in the block, and the caller vouches for the pixels.
+                unsafe {
+                    let weight = simd.load_ptr(weights.as_ptr().add(lane + vector * S::LANES));
+                    for pixel in 0..PIXELS {
+                        let at = corner.add(offset + pixel * step + firsts[vector] + input);
+                        let value = if GROUPED { simd.splat(*at) } else { simd.load_ptr(at) };
+                        totals[pixel][vector] = value.mul_add(weight, totals[pixel][vector]);
+                    }
+                }
+            }
+        }
+    }
+    totals
+}
+
 /// Fills a row of the ring from row `y` of the image, from column `x` on. What lies outside the image is zero.
 #[inline(always)]
 fn convert(job: &Job<'_, Weights>, image: usize, y: usize, x: isize, channels: Range<usize>, out: &mut [f32]) {
@@ -184,7 +218,7 @@ fn convert(job: &Job<'_, Weights>, image: usize, y: usize, x: isize, channels: R
     }
     out[..start].iter_mut().for_each(|pixel| *pixel = [0.0; BLOCK]);
     out[end..].iter_mut().for_each(|pixel| *pixel = [0.0; BLOCK]);
-    let (flip, repeats) = (job.images.element.flip(), job.shape.group_outputs());
+    let (flip, repeats) = (job.images.element.flip(), job.shape.out_channels / stride);
     // As the low bits of 2^23, a byte is a float without a conversion.
     let bits = 2f32.powi(23).to_bits() | u32::from(flip);
     let zero = f32::from_bits(bits ^ u32::from(job.images.zero_point));
@@ -196,7 +230,10 @@ fn convert(job: &Job<'_, Weights>, image: usize, y: usize, x: isize, channels: R
         match pixel.get(channels.start..).and_then(<[u8]>::first_chunk::<BLOCK>).filter(|_| repeats == 1) {
             Some(&bytes) => (0..BLOCK).for_each(|lane| out[lane] = centred(bytes[lane])),
             None => {
-                out.iter_mut().zip(channels.clone()).for_each(|(out, channel)| *out = centred(pixel[channel / repeats]))
+                *out = [0.0; BLOCK];
+                out.iter_mut()
+                    .zip(channels.clone())
+                    .for_each(|(out, channel)| *out = centred(pixel[channel / repeats]));
             }
         }
     }

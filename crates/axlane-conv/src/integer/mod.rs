@@ -51,9 +51,9 @@ impl Algorithm {
     /// If the geometry is invalid.
     pub fn integer_candidates(geometry: &Geometry, isa: Isa, winograd: Winograd) -> Result<Vec<Self>, Error> {
         let shape = Shape::new(geometry)?;
-        let mut legal = vec![Self::Depthwise, Self::Direct, Self::Winograd23];
+        let mut legal = vec![Self::Depthwise, Self::Grouped, Self::Direct, Self::Winograd23];
         if !IntStrip::prefers_bytes(isa) && winograd::saves_work(&shape) {
-            legal.swap(1, 2);
+            legal.swap(2, 3);
         }
         legal.retain(|algorithm| {
             algorithm.check_integer(&shape).is_ok() && (winograd == Winograd::On || !algorithm.is_winograd())
@@ -64,12 +64,21 @@ impl Algorithm {
     fn check_integer(self, shape: &Shape) -> Result<(), Error> {
         let (legal, needs) = match self {
             Self::Direct => return Ok(()),
-            Self::Depthwise => (depthwise::computes(shape), "several groups of one input channel, and a small window"),
+            Self::Depthwise => (
+                shape.group_inputs() == 1 && depthwise::fits(shape),
+                "several groups of one input channel, and a small window",
+            ),
+            Self::Grouped => (
+                shape.in_channels == shape.out_channels
+                    && matches!(shape.group_inputs(), 2 | 4 | 8 | 16)
+                    && depthwise::fits(shape),
+                "several groups of 2, 4, 8 or 16 channels of bytes in and out, and a small window",
+            ),
             Self::Winograd23 => (
                 winograd::computes(shape),
                 "one group of 1 to 917 channels of bytes, and an undilated 3x3 filter of stride 1",
             ),
-            _ => (false, "floats: bytes have direct, depthwise and winograd23"),
+            _ => (false, "floats: bytes have direct, depthwise, grouped and winograd23"),
         };
         if legal { Ok(()) } else { Err(Error::Algorithm { algorithm: self, needs }) }
     }
@@ -116,7 +125,9 @@ impl PackedIntFilter {
             check_len("list of zero points", shape.out_channels, filter.zero_points.len())?;
         }
         let weights = match algorithm {
-            Algorithm::Depthwise => Weights::Depthwise(depthwise::Weights::new(&shape, filter)?),
+            Algorithm::Depthwise | Algorithm::Grouped => {
+                Weights::Depthwise(depthwise::Weights::new(&shape, isa, filter)?)
+            }
             Algorithm::Winograd23 => Weights::Winograd(winograd::Weights::new(&shape, isa, filter, pool)?),
             _ => Weights::Direct(patches::pack(&shape, isa, filter, pool)?),
         };

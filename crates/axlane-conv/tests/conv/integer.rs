@@ -81,6 +81,7 @@ fn geometry() -> impl Strategy<Value = Geometry> {
         1 => ((Just(1), channels(), channels()), Just([Window::UNIT; 2])),
         3 => ((Just(1), channels(), channels()), three_by_three),
         1 => ((2..4usize, 2..6usize, select(&[1usize, 4, 17])), any_windows.clone()),
+        2 => ((2..10usize, select(&[2usize, 4, 8, 16])).prop_map(|(groups, width)| (groups, width, width)), any_windows.clone()),
         3 => ((select(&[2usize, 15, 32, 33, 70]), Just(1), select(&[1usize, 1, 1, 3])), any_windows),
     ];
     let sizes =

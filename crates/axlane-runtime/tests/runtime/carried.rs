@@ -8,9 +8,11 @@ use super::*;
 
 const STEPS: usize = 5;
 
+type Reading = fn([Value; 2]) -> Option<Value>;
+
 /// Carries a matrix unchanged, a state, and a table with a row for each state. `reads_back` gives what the body adds to
 /// the next state, from the table before and after its update.
-fn recurrence(is_staged: bool, reads_back: fn([Value; 2]) -> Option<Value>) -> Program {
+fn recurrence(is_staged: bool, reads_back: Reading) -> Program {
     let types = [&[4, 4][..], &[1, 4], &[STEPS, 1, 4]].map(|shape| Type::fixed(DType::F32, shape));
     let mut body = Assembler::new();
     let step = body.input("step", Type::fixed(DType::I64, &[])).unwrap();
@@ -45,7 +47,7 @@ fn recurrence(is_staged: bool, reads_back: fn([Value; 2]) -> Option<Value>) -> P
 
 #[test]
 fn a_table_is_written_in_place_unless_its_old_rows_are_still_wanted() {
-    let readings: [(fn([Value; 2]) -> Option<Value>, bool); 3] =
+    let readings: [(Reading, bool); 3] =
         [(|_| None, true), (|[old, _]| Some(old), false), (|[_, new]| Some(new), true)];
     for (is_staged, (reads_back, is_in_place)) in
         [false, true].into_iter().flat_map(|staged| readings.map(|reading| (staged, reading)))
