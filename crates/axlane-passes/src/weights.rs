@@ -1,6 +1,6 @@
 //! Computes ahead what depends only on weights, however large.
 
-use axlane_ir::{Constant, DType, Op, Program};
+use axlane_ir::{Constant, DType, Instruction, Op, Program};
 use axlane_tensor::Scales;
 
 use crate::{
@@ -27,13 +27,14 @@ pub(crate) fn fold(program: &Program, options: &Options<'_>) -> Result<Program> 
         if let Some(encoded) = constants.filter(|_| !rewriter.is_pinned(op)).and_then(|all| encoded(op, &all)) {
             return rewriter.push(Op::Constant(encoded), &[]);
         }
-        let takes_codes = |&reader: &usize| {
-            let reader = &program.instructions()[reader];
-            matches!(&reader.op, Op::Conv { windows, .. } if windows.len() <= 2)
-                && QuantizedConv::of_any_filters(program, &reader.op, &reader.operands).is_some()
-        };
-        if *op == Op::Dequantize && uses.readers(instruction.results[0]).iter().any(takes_codes) {
+        // A convolution takes its filters' codes, even if another reader has them folded.
+        let takes_codes = |&reader: &usize| quantized_conv(program, &program.instructions()[reader]).is_some();
+        if *op == Op::Dequantize && uses.readers(instruction.results[0]).iter().all(takes_codes) {
             return rewriter.push(op.clone(), &operands);
+        }
+        if let Some(conv) = quantized_conv(program, instruction) {
+            let filters = rewriter.push(Op::Dequantize, &copies.all(&conv.filters)?)?[0];
+            return rewriter.push(op.clone(), &[operands[0], filters]);
         }
         let bytes: Option<usize> = operands.iter().map(|&x| rewriter.constant(x).map(decoded_bytes)).sum();
         if let Some(bytes) = bytes
@@ -43,6 +44,12 @@ pub(crate) fn fold(program: &Program, options: &Options<'_>) -> Result<Program> 
         }
         rewriter.push(op.clone(), &operands)
     })
+}
+
+/// One that an integer kernel will take, if folding makes constants of its filters' parts.
+fn quantized_conv(program: &Program, instruction: &Instruction) -> Option<QuantizedConv> {
+    let is_flat = matches!(&instruction.op, Op::Conv { windows, .. } if windows.len() <= 2);
+    QuantizedConv::of_any_filters(program, &instruction.op, &instruction.operands).filter(|_| is_flat)
 }
 
 /// What a `Decode` of constants gives, on their own bytes. Operands that do not fit are left for the run to report.

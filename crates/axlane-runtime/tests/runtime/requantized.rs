@@ -144,3 +144,18 @@ fn a_value_that_a_layer_reads_as_bytes_is_still_there_for_other_readers() {
         coding.apply(asm, Op::Quantize, y)
     });
 }
+
+#[test]
+fn tied_filters_that_one_layer_quantises_again_are_both_stored() {
+    let (coding, again) = (Coding(DType::U8, 0.05, 100.0), Coding(DType::I8, 0.004, 128.0));
+    let names = kernels(coding, &[1, 4, 3, 3], 1.0, |asm, x| {
+        let codes = asm.bank("filters", bytes(DType::I8, &[4, 4, 1, 1], 5).into())?;
+        let first = Coding(DType::I8, 0.003, 128.0).apply(asm, Op::Dequantize, codes)?;
+        let second = again.apply(asm, Op::Quantize, first).and_then(|codes| again.apply(asm, Op::Dequantize, codes))?;
+        let conv = Op::Conv { windows: vec![Window::new(1); 2], groups: 1 };
+        let [a, b] = [asm.apply(conv.clone(), &[x, first])?, asm.apply(conv, &[x, second])?];
+        asm.binary(BinaryFn::Add, a, b).and_then(|sum| coding.apply(asm, Op::Quantize, sum))
+    });
+    // A kernel is listed once, and one for floats would be another.
+    assert_eq!(names, ["conv", "quantize"]);
+}
