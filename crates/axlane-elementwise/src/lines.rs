@@ -5,10 +5,8 @@ use axlane_threads::Pool;
 
 use crate::tasks::{for_each_piece, task_len};
 
-/// The adjacent elements of a line that one loop takes.
+/// The elements, or the columns, that one loop takes.
 const BLOCK: usize = 256;
-/// The adjacent lines that are taken together: a page of each row.
-const COLUMNS: usize = 1024;
 /// Candidates that may gather before the worst are dropped, beyond twice those wanted.
 const SLACK: usize = 64;
 /// Adjacent values are passed over this many at a time, if none is a candidate.
@@ -33,7 +31,7 @@ impl Lines {
     pub fn extremes(self, values: &[f32], wants_least: bool, out: &mut [i64], pool: &Pool) {
         let (Self { len, inner, isa }, sign) = (self, u32::from(wants_least) << 31);
         assert!(values.len() == out.len() * len && (1..=u32::MAX as usize).contains(&len));
-        let task_len = task_len(out.len(), len as f32 * ELEMENT_NANOS, inner.min(COLUMNS));
+        let task_len = task_len(out.len(), len as f32 * ELEMENT_NANOS, inner.min(BLOCK));
         for_each_piece(pool, out, task_len, |first, out| isa.dispatch(Search { values, len, inner, sign, first, out }));
     }
 
@@ -79,7 +77,7 @@ impl SimdOp for RunningSums<'_> {
             *total += f64::from(value);
             *total as f32
         };
-        let mut totals = [0.0; COLUMNS];
+        let mut totals = [0.0; 4 * BLOCK];
         for (values, out) in values.chunks_exact(len * inner).zip(out.chunks_exact_mut(len * inner)) {
             if inner == 1 {
                 let mut total = 0.0;
@@ -87,7 +85,7 @@ impl SimdOp for RunningSums<'_> {
                 continue;
             }
             for first in (0..inner).step_by(totals.len()) {
-                let totals = &mut totals[..COLUMNS.min(inner - first)];
+                let totals = &mut totals[..(4 * BLOCK).min(inner - first)];
                 totals.fill(0.0);
                 for (values, out) in values[first..].chunks(inner).zip(out[first..].chunks_mut(inner)) {
                     out.iter_mut()
@@ -154,27 +152,17 @@ impl SimdOp for Search<'_> {
             return;
         }
         while let Some(out) =
-            out.split_off_mut(..out.len().min(inner - first % inner).min(COLUMNS)).filter(|out| !out.is_empty())
+            out.split_off_mut(..out.len().min(inner - first % inner).min(BLOCK)).filter(|out| !out.is_empty())
         {
-            let (mut best, mut places) = ([f32::NEG_INFINITY; COLUMNS], [0.0; COLUMNS]);
+            let (mut best, mut places) = ([i32::MIN; BLOCK], [0; BLOCK]);
             let rows = values[first / inner * len * inner + first % inner..].chunks(inner).take(len);
-            for (row, place) in rows.zip(0..) {
-                let (place, held) = (
-                    simd.splat(f32::from_bits(place)),
-                    best.chunks_exact_mut(S::LANES).zip(places.chunks_exact_mut(S::LANES)),
-                );
-                for (values, (best, places)) in row[..out.len()].chunks(S::LANES).zip(held) {
-                    let (new, old) = (
-                        (simd.load_partial(values).to_bits() ^ simd.splat_bits(sign)).to_float_bits(),
-                        simd.load(best),
-                    );
-                    // A NaN beats every number, and then nothing beats it.
-                    let (loses, is_open, select) = (new.le(old), old.eq(old), S::F32::select);
-                    select(is_open, select(loses, old, new), old).store(best);
-                    select(is_open, select(loses, simd.load(places), place), simd.load(places)).store(places);
+            for (row, place) in rows.zip(0u32..) {
+                for ((best, held), &value) in best.iter_mut().zip(&mut places).zip(&row[..out.len()]) {
+                    let rank = rank(value, sign);
+                    (*best, *held) = (rank.max(*best), if rank > *best { place } else { *held });
                 }
             }
-            out.iter_mut().zip(&places).for_each(|(out, place)| *out = place.to_bits().into());
+            out.iter_mut().zip(places).for_each(|(out, place)| *out = place.into());
             first += out.len();
         }
     }
