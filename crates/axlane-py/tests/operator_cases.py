@@ -235,6 +235,12 @@ CASES = [
         {"K": 16, "N": 2, "bits": 4, "block_size": 16},
     ),
     Case(
+        MICROSOFT + "MatMulBnb4",
+        [(2, 16), np.full(16, 0xF0, np.uint8), (2,)],
+        lambda x, scales: x @ (torch.tensor([1.0, -1.0] * 8)[:, None] * scales),
+        {"K": 16, "N": 2, "quant_type": 1, "block_size": 16},
+    ),
+    Case(
         MICROSOFT + "GatherBlockQuantized",
         [np.full((2, 16), 130, np.uint8), ints(1, 1), (2, 1)],
         lambda scales: 2 * scales[[1, 1]].expand(2, 16),

@@ -25,8 +25,8 @@ SequenceErase SequenceInsert SequenceMap SplitToSequence"""
 
 # No float result varies smoothly with a float input, or the activations are quantised.
 DISCRETE = r"""And Arg(Max|Min) Bernoulli Bit.* .*Window Constant.* .*Integer.* .*\bQuantizeLinear .*DynamicQuantize.*
-Equal EyeLike Greater.* Hardmax Is(Inf|NaN) Less.* MelWeightMatrix Non(MaxSuppression|Zero) Not OptionalHasElement Or
-Pack (.*\.)?Q(Linear|Attention|Embed|Gemm).* Random.* SequenceLength Shape Size Unpack Xor"""
+DequantizePacked Equal EyeLike Greater.* Hardmax Is(Inf|NaN) Less.* MelWeightMatrix Non(MaxSuppression|Zero) Not Or
+OptionalHasElement Pack (.*\.)?Q(Linear|Attention|Embed|Gemm).* Random.* SequenceLength Shape Size Unpack Xor"""
 
 
 def parsed(graph, opset=23):

@@ -79,7 +79,7 @@ def test_an_empty_optional_is_none() -> None:
 
 def test_an_endless_loop_meets_its_timeout() -> None:
     endless = session("""() => (bool y) <bool yes = {1}> {
-        y = Loop("", yes, yes) <body = b (int64 i, bool c, bool x) => (bool c, bool x) {}>
+        y = Loop("", yes, yes) <body = b (int64 i, bool c, bool x) => (bool c, bool z) { z = Not(x) }>
     }""")
     with pytest.raises(axlane.Error, match="deadline"):
         endless.run(timeout=0.01)
