@@ -94,8 +94,7 @@ impl PackedFilter {
             Algorithm::Winograd23 | Algorithm::Winograd43 => winograd::packed_sizes(&key),
         };
         let len = volume("packed filter", &sizes)?;
-        let bytes = len * size_of::<f32>();
-        let mut storage = Storage::zeroed(bytes).map_err(|_| Error::OutOfMemory(bytes))?;
+        let mut storage = zeroed_words(len)?;
         let pool = if len < PARALLEL_VALUES { Pool::serial() } else { pool };
         if pool.threads() > 1 {
             // Every task writes all over the filter, so threads would otherwise queue for the same huge pages.
@@ -153,4 +152,10 @@ impl fmt::Debug for PackedFilter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("PackedFilter").field(&self.key).finish()
     }
+}
+
+/// Room for `len` packed values of 32 bits.
+pub(crate) fn zeroed_words(len: usize) -> Result<Storage, Error> {
+    let bytes = len.saturating_mul(size_of::<f32>());
+    Storage::zeroed(bytes).map_err(|_| Error::OutOfMemory(bytes))
 }

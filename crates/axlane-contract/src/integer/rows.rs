@@ -7,7 +7,7 @@ use axlane_simd::{Bits, Simd, SimdOp, Vector};
 use super::{ByteType, weights::STEP_DEPTH};
 use crate::{Strides, layout::LINE};
 
-const EVEN_BYTES: u32 = 0x00ff_00ff;
+pub(super) const EVEN_BYTES: u32 = 0x00ff_00ff;
 
 /// Writes the given rows of A, in order and this many bytes apart. It may leave anything between and after them.
 pub type GatherRows<'a> = &'a (dyn Fn(Range<usize>, &mut [u8], usize) + Sync);
@@ -94,7 +94,7 @@ pub(super) struct PrepareRows<'a> {
     pub words: &'a mut [u32],
     /// What each row's sums start from.
     pub starts: &'a mut [i32],
-    /// Each row's sum. It is written only without a shared point.
+    /// Each row's sum. With a shared point, it may be left unwritten.
     pub totals: &'a mut [i32],
 }
 

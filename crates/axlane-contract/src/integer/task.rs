@@ -4,7 +4,9 @@ use axlane_simd::{Bits, Simd, SimdOp, Vector};
 use axlane_threads::is_interrupted;
 
 use super::{
-    IntActivations, IntGemm, IntResults, IntStrip, PackedIntWeights, STRIP_ROWS, kernel::Scheme, rows::PrepareRows,
+    IntActivations, IntGemm, IntResults, IntStrip, PackedIntWeights, STRIP_ROWS,
+    kernel::Scheme,
+    rows::{EVEN_BYTES, PrepareRows},
     weights::STEP_DEPTH,
 };
 use crate::{
@@ -84,7 +86,7 @@ impl SimdOp for WidenPanels<'_> {
     fn run<S: Simd>(self, simd: S) {
         let nr = const { panel_width(S::LEVEL) };
         let (source, target): (&[f32], &mut [f32]) = (bytemuck::cast_slice(self.0), bytemuck::cast_slice_mut(self.1));
-        let (flip, mask) = (simd.splat_bits(0x8080_8080), simd.splat_bits(0x00ff_00ff));
+        let (flip, mask) = (simd.splat_bits(0x8080_8080), simd.splat_bits(EVEN_BYTES));
         for (row, wide) in source.chunks_exact(nr).zip(target.chunks_exact_mut(2 * nr)) {
             for col in (0..nr).step_by(S::LANES) {
                 let unsigned = simd.load(&row[col..]).to_bits() ^ flip;

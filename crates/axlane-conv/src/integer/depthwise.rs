@@ -11,9 +11,11 @@ use axlane_simd::{Bits, Isa, Simd, SimdOp, Vector};
 use axlane_tensor::Storage;
 use axlane_threads::{Pool, is_interrupted};
 
-use super::{IntFilter, Job, zeroed_words};
+use super::{IntFilter, Job};
 use crate::Error;
 use crate::geometry::Shape;
+use crate::packed::zeroed_words;
+use crate::tiling::piece;
 
 /// Sums of this many products of differences of bytes are exact in `f32`.
 const MOST_TERMS: usize = (1 << 24) / (255 * 255);
@@ -100,8 +102,7 @@ impl Tasks {
         let output = job.shape.output;
         let [down, across] = [0, 1].map(|axis| output[axis].div_ceil(self.patch[axis]));
         pool.for_each_with(job.shape.batch * down * across, scratch, self.scratch_len(), |task, scratch| {
-            let part =
-                |axis: usize, index: usize| index * self.patch[axis]..output[axis].min((index + 1) * self.patch[axis]);
+            let part = |axis: usize, index: usize| piece(index, self.patch[axis], output[axis]);
             let (image, ys, xs) = (task / across / down, part(0, task / across % down), part(1, task % across));
             for first in (0..job.shape.out_channels).step_by(BLOCK) {
                 let channels = first..job.shape.out_channels.min(first + BLOCK);

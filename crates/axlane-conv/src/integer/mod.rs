@@ -259,8 +259,3 @@ struct Job<'a, W> {
     weights: &'a W,
     results: &'a IntResults<'a>,
 }
-
-fn zeroed_words(len: usize) -> Result<axlane_tensor::Storage, Error> {
-    let bytes = len.saturating_mul(4);
-    axlane_tensor::Storage::zeroed(bytes).map_err(|_| Error::OutOfMemory(bytes))
-}

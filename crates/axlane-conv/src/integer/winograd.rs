@@ -13,9 +13,11 @@ use axlane_simd::{Bits, Isa, Simd, SimdOp, Vector};
 use axlane_tensor::Storage;
 use axlane_threads::{Pool, is_interrupted};
 
-use super::{IntFilter, Job, zeroed_words};
-use crate::Error;
+use super::{IntFilter, Job};
 use crate::geometry::{Segment, Shape, segments};
+use crate::packed::zeroed_words;
+use crate::tiling::piece;
+use crate::{Algorithm, Error, winograd};
 
 const POSITIONS: usize = 16;
 /// Four times a sum over this many channels fits 32 bits.
@@ -36,16 +38,18 @@ pub(super) fn computes(shape: &Shape) -> bool {
 
 /// Whether the products saved outweigh the transforms, and the reading of weights that are 3.6 times as large.
 pub(super) fn saves_work(shape: &Shape) -> bool {
-    let [down, across] = tile_grid(shape);
-    let (tiles, inputs, outputs) =
-        ((shape.batch * down * across) as f64, shape.in_channels as f64, shape.out_channels as f64);
+    let (tiles, inputs, outputs) = (tile_count(shape) as f64, shape.in_channels as f64, shape.out_channels as f64);
     let products = tiles.max(8.0) * inputs * outputs;
     POSITIONS as f64 * (products + tiles * 6.0 * (inputs.max(32.0) + outputs))
         < 9.0 * shape.pixels() as f64 * inputs * outputs
 }
 
 fn tile_grid(shape: &Shape) -> [usize; 2] {
-    shape.output.map(|size| size.div_ceil(2))
+    winograd::grid(shape, winograd::side(Algorithm::Winograd23))
+}
+
+fn tile_count(shape: &Shape) -> usize {
+    winograd::tiles(shape, Algorithm::Winograd23)
 }
 
 /// For each block of `MAX_NR` output channels and each position: its panels, and then what its sums start from.
@@ -170,7 +174,7 @@ pub(super) struct Tasks {
 
 impl Tasks {
     pub(super) fn new(shape: &Shape, threads: usize) -> Self {
-        let count = (shape.batch * tile_grid(shape).iter().product::<usize>()).max(1);
+        let count = tile_count(shape).max(1);
         let bands = count.div_ceil((TILE_CHANNELS / shape.in_channels).clamp(TILES[0], TILES[1]));
         // Every task across transforms the same tiles again.
         let across = if threads > 1 && bands < 8 * threads { (2 * threads).div_ceil(bands).max(threads) } else { 1 };
@@ -197,13 +201,11 @@ impl Tasks {
     }
 
     pub(super) fn run(&self, job: Job<'_, Weights>, pool: &Pool, scratch: &mut [f32]) {
-        let (count, channels) =
-            (job.shape.batch * tile_grid(job.shape).iter().product::<usize>(), job.shape.out_channels);
+        let (count, channels) = (tile_count(job.shape), job.shape.out_channels);
         let across = channels.div_ceil(self.blocks * MAX_NR);
         pool.for_each_with(count.div_ceil(self.tiles) * across, scratch, self.scratch_len(), |task, mut scratch| {
-            let part = |index: usize, size: usize, len: usize| index * size..len.min((index + 1) * size);
             let (tiles, cols) =
-                (part(task / across, self.tiles, count), part(task % across, self.blocks * MAX_NR, channels));
+                (piece(task / across, self.tiles, count), piece(task % across, self.blocks * MAX_NR, channels));
             let parts = self.parts().map(|len| scratch.split_off_mut(..len).expect("the scratch holds every part"));
             self.run_task(&job, tiles, cols, parts);
         });

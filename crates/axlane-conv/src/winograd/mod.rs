@@ -14,6 +14,7 @@ use axlane_threads::{Pool, SharedMut, is_interrupted};
 use self::guard::Guard;
 pub(crate) use self::pack::{pack, packed_sizes};
 pub(crate) use self::screen::Screened;
+pub(crate) use self::transform::grid;
 use self::transform::{Inputs, Outputs, Planes};
 use crate::error::{Error, volume};
 use crate::geometry::Shape;
@@ -39,7 +40,7 @@ pub(crate) fn side(algorithm: Algorithm) -> usize {
 
 /// The tiles of the whole batch.
 pub(crate) fn tiles(shape: &Shape, algorithm: Algorithm) -> usize {
-    shape.batch * transform::grid(shape, side(algorithm)).iter().product::<usize>()
+    shape.batch * grid(shape, side(algorithm)).iter().product::<usize>()
 }
 
 pub(crate) fn default_tiling(shape: &Shape, key: &FilterKey, threads: usize) -> Tiling {

@@ -34,7 +34,7 @@ impl Planes {
 }
 
 /// The tiles along each axis of an image. A dilated convolution is `dilation` interleaved plain ones.
-pub(super) fn grid(shape: &Shape, side: usize) -> [usize; 2] {
+pub(crate) fn grid(shape: &Shape, side: usize) -> [usize; 2] {
     [0, 1].map(|axis| {
         let (outputs, dilation) = (shape.output[axis], shape.window[axis].dilation);
         let span = (side - 2) * dilation;

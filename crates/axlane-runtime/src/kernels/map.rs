@@ -30,7 +30,7 @@ pub(crate) fn fused_map(graph: &Graph<'_>, root: usize) -> Option<Node> {
     let (mut expression, mut inputs, mut known) = (Expression::new(), Vec::new(), HashMap::new());
     for instruction in instructions.iter().map(|&index| graph.instruction(index)) {
         let mut operand = |value: Value| {
-            *known.entry(value).or_insert_with(|| match graph.as_f32(value).or_else(|| stored_byte(graph, value)) {
+            *known.entry(value).or_insert_with(|| match literal(graph, value) {
                 Some(number) => expression.constant(number),
                 None => {
                     inputs.push(value);
@@ -114,11 +114,16 @@ pub(super) fn gather_chain(graph: &Graph<'_>, root: usize, accepts: &dyn Fn(usiz
                 shared.extend((!is_private).then_some(index));
                 pending.extend(&graph.instruction(index).operands);
             }
-            _ => inputs += usize::from(graph.as_f32(value).or_else(|| stored_byte(graph, value)).is_none()),
+            _ => inputs += usize::from(literal(graph, value).is_none()),
         }
     }
     members.reverse();
     members
+}
+
+/// The number, if `value` goes into an expression as a constant rather than as an input.
+fn literal(graph: &Graph<'_>, value: Value) -> Option<f32> {
+    graph.as_f32(value).or_else(|| stored_byte(graph, value))
 }
 
 /// The number, if `value` is a `u8` or `i8` literal with one element.
@@ -132,10 +137,12 @@ fn stored_byte(graph: &Graph<'_>, value: Value) -> Option<f32> {
 }
 
 fn byte_kind(dtype: DType) -> Option<Byte> {
-    [(DType::Bool, Byte::Bool), (DType::U8, Byte::U8), (DType::I8, Byte::I8)]
-        .into_iter()
-        .find(|pair| pair.0 == dtype)
-        .map(|pair| pair.1)
+    match dtype {
+        DType::Bool => Some(Byte::Bool),
+        DType::U8 => Some(Byte::U8),
+        DType::I8 => Some(Byte::I8),
+        _ => None,
+    }
 }
 
 fn plan_map(planning: &mut Planning<'_, '_>, expression: &Expression, result: kernel::Value) -> Result<Call> {
