@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from workloads import Array, Feeds, write_case
+from workloads import Allowed, Array, Feeds, write_case
 
 RANDOM = np.random.default_rng(0)
+EXACT, ONE_CODE, DRAWN = Allowed(), Allowed(absolute=1), Allowed(absolute=0.03, by_quantiles=True)
 
 
 @dataclass
@@ -23,8 +24,10 @@ class Fed:
 
 
 class Case:
-    def __init__(self, name: str, operator: str, *operands: Any, results: int = 1, **attributes: Any) -> None:
-        self.name = name
+    def __init__(
+        self, name: str, operator: str, *operands: Any, results: int = 1, allowed: Allowed = EXACT, **attributes: Any
+    ) -> None:
+        self.name, self.allowed = name, allowed
         named = {f"x{index}": operand for index, operand in enumerate(operands) if operand is not None}
         self.feeds = {name: operand.values for name, operand in named.items() if isinstance(operand, Fed)}
         stored = [numpy_helper.from_array(np.asarray(x), name) for name, x in named.items() if name not in self.feeds]
@@ -69,8 +72,8 @@ def elementwise() -> Iterator[Case]:
         a, b = (Fed(RANDOM.integers(1, 30_000, (512, 1024)).astype(dtype)) for _ in range(2))
         for operator in ("Add", "Mul", "Div", "Less"):
             yield Case(f"{operator.lower()}_{name}", operator, a, b)
-    yield Case("random_uniform", "RandomUniformLike", fed(1, 192, 2048))
-    yield Case("random_normal", "RandomNormalLike", fed(1, 192, 2048))
+    yield Case("random_uniform", "RandomUniformLike", fed(1, 192, 2048), allowed=DRAWN)
+    yield Case("random_normal", "RandomNormalLike", fed(1, 192, 2048), allowed=DRAWN)
 
 
 def rows() -> Iterator[Case]:
@@ -129,7 +132,8 @@ def sequences() -> Iterator[Case]:
     yield Case("attention", "Attention", *(fed(1, 8, 256, 64) for _ in range(3)), is_causal=1)
     yield Case("stft", "STFT", fed(1, 160_000, 1), 160, np.hanning(400).astype(np.float32), 400)
     yield Case("dft", "DFT", fed(1, 16_384, 1))
-    yield Case("dft_prime", "DFT", fed(8, 2003, 1))
+    # onnxruntime's transform of a prime length is off by 5e-4.
+    yield Case("dft_prime", "DFT", fed(8, 2003, 1), allowed=Allowed(relative=1e-3))
 
 
 def quantized() -> Iterator[Case]:
@@ -138,9 +142,9 @@ def quantized() -> Iterator[Case]:
     coding = [np.float32(0.02), zero]
     for name, groups in (("qlinear_conv", 1), ("qlinear_depthwise", 64)):
         small = [RANDOM.integers(-64, 64, (64, 64 // groups, 3, 3), np.int8), np.float32(0.001), np.int8(0)]
-        yield Case(name, "QLinearConv", pixels, *coding, *small, *coding, pads=[1] * 4, group=groups)
+        yield Case(name, "QLinearConv", pixels, *coding, *small, *coding, pads=[1] * 4, group=groups, allowed=ONE_CODE)
     yield Case("matmul_integer_heads", "MatMulInteger", Fed(codes(12, 128, 64)), Fed(codes(12, 64, 128)), zero, zero)
-    yield Case("quantize", "QuantizeLinear", fed(1, 64, 112, 112), *coding)
+    yield Case("quantize", "QuantizeLinear", fed(1, 64, 112, 112), *coding, allowed=ONE_CODE)
     yield Case("dequantize", "DequantizeLinear", Fed(codes(1, 64, 112, 112)), *coding)
 
 
@@ -151,6 +155,7 @@ def main() -> None:
     for family in (elementwise, rows, movement, images, sequences, quantized):
         for case in family():
             write_case(case.save, out / case.name)
+            case.allowed.save(out / case.name)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """The model, inputs and reference of each workload in ../src/workload/mod.rs."""
 
 import itertools
+import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -22,6 +23,25 @@ LEAST_COSINE = 0.99
 PEERS_LEAST_COSINE = 0.9
 
 
+@dataclass(frozen=True)
+class Allowed:
+    """How far a result may be from its reference. A case's folder may state its own."""
+
+    relative: float = TOLERANCE
+    """A share of the reference's largest magnitude."""
+    absolute: float = 0
+    by_quantiles: bool = False
+    """Each engine draws its own random numbers, so only their distributions can agree."""
+
+    def save(self, folder: Path) -> None:
+        (folder / "allowed.json").write_text(json.dumps(asdict(self)))
+
+    @staticmethod
+    def of(folder: Path) -> "Allowed":
+        file = folder / "allowed.json"
+        return Allowed(**json.loads(file.read_text())) if file.exists() else Allowed()
+
+
 @dataclass
 class Problem:
     """What an engine is given. `calls` are the inputs of a workload that is one pass over many calls."""
@@ -31,6 +51,7 @@ class Problem:
     feeds: Feeds
     reference: Callable[[], Sequence[Array]]
     calls: list[Feeds] = field(default_factory=list)
+    allowed: Allowed = field(default_factory=Allowed)
     least_cosine: float = LEAST_COSINE
 
     def check(self, outputs: Sequence[Any]) -> float:
@@ -46,13 +67,13 @@ class Problem:
                 raise ValueError("wrong result: it is not bit-equal to NumPy's")
             return 0.0
         found, expected = (x if x.dtype.kind == "f" else x.astype(np.float64) for x in (found, expected))
-        if Path(self.workload.get("folder", "")).name.startswith("random"):
-            # Each engine draws its own numbers, so only their distributions can agree.
+        if self.allowed.by_quantiles:
             found, expected = (np.quantile(x, np.linspace(0.05, 0.95, 19)) for x in (found, expected))
-            found = np.where(np.abs(found - expected) < 0.03, expected, found)
-        error = float(np.abs(found - expected).max() / np.abs(expected).max())
+        difference = np.abs(found - expected).max()
+        error = float(difference / np.abs(expected).max())
         cosine = float(np.vdot(found, expected) / np.linalg.norm(found) / np.linalg.norm(expected))
-        if error <= TOLERANCE or (self.workload.get("quantized") and cosine >= self.least_cosine):
+        is_close = error <= self.allowed.relative or difference <= self.allowed.absolute
+        if is_close or (self.workload.get("quantized") and cosine >= self.least_cosine):
             return error
         raise ValueError(f"wrong result: the relative error is {error:.1e} and the cosine {cosine:.4f}")
 
@@ -103,7 +124,7 @@ def prepare(workload: Workload, scratch: Path) -> Problem:
             expected = [value for _, value in stored_tensors(folder, "output")]
             calls = [token_feeds(length) for length in workload.get("lengths", [])]
             feeds = dict(stored_tensors(folder, "input"))
-            return Problem(workload, folder / "model.onnx", feeds, lambda: expected, calls)
+            return Problem(workload, folder / "model.onnx", feeds, lambda: expected, calls, Allowed.of(folder))
     raise ValueError(f"the workload {workload['kind']} runs only from Rust")
 
 

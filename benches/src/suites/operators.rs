@@ -8,8 +8,7 @@ pub(super) fn cases(python: Option<&Python>) -> Result<Vec<Case>> {
     let folder = workspace_root().join("target/bench-operators");
     python.write_operators(&folder)?;
     let case = |(name, folder): (String, _)| Case {
-        // The peer's transform of a prime length is off by 5e-4.
-        workload: Workload::Model { folder, quantized: name.starts_with('q') || name == "dft_prime" },
+        workload: Workload::Model { folder, quantized: false },
         name,
         group: "Operators",
         engines: vec![Engine::Axlane, Engine::Onnxruntime, Engine::Openvino],

@@ -1,7 +1,7 @@
 //! Max and average pooling.
 
 use axlane_contract::ByteType;
-use axlane_simd::{Isa, Simd, SimdOp, Vector};
+use axlane_simd::{Isa, Mask, Simd, SimdOp, Vector};
 use axlane_threads::Pool;
 
 use crate::error::{Error, check_len, volume};
@@ -287,8 +287,22 @@ fn reduce_pixel<S: Simd>(simd: S, window: &[f32], taps: Taps, target: &mut [f32]
 fn reduce<S: Simd, const N: usize>(simd: S, taps: Taps, load: impl Fn(usize) -> [S::F32; N]) -> [S::F32; N] {
     let Taps { counts: [rows, columns], steps: [row_step, column_step], divisor } = taps;
     let Some(divisor) = divisor else {
-        let mut largest = [simd.splat(f32::NEG_INFINITY); N];
+        // Keeping NaN costs more than the maximum does, so a sum first shows whether there may be one.
+        let (mut largest, mut sums) = ([simd.splat(f32::NEG_INFINITY); N], [simd.zero(); N]);
         for row in 0..rows {
+            for column in 0..columns {
+                let values = load(row * row_step + column * column_step);
+                for index in 0..N {
+                    (largest[index], sums[index]) =
+                        (largest[index].at_least(values[index]), sums[index] + values[index]);
+                }
+            }
+        }
+        let mut sum = sums[0];
+        for &other in &sums[1..] {
+            sum = sum + other;
+        }
+        for row in 0..if sum.eq(sum).all() { 0 } else { rows } {
             for column in 0..columns {
                 let values = load(row * row_step + column * column_step);
                 for index in 0..N {

@@ -1,6 +1,6 @@
 //! Conversion between `f32` and integers.
 
-use axlane_simd::{Isa, Simd, SimdOp};
+use axlane_simd::{Isa, Simd, SimdOp, math::ROUNDER};
 use axlane_tensor::DType;
 use axlane_threads::Pool;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -62,8 +62,8 @@ impl IntegerConversion {
             _ if self.is_empty(output, input) => {}
             DType::U8 => self.run(input, output, pool, to_byte::<0, 255>),
             DType::I8 => self.run(input, output, pool, to_byte::<-128, 127>),
-            DType::I32 => self.run(input, cast_slice_mut(output), pool, |x: f32| x as i32),
-            _ => self.run(input, cast_slice_mut(output), pool, |x: f32| x as i64),
+            DType::I32 => self.truncate(input, cast_slice_mut(output), pool, |x| x as i32),
+            _ => self.truncate(input, cast_slice_mut(output), pool, |x| x as i64),
         }
     }
 
@@ -72,13 +72,16 @@ impl IntegerConversion {
     /// # Panics
     /// If either slice is not of the planned length, or the integers are not bytes.
     pub fn quantize(&self, input: &[f32], [scale, zero_point]: [f32; 2], output: &mut [u8], pool: &Pool) {
-        // Adding this rounds whatever is small enough not to saturate.
-        const ROUNDER: f32 = 12_582_912.0;
-        let code = move |x: f32| (x / scale + ROUNDER) - (ROUNDER - zero_point);
+        let code = move |x: f32, low: f32| {
+            let steps = x / scale;
+            let steps = if steps > low - zero_point { steps } else { low - zero_point };
+            let steps = if steps < low + 255.0 - zero_point { steps } else { low + 255.0 - zero_point };
+            ((steps + ROUNDER).to_bits() as u8).wrapping_add(zero_point as i32 as u8)
+        };
         match self.dtype {
             _ if self.is_empty(output, input) => {}
-            DType::U8 => self.run(input, output, pool, move |x| to_byte::<0, 255>(code(x))),
-            DType::I8 => self.run(input, output, pool, move |x| to_byte::<-128, 127>(code(x))),
+            DType::U8 => self.run(input, output, pool, move |x| code(x, 0.0)),
+            DType::I8 => self.run(input, output, pool, move |x| if (x / scale).is_nan() { 0 } else { code(x, -128.0) }),
             dtype => panic!("{dtype} is not quantised"),
         }
     }
@@ -101,6 +104,12 @@ impl IntegerConversion {
         let is_planned = floats.len() == self.len && integers.len() == self.len * self.dtype.size();
         assert!(is_planned, "the conversion was planned for {} elements", self.len);
         self.len == 0
+    }
+
+    fn truncate<T: From<i32> + Send>(&self, input: &[f32], output: &mut [T], pool: &Pool, saturate: fn(f32) -> T) {
+        for_each_piece(pool, output, self.task_len, |start, output| {
+            self.isa.dispatch(Truncate(Each { input: &input[start..], output, convert: saturate }));
+        });
     }
 
     fn run<A: Pod + Sync, B: Send>(
@@ -150,6 +159,28 @@ impl<A: Copy, B, F: Fn(A) -> B> SimdOp for Each<'_, A, B, F> {
     fn run<S: Simd>(self, _: S) {
         for (output, &input) in self.output.iter_mut().zip(self.input) {
             *output = (self.convert)(input);
+        }
+    }
+}
+
+/// No level has a saturating conversion, so only runs that need none are converted in vectors.
+struct Truncate<'a, T>(Each<'a, f32, T, fn(f32) -> T>);
+
+impl<T: From<i32>> SimdOp for Truncate<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        const RUN: usize = 128;
+        for (output, input) in self.0.output.chunks_mut(RUN).zip(self.0.input.chunks(RUN)) {
+            let is_small = input.iter().fold(true, |is_small, x| is_small & (x.abs() < 2f32.powi(31)));
+            let pairs = output.iter_mut().zip(input);
+            if is_small {
+                // SAFETY: each is within the range of `i32`.
+                pairs.for_each(|(output, x)| *output = unsafe { x.to_int_unchecked::<i32>() }.into());
+            } else {
+                pairs.for_each(|(output, &x)| *output = (self.0.convert)(x));
+            }
         }
     }
 }

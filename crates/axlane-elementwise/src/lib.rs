@@ -1,4 +1,4 @@
-//! SIMD kernels for maps, strided copies, reductions, norms and softmax.
+//! SIMD kernels for maps, strided copies, gathers, reductions, norms and softmax.
 //!
 //! ```
 //! use axlane_elementwise::{Binary, Expression, Map, MapInput, Operand, Unary};
@@ -33,11 +33,14 @@ mod blend;
 mod convert;
 mod copy;
 mod error;
+mod hash;
 mod integers;
 mod lanes;
 mod lines;
 mod map;
 mod norm;
+mod overlaps;
+mod picks;
 mod pipeline;
 mod reduce;
 mod rotary;
@@ -57,10 +60,13 @@ pub use blend::Blend;
 pub use convert::HalfConversion;
 pub use copy::{Placement, StridedCopy};
 pub use error::Error;
+pub use hash::PositionHash;
 pub use integers::{IntegerConversion, look_up};
 pub use lines::Lines;
 pub use map::{Binary, Byte, Expression, Map, MapInput, Operand, Unary, Value};
 pub use norm::Norm;
+pub use overlaps::Overlaps;
+pub use picks::{OutOfRange, Picks};
 pub use pipeline::{Pipeline, Step, StepFn};
 pub use reduce::{Reduce, Reduction};
 pub use rotary::Rotary;

@@ -1,8 +1,9 @@
 //! Searches, sorts and running sums along the middle axis of dense `f32` values.
 
-use axlane_simd::{Bits, Isa, Mask, Simd, SimdOp, Vector};
+use axlane_simd::{Bits, Isa, Mask, Simd, SimdOp, Vector, prefetch};
 use axlane_threads::Pool;
 
+use crate::lanes::MAX_LANES;
 use crate::tasks::{for_each_piece, task_len};
 
 /// The elements, or the columns, that one loop takes.
@@ -40,21 +41,32 @@ impl Lines {
         self.len.min(2 * wanted + SLACK)
     }
 
-    /// The first `wanted` positions of each line in a stable sort, as `[_, wanted, inner]`.
-    pub fn first_places(self, values: &[f32], descending: bool, wanted: usize, out: &mut [i64], room: &mut [u64]) {
-        let (Self { len, inner, isa }, candidates) = (self, &mut room[..self.room(wanted)]);
+    /// The first `wanted` positions of each line in a stable sort, as `[_, wanted, inner]`. It uses the pool if there
+    /// is room for each thread.
+    pub fn first_places(
+        self,
+        values: &[f32],
+        descending: bool,
+        wanted: usize,
+        out: &mut [i64],
+        room: &mut [u64],
+        pool: &Pool,
+    ) {
+        let (Self { len, inner, isa }, each) = (self, self.room(wanted));
         assert!(values.len() * wanted == out.len() * len && (1..=u32::MAX as usize).contains(&len));
-        for (lines, places) in values.chunks_exact(len * inner).zip(out.chunks_exact_mut(wanted * inner)) {
-            for column in 0..inner {
-                let least =
-                    isa.dispatch(Least { values: &lines[column..], stride: inner, descending, wanted, candidates });
-                places[column..]
-                    .iter_mut()
-                    .step_by(inner)
-                    .zip(least)
-                    .for_each(|(place, &key)| *place = i64::from(key as u32));
+        let pool = if room.len() >= pool.threads() * each { pool } else { Pool::serial() };
+        let planes = task_len(values.len() / (len * inner), (len * inner) as f32 * ELEMENT_NANOS, 1);
+        pool.for_each_chunk_with(out, planes * wanted * inner, room, each, |task, out, room| {
+            let values = values[task * planes * len * inner..].chunks_exact(len * inner);
+            for (lines, places) in values.zip(out.chunks_exact_mut(wanted * inner)) {
+                for column in 0..inner {
+                    let (values, candidates) = (&lines[column..], &mut room[..each]);
+                    let least = isa.dispatch(Least { values, stride: inner, descending, wanted, candidates });
+                    let places = places[column..].iter_mut().step_by(inner);
+                    places.zip(least).for_each(|(place, &key)| *place = i64::from(key as u32));
+                }
             }
-        }
+        });
     }
 
     /// The sum of each value and those before it in its line, kept in `f64`.
@@ -87,7 +99,17 @@ impl SimdOp for RunningSums<'_> {
             for first in (0..inner).step_by(totals.len()) {
                 let totals = &mut totals[..(4 * BLOCK).min(inner - first)];
                 totals.fill(0.0);
-                for (values, out) in values[first..].chunks(inner).zip(out[first..].chunks_mut(inner)) {
+                // Four rows at a time load and store the totals less often.
+                let (width, fours) = (totals.len(), len / 4 * 4 * inner);
+                for (values, out) in values.chunks_exact(4 * inner).zip(out.chunks_exact_mut(4 * inner)) {
+                    let rows = [0, 1, 2, 3].map(|row| row * inner + first..row * inner + first + width);
+                    let [a, b, c, d] = rows.clone().map(|row| &values[row]);
+                    let [w, x, y, z] = out.get_disjoint_mut(rows).expect("rows do not overlap");
+                    add_four_rows(totals, [a, b, c, d], w, x, y, z);
+                }
+                let (values, out) = (&values[fours..], &mut out[fours..]);
+                for (values, out) in values.chunks(inner).zip(out.chunks_mut(inner)) {
+                    let (values, out) = (&values[first..], &mut out[first..]);
                     out.iter_mut()
                         .zip(values)
                         .zip(&mut *totals)
@@ -95,6 +117,21 @@ impl SimdOp for RunningSums<'_> {
                 }
             }
         }
+    }
+}
+
+/// The rows of the result are parameters of their own, which tells the compiler that they do not overlap.
+#[inline(always)]
+fn add_four_rows(totals: &mut [f64], rows: [&[f32]; 4], w: &mut [f32], x: &mut [f32], y: &mut [f32], z: &mut [f32]) {
+    let len = totals.len();
+    let (a, b, c, d) = (&rows[0][..len], &rows[1][..len], &rows[2][..len], &rows[3][..len]);
+    let (w, x, y, z) = (&mut w[..len], &mut x[..len], &mut y[..len], &mut z[..len]);
+    for at in 0..len {
+        let first = totals[at] + f64::from(a[at]);
+        let second = first + f64::from(b[at]);
+        let third = second + f64::from(c[at]);
+        totals[at] = third + f64::from(d[at]);
+        (w[at], x[at], y[at], z[at]) = (first as f32, second as f32, third as f32, totals[at] as f32);
     }
 }
 
@@ -154,8 +191,13 @@ impl SimdOp for Search<'_> {
         while let Some(out) =
             out.split_off_mut(..out.len().min(inner - first % inner).min(BLOCK)).filter(|out| !out.is_empty())
         {
+            let values = &values[first / inner * len * inner + first % inner..];
+            first += out.len();
+            if search_numbers(simd, values, [len, inner], sign, out) {
+                continue;
+            }
             let (mut best, mut places) = ([i32::MIN; BLOCK], [0; BLOCK]);
-            let rows = values[first / inner * len * inner + first % inner..].chunks(inner).take(len);
+            let rows = values.chunks(inner).take(len);
             for (row, place) in rows.zip(0u32..) {
                 for ((best, held), &value) in best.iter_mut().zip(&mut places).zip(&row[..out.len()]) {
                     let rank = rank(value, sign);
@@ -163,9 +205,36 @@ impl SimdOp for Search<'_> {
                 }
             }
             out.iter_mut().zip(places).for_each(|(out, place)| *out = place.into());
-            first += out.len();
         }
     }
+}
+
+/// Searches down adjacent columns in registers. Gives up if there are few of them, or one holds a NaN.
+#[inline(always)]
+fn search_numbers<S: Simd>(simd: S, values: &[f32], [len, inner]: [usize; 2], sign: u32, out: &mut [i64]) -> bool {
+    const VECTORS: usize = 4;
+    let width = VECTORS * S::LANES;
+    let Some(last) = out.len().checked_sub(width) else { return false };
+    let mut are_numbers = simd.zero().eq(simd.zero());
+    for first in (0..out.len()).step_by(width).map(|first| first.min(last)) {
+        let (mut best, mut places) = ([simd.splat(f32::NEG_INFINITY); VECTORS], [simd.zero(); VECTORS]);
+        for place in 0..len {
+            let row = &values[place * inner + first..][..width];
+            for vector in 0..VECTORS {
+                if (vector * S::LANES).is_multiple_of(16) {
+                    prefetch(row.as_ptr().wrapping_add(vector * S::LANES + 4 * width));
+                }
+                let value = flipped(simd, &row[vector * S::LANES..], sign);
+                let place = simd.splat_bits(place as u32).to_float_bits();
+                places[vector] = S::F32::select(best[vector].lt(value), place, places[vector]);
+                (best[vector], are_numbers) = (best[vector].at_least(value), are_numbers & value.eq(value));
+            }
+        }
+        let mut lanes = [0.0; VECTORS * MAX_LANES];
+        (0..VECTORS).for_each(|vector| places[vector].store(&mut lanes[vector * S::LANES..]));
+        out[first..][..width].iter_mut().zip(lanes).for_each(|(out, place)| *out = place.to_bits().into());
+    }
+    are_numbers.all()
 }
 
 /// The `wanted` first of every `stride`th value, in order. Each is a key, with its position in the low half.

@@ -2,6 +2,8 @@
 //!
 //! The loops are plain, and the compiler turns them into vector code at each level.
 
+use std::ops::BitOr;
+
 use axlane_simd::{Isa, Simd, SimdOp};
 use axlane_tensor::DType;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -39,13 +41,6 @@ pub enum WideOp {
     Cast(DType),
 }
 
-impl WideOp {
-    /// The step for operands of `dtype`, if there is one.
-    pub fn step(self, dtype: DType) -> Option<StepFn> {
-        step(self, dtype)
-    }
-}
-
 struct Each<'a, A, B, C, O, F>(&'a [A], &'a [B], &'a [C], &'a mut [O], F);
 
 impl<A: Copy, B: Copy, C: Copy, O, F: Fn(A, B, C) -> O> SimdOp for Each<'_, A, B, C, O, F> {
@@ -68,13 +63,81 @@ fn each<A: Pod, B: Pod, C: Pod, O: Pod>(
     true
 }
 
-/// Fails on a divisor of zero.
-fn divide<T: Pod + Default + PartialEq>([a, b, _]: [&[u8]; 3], out: &mut [u8], function: impl Fn(T, T) -> T) -> bool {
-    let pairs = cast_slice::<_, T>(a).iter().zip(cast_slice::<_, T>(b));
-    cast_slice_mut(out)
-        .iter_mut()
-        .zip(pairs)
-        .all(|(out, (&a, &b))| (b != T::default()).then(|| *out = function(a, b)).is_some())
+/// No level divides integers in vectors, but a quotient of small ones as floats truncates to the right one.
+struct Divide<'a, T, Q, F> {
+    operands: [&'a [T]; 2],
+    out: &'a mut [T],
+    quotient: Q,
+    /// Gives the result from the operands and their quotient.
+    finish: F,
+}
+
+impl<T: Integer, Q: Fn(T, T) -> T, F: Fn(T, T, T) -> T> SimdOp for Divide<'_, T, Q, F> {
+    /// False for a divisor of zero.
+    type Output = bool;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) -> bool {
+        let Self { operands: [a, b], out, quotient, finish } = self;
+        let (mut bits, mut has_zero) = (T::zeroed(), false);
+        for (&a, &b) in a.iter().zip(b) {
+            (bits, has_zero) = (bits | a.magnitude() | b.magnitude(), has_zero | (b == T::zeroed()));
+        }
+        macro_rules! each {
+            (|$a:ident, $b:ident| $quotient:expr) => {
+                out.iter_mut().zip(a).zip(b).for_each(|((out, &$a), &$b)| *out = finish($a, $b, $quotient))
+            };
+        }
+        match bits.significant_bits() {
+            _ if has_zero => return false,
+            // SAFETY: no divisor is zero, and no quotient is larger than its dividend.
+            ..=23 => each!(|a, b| T::wide(unsafe { (a.narrow() as f32 / b.narrow() as f32).to_int_unchecked() })),
+            // SAFETY: as above.
+            24..=30 => each!(|a, b| T::wide(unsafe { (a.narrow() as f64 / b.narrow() as f64).to_int_unchecked() })),
+            _ => each!(|a, b| quotient(a, b)),
+        }
+        true
+    }
+}
+
+trait Integer: Pod + PartialEq + BitOr<Output = Self> {
+    /// One less than the magnitude, for a negative number.
+    fn magnitude(self) -> Self;
+    fn significant_bits(self) -> u32;
+    fn narrow(self) -> i32;
+    fn wide(value: i32) -> Self;
+}
+
+macro_rules! integer {
+    ($($t:ty),*) => {$(
+        impl Integer for $t {
+            #[inline(always)]
+            fn magnitude(self) -> Self {
+                if Self::MIN == 0 { self } else { self ^ self >> (Self::BITS - 1) }
+            }
+            fn significant_bits(self) -> u32 {
+                Self::BITS - self.leading_zeros()
+            }
+            #[inline(always)]
+            fn narrow(self) -> i32 {
+                self as i32
+            }
+            #[inline(always)]
+            fn wide(value: i32) -> Self {
+                value as Self
+            }
+        }
+    )*};
+}
+integer!(i32, i64, u64);
+
+macro_rules! divide {
+    ($t:ty, |$a:pat_param, $b:pat_param, $quotient:ident| $result:expr) => {
+        |isa, [a, b, _], out| {
+            let (operands, finish) = ([a, b].map(cast_slice), |$a: $t, $b: $t, $quotient: $t| $result);
+            isa.dispatch(Divide { operands, out: cast_slice_mut(out), quotient: <$t>::wrapping_div, finish })
+        }
+    };
 }
 
 macro_rules! step {
@@ -100,14 +163,12 @@ macro_rules! integer_steps {
             WideOp::Less => step!($t, |a, b| u8::from(a < b)),
             WideOp::LessEqual => step!($t, |a, b| u8::from(a <= b)),
             WideOp::ShiftRight => step!($t, |a, b| a.unbounded_shr((b as u64).min(64) as u32)),
-            WideOp::Div => |_, operands, out| divide(operands, out, <$t>::wrapping_div),
-            WideOp::Rem => |_, operands, out| divide(operands, out, <$t>::wrapping_rem),
-            WideOp::Mod => |_, operands, out| {
-                divide(operands, out, |a: $t, b| {
-                    let rest = a.wrapping_rem(b);
-                    if rest != 0 && (rest > 0) != (b > 0) { rest.wrapping_add(b) } else { rest }
-                })
-            },
+            WideOp::Div => divide!($t, |_, _, quotient| quotient),
+            WideOp::Rem => divide!($t, |a, b, quotient| a.wrapping_sub(quotient.wrapping_mul(b))),
+            WideOp::Mod => divide!($t, |a, b, quotient| {
+                let rest = a.wrapping_sub(quotient.wrapping_mul(b));
+                if rest != 0 && (rest > 0) != (b > 0) { rest.wrapping_add(b) } else { rest }
+            }),
             _ => return None,
         })
     };
@@ -152,33 +213,25 @@ fn cast_step(from: DType, to: DType) -> Option<StepFn> {
     })
 }
 
-/// No level divides integers in vectors, but a quotient in `f64` truncates to the right one.
-fn divide_i32(isa: Isa, operands: [&[u8]; 3], out: &mut [u8]) -> bool {
-    let quotient = |a: i32, b: i32, _: i32| {
-        let quotient = f64::from(a) / f64::from(b);
-        // SAFETY: no divisor is zero, so only the least value over -1 is out of range, and that wraps.
-        unsafe { if quotient > f64::from(i32::MAX) { f64::from(i32::MIN) } else { quotient }.to_int_unchecked::<i32>() }
-    };
-    !cast_slice::<_, i32>(operands[1]).contains(&0) && each(isa, operands, out, quotient)
-}
-
 fn select<T: Pod>(isa: Isa, operands: [&[u8]; 3], out: &mut [u8]) -> bool {
     each(isa, operands, out, |holds: u8, a: T, b: T| if holds != 0 { a } else { b })
 }
 
-fn step(op: WideOp, dtype: DType) -> Option<StepFn> {
-    match (op, dtype) {
-        (WideOp::Cast(to), _) => cast_step(dtype, to),
-        (WideOp::Select, DType::I32) => Some(select::<u32>),
-        (WideOp::Select, DType::I64 | DType::U64 | DType::F64) => Some(select::<u64>),
-        (WideOp::Div, DType::I32) => Some(divide_i32),
-        (WideOp::Equal, DType::F32) => Some(step!(f32, |a, b| u8::from(a == b))),
-        (WideOp::Less, DType::F32) => Some(step!(f32, |a, b| u8::from(a < b))),
-        (WideOp::LessEqual, DType::F32) => Some(step!(f32, |a, b| u8::from(a <= b))),
-        (_, DType::I32) => integer_steps!(i32, op),
-        (_, DType::I64) => integer_steps!(i64, op),
-        (_, DType::U64) => integer_steps!(u64, op),
-        (_, DType::F64) => float_step(op),
-        _ => None,
+impl WideOp {
+    /// The step for operands of `dtype`, if there is one.
+    pub fn step(self, dtype: DType) -> Option<StepFn> {
+        match (self, dtype) {
+            (Self::Cast(to), _) => cast_step(dtype, to),
+            (Self::Select, DType::I32) => Some(select::<u32>),
+            (Self::Select, DType::I64 | DType::U64 | DType::F64) => Some(select::<u64>),
+            (Self::Equal, DType::F32) => Some(step!(f32, |a, b| u8::from(a == b))),
+            (Self::Less, DType::F32) => Some(step!(f32, |a, b| u8::from(a < b))),
+            (Self::LessEqual, DType::F32) => Some(step!(f32, |a, b| u8::from(a <= b))),
+            (_, DType::I32) => integer_steps!(i32, self),
+            (_, DType::I64) => integer_steps!(i64, self),
+            (_, DType::U64) => integer_steps!(u64, self),
+            (_, DType::F64) => float_step(self),
+            _ => None,
+        }
     }
 }

@@ -28,6 +28,10 @@ pub enum Activation {
     Tanh,
     /// [`math::hard_swish`].
     HardSwish,
+    /// [`math::exp`].
+    Exp,
+    /// [`math::erf`].
+    Erf,
 }
 
 impl Activation {
@@ -37,31 +41,47 @@ impl Activation {
     /// Applies the function in place, choosing it once for the whole slice.
     #[inline(always)]
     pub fn apply<S: Simd>(self, simd: S, values: &mut [f32]) {
+        let start = values.as_mut_ptr();
+        if self != Self::Identity {
+            // SAFETY: both are the slice.
+            unsafe { self.apply_ptr(simd, start, start, values.len()) }
+        }
+    }
+
+    /// Applies the function on the way from `source` to `target`.
+    ///
+    /// # Safety
+    /// `source` must be readable and `target` writable for `len` values. They are the same or do not overlap.
+    #[inline(always)]
+    pub unsafe fn apply_ptr<S: Simd>(self, simd: S, source: *const f32, target: *mut f32, len: usize) {
         macro_rules! each {
-            (|$x:ident| $body:expr) => {{
-                let mut rest = values;
-                if const { S::HAS_FMA } {
-                    let mut groups = rest.chunks_exact_mut(4 * S::LANES);
-                    for group in &mut groups {
-                        let $x = Paired(Paired(simd)).load(group);
-                        $body.store(group);
+            (|$x:ident| $body:expr) => {
+                // SAFETY: the caller vouches for `len` values, and each is read before it is written.
+                unsafe {
+                    let mut at = 0;
+                    while const { S::HAS_FMA } && at + 4 * S::LANES <= len {
+                        let $x = Paired(Paired(simd)).load_ptr(source.add(at));
+                        $body.store_ptr(target.add(at));
+                        at += 4 * S::LANES;
                     }
-                    rest = groups.into_remainder();
+                    while at < len {
+                        let count = S::LANES.min(len - at);
+                        let $x = simd.load_partial(std::slice::from_raw_parts(source.add(at), count));
+                        let result = $body;
+                        if count == S::LANES {
+                            result.store_ptr(target.add(at));
+                        } else {
+                            target.add(at).write_bytes(0, count);
+                            result.store_partial(std::slice::from_raw_parts_mut(target.add(at), count));
+                        }
+                        at += S::LANES;
+                    }
                 }
-                let mut chunks = rest.chunks_exact_mut(S::LANES);
-                for chunk in &mut chunks {
-                    let $x = simd.load(chunk);
-                    $body.store(chunk);
-                }
-                let tail = chunks.into_remainder();
-                if !tail.is_empty() {
-                    let $x = simd.load_partial(tail);
-                    $body.store_partial(tail);
-                }
-            }};
+            };
         }
         match self {
-            Self::Identity => {}
+            // SAFETY: the caller vouches for both.
+            Self::Identity => unsafe { target.copy_from(source, len) },
             Self::Clamp { low, high } => each!(|x| x.at_least(x.simd().splat(low)).at_most(x.simd().splat(high))),
             Self::Gelu => each!(|x| math::gelu(x)),
             Self::GeluTanh => each!(|x| math::gelu_tanh(x)),
@@ -69,6 +89,8 @@ impl Activation {
             Self::Sigmoid => each!(|x| math::sigmoid(x)),
             Self::Tanh => each!(|x| math::tanh(x)),
             Self::HardSwish => each!(|x| math::hard_swish(x)),
+            Self::Exp => each!(|x| math::exp(x)),
+            Self::Erf => each!(|x| math::erf(x)),
         }
     }
 }

@@ -121,7 +121,7 @@ impl SimdOp for Weigh<'_> {
 #[inline(always)]
 fn exponentiate<S: Simd, const N: usize>(simd: S, scores: &mut [f32], shift: S::F32, mut sum: S::F32) -> S::F32 {
     /// Adding this rounds to an integer, and leaves it in the low bits with an exponent's bias.
-    const ROUNDER: f32 = 12_582_912.0 + 127.0;
+    const ROUNDER: f32 = axlane_simd::math::ROUNDER + 127.0;
     const LOWEST_POWER: i32 = -100;
     /// A minimax fit of `2^r` for `|r| <= 1/2`, highest power first.
     const POWER_OF_TWO: [f32; 6] = [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_146_97, 1.0];

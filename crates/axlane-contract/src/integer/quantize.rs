@@ -2,14 +2,12 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use axlane_simd::{Isa, Simd, SimdOp, Vector};
+use axlane_simd::{Isa, Simd, SimdOp, Vector, math::ROUNDER};
 use axlane_threads::Pool;
 
 use crate::{layout::span, tasks::useful_threads};
 
 const TASK_LEN: usize = 16 << 10;
-/// Adding `1.5 * 2^23` rounds to an integer, ties to even, and leaves it in the low bits.
-pub(super) const ROUNDER: f32 = 12_582_912.0;
 
 /// A byte `q` stands for `(q - zero_point) * scale`.
 #[derive(Clone, Copy, Debug, PartialEq)]

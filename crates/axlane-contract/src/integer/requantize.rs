@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use axlane_simd::{Bits, Simd, Vector};
+use axlane_simd::{Bits, Simd, Vector, math::ROUNDER};
 
-use super::{ByteType, quantize::ROUNDER};
+use super::ByteType;
 
 /// Results that are narrowed together.
 const RUN: usize = 16;
@@ -120,48 +120,67 @@ pub(super) struct Rounder<'a, S: Simd> {
 }
 
 impl<S: Simd> Rounder<'_, S> {
-    /// One row. The slices are as long as the columns are many.
+    /// Rounds rows of `sums`, whose words are floats if `FLOATS`. It goes down a run of columns at a time, which keeps
+    /// their factors in registers.
+    ///
+    /// # Safety
+    /// Each pointer must be valid for the columns of that many rows, at its stride. The residual, which is read if
+    /// `ADDS`, has the stride of `out`.
     #[inline(always)]
-    pub(super) fn round(&self, sums: &[i32], residual: Option<&[u8]>, out: &mut [u8]) {
-        let len = out.len();
-        assert!(sums.len() == len && self.factors.len() == len + RUN && self.terms.len() == len + RUN);
-        if len < RUN {
-            let (mut padded_sums, mut padded_residual) = ([0; RUN], [0; RUN]);
-            padded_sums[..len].copy_from_slice(sums);
-            residual.inspect(|residual| padded_residual[..len].copy_from_slice(residual));
-            return out.copy_from_slice(&self.run(0, &padded_sums, residual.map(|_| &padded_residual[..]))[..len]);
-        }
+    pub(super) unsafe fn round<const FLOATS: bool, const ADDS: bool>(
+        &self,
+        rows: usize,
+        (sums, sums_stride): (*const f32, usize),
+        residual: *const u8,
+        (out, stride): (*mut u8, usize),
+    ) {
+        let len = self.factors.len() - RUN;
         // The last run may overlap the one before.
-        let starts = (0..len.div_ceil(RUN)).map(|run| (run * RUN).min(len - RUN));
-        match residual {
-            Some(residual) => {
-                for at in starts {
-                    out[at..][..RUN].copy_from_slice(&self.run(at, &sums[at..], Some(&residual[at..])));
+        for at in (0..len.div_ceil(RUN)).map(|run| (run * RUN).min(len.saturating_sub(RUN))) {
+            let columns =
+                [self.factors, self.terms].map(|all| *all[at..].first_chunk().expect("a run of zeros follows"));
+            let (mut sums, mut place) = (sums.wrapping_add(at), at);
+            // SAFETY: the caller vouches for these columns of each row.
+            unsafe {
+                if len < RUN {
+                    let (mut padded, mut others) = ([0.0; RUN], [0; RUN]);
+                    for _ in 0..rows {
+                        padded.as_mut_ptr().copy_from(sums, len);
+                        others.as_mut_ptr().copy_from(residual.wrapping_add(place), if ADDS { len } else { 0 });
+                        out.add(place).copy_from(self.run::<FLOATS, ADDS>(&columns, &padded, &others).as_ptr(), len);
+                        (sums, place) = (sums.wrapping_add(sums_stride), place + stride);
+                    }
+                    return;
                 }
-            }
-            None => {
-                for at in starts {
-                    out[at..][..RUN].copy_from_slice(&self.run(at, &sums[at..], None));
+                for _ in 0..rows {
+                    let others = if ADDS { &*residual.add(place).cast() } else { &[0; RUN] };
+                    *out.add(place).cast() = self.run::<FLOATS, ADDS>(&columns, &*sums.cast(), others);
+                    (sums, place) = (sums.wrapping_add(sums_stride), place + stride);
                 }
             }
         }
     }
 
     #[inline(always)]
-    fn run(&self, at: usize, sums: &[i32], residual: Option<&[u8]>) -> [u8; RUN] {
-        let (simd, sums): (_, &[f32]) = (self.simd, bytemuck::cast_slice(&sums[..RUN]));
-        let (factors, terms) = (&self.factors[at..][..RUN], &self.terms[at..][..RUN]);
+    fn run<const FLOATS: bool, const ADDS: bool>(
+        &self,
+        [factors, terms]: &[[f32; RUN]; 2],
+        sums: &[f32; RUN],
+        residual: &[u8; RUN],
+    ) -> [u8; RUN] {
+        let simd = self.simd;
         let (mut others, mut codes) = ([0.0; RUN], [0.0; RUN]);
-        if let Some(residual) = residual {
-            for (other, &byte) in others.iter_mut().zip(&residual[..RUN]) {
+        if ADDS {
+            for (other, &byte) in others.iter_mut().zip(residual) {
                 *other = f32::from(byte ^ self.residual_flip);
             }
         }
         for vector in 0..RUN / S::LANES {
             let lane = vector * S::LANES;
-            let sum = simd.load(&sums[lane..]).to_bits().to_float();
+            let sum = simd.load(&sums[lane..]);
+            let sum = if FLOATS { sum } else { sum.to_bits().to_float() };
             let mut steps = sum.mul_add(simd.load(&factors[lane..]), simd.load(&terms[lane..]));
-            if residual.is_some() {
+            if ADDS {
                 let held = steps.at_least(self.limits[0]).at_most(self.limits[1]);
                 let own = ((held + simd.splat(ROUNDER)) - simd.splat(ROUNDER)) * self.second_factors[0];
                 steps = (simd.load(&others[lane..]) - self.residual_zero).mul_add(self.second_factors[1], own);

@@ -83,11 +83,45 @@ impl<'a> IntResults<'a> {
     /// # Panics
     /// If the block is not within the output, or `sums` is too short.
     pub unsafe fn finish(&self, isa: Isa, sums: &[i32], sums_stride: usize, rows: Range<usize>, cols: Range<usize>) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.finish_words(isa, bytemuck::cast_slice(sums), false, sums_stride, rows, cols) }
+    }
+
+    /// As [`finish`](Self::finish), for sums that floats hold exactly. It may overwrite them.
+    ///
+    /// # Safety
+    /// As for `finish`.
+    pub unsafe fn finish_floats(
+        &self,
+        isa: Isa,
+        sums: &mut [f32],
+        stride: usize,
+        rows: Range<usize>,
+        cols: Range<usize>,
+    ) {
+        let stays = matches!(self.kind, Kind::Bytes(rounding, _) if !rounding.adds());
+        if !stays {
+            isa.dispatch(ToIntegers(sums));
+        }
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.finish_words(isa, sums, stays, stride, rows, cols) }
+    }
+
+    unsafe fn finish_words(
+        &self,
+        isa: Isa,
+        sums: &[f32],
+        are_floats: bool,
+        sums_stride: usize,
+        rows: Range<usize>,
+        cols: Range<usize>,
+    ) {
         assert!(rows.end <= self.size[0] && cols.end <= self.size[1], "the block is outside the output");
         if rows.is_empty() || cols.is_empty() {
             return;
         }
-        isa.dispatch(Block { results: self, sums, sums_stride, rows: rows.clone(), cols: cols.clone() });
+        check_len("the sums", sums.len(), (rows.len() - 1).saturating_mul(sums_stride).saturating_add(cols.len()));
+        isa.dispatch(Block { results: self, sums, are_floats, sums_stride, rows: rows.clone(), cols: cols.clone() });
         if let Kind::F32(_, epilogue) = &self.kind {
             // SAFETY: the block is within what `new` checked, and is the caller's.
             unsafe { epilogue.finish(isa, self.out.cast(), self.stride, rows, cols) };
@@ -95,9 +129,24 @@ impl<'a> IntResults<'a> {
     }
 }
 
+struct ToIntegers<'a>(&'a mut [f32]);
+
+impl SimdOp for ToIntegers<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        for sums in self.0.chunks_mut(S::LANES) {
+            simd.load_partial(sums).round_to_int().to_float_bits().store_partial(sums);
+        }
+    }
+}
+
 struct Block<'a> {
     results: &'a IntResults<'a>,
-    sums: &'a [i32],
+    /// The bits of `i32` values, unless they `are_floats`.
+    sums: &'a [f32],
+    are_floats: bool,
     sums_stride: usize,
     rows: Range<usize>,
     cols: Range<usize>,
@@ -108,8 +157,8 @@ impl SimdOp for Block<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self { results: IntResults { kind, out, stride, .. }, sums, sums_stride, rows, cols } = self;
-        let (first, len) = (cols.start, cols.len());
+        let Self { results: IntResults { kind, out, stride, .. }, sums, are_floats, sums_stride, rows, cols } = self;
+        let (first, len, count, corner) = (cols.start, cols.len(), rows.len(), rows.start * stride + cols.start);
         let lines =
             rows.enumerate().map(|(index, row)| (row, row * stride + first, &sums[index * sums_stride..][..len]));
         // SAFETY: `finish` checked the block, which is its caller's, and `new` checked the operands.
@@ -117,7 +166,7 @@ impl SimdOp for Block<'_> {
             match *kind {
                 Kind::I32 => {
                     for (_, at, sums) in lines {
-                        slice::from_raw_parts_mut(out.cast::<i32>().add(at), len).copy_from_slice(sums);
+                        slice::from_raw_parts_mut(out.cast::<f32>().add(at), len).copy_from_slice(sums);
                     }
                 }
                 Kind::F32(scales, ref epilogue) => {
@@ -128,9 +177,12 @@ impl SimdOp for Block<'_> {
                 }
                 Kind::Bytes(rounding, residual) => {
                     let rounder = rounding.for_columns(simd, cols);
-                    for (_, at, sums) in lines {
-                        let residual = if rounding.adds() { Some(&residual[at..][..len]) } else { None };
-                        rounder.round(sums, residual, slice::from_raw_parts_mut(out.add(at), len));
+                    let (sums, out) = ((sums.as_ptr(), sums_stride), (out.add(corner), *stride));
+                    let residual = residual.as_ptr().wrapping_add(corner);
+                    match (are_floats, rounding.adds()) {
+                        (_, true) => rounder.round::<false, true>(count, sums, residual, out),
+                        (true, _) => rounder.round::<true, false>(count, sums, residual, out),
+                        _ => rounder.round::<false, false>(count, sums, residual, out),
                     }
                 }
             }
@@ -145,13 +197,13 @@ impl SimdOp for Block<'_> {
 #[inline(always)]
 unsafe fn scale<S: Simd>(
     simd: S,
-    sums: &[i32],
+    sums: &[f32],
     scales: &[f32],
     epilogue: &RawEpilogue,
     [row, first]: [usize; 2],
     out: &mut [f32],
 ) {
-    let (sums, alpha): (&[f32], _) = (bytemuck::cast_slice(sums), simd.splat(epilogue.alpha));
+    let alpha = simd.splat(epilogue.alpha);
     for (vector, out) in out.chunks_mut(S::LANES).enumerate() {
         let at = vector * S::LANES;
         let scale = if let [scale] = scales { simd.splat(*scale) } else { simd.load_partial(&scales[first + at..]) };

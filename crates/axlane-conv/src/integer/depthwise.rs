@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use axlane_contract::micro::Microkernels;
-use axlane_simd::{Bits, Isa, Simd, SimdOp, Vector};
+use axlane_simd::{Isa, Simd, SimdOp, Vector};
 use axlane_tensor::Storage;
 use axlane_threads::{Pool, is_interrupted};
 
@@ -164,15 +164,15 @@ impl SimdOp for Patch<'_> {
                     for pixel in 0..PIXELS {
                         for vector in 0..2 {
                             let place = &mut sums[pixel * BLOCK + lane + vector * S::LANES..];
-                            totals[pixel][vector].round_to_int().to_float_bits().store(place);
+                            totals[pixel][vector].store(place);
                         }
                     }
                 }
             }
             let first = (image * shape.output[0] + y) * shape.output[1];
-            let (sums, pixels) = (bytemuck::cast_slice(sums), first + xs.start..first + xs.end);
+            let (sums, pixels) = (&mut sums[..xs.len() * BLOCK], first + xs.start..first + xs.end);
             // SAFETY: these pixels are the task's.
-            unsafe { job.results.finish(job.isa, sums, BLOCK, pixels, channels.clone()) };
+            unsafe { job.results.finish_floats(job.isa, sums, BLOCK, pixels, channels.clone()) };
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use axlane_simd::{Activation, Simd, SimdOp, Vector, math, prefetch};
 
-use super::MAX_BLOCK;
 use super::expression::{Binary, Operation, Unary};
 use crate::stream::LINE;
 
@@ -153,10 +152,10 @@ impl SimdOp for Pass<'_> {
                 Unary::Sqrt => each!(1, |x| x.sqrt()),
                 Unary::Rsqrt => each!(1, |x| one / x.sqrt()),
                 Unary::Reciprocal => each!(1, |x| one / x),
-                Unary::Exp => each!(1, |x| math::exp(x)),
+                Unary::Exp => simd.outline(Activate(self, Activation::Exp)),
                 Unary::Log => each!(1, |x| math::log(x)),
                 Unary::Tanh => simd.outline(Activate(self, Activation::Tanh)),
-                Unary::Erf => each!(1, |x| math::erf(x)),
+                Unary::Erf => simd.outline(Activate(self, Activation::Erf)),
                 Unary::Sigmoid => simd.outline(Activate(self, Activation::Sigmoid)),
                 Unary::Gelu => simd.outline(Activate(self, Activation::Gelu)),
                 Unary::GeluTanh => simd.outline(Activate(self, Activation::GeluTanh)),
@@ -199,25 +198,19 @@ impl SimdOp for Activate<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self(Pass { arguments: &[x, ..], target, len, upcoming, .. }, function) = self;
-        for start in (0..len).step_by(MAX_BLOCK) {
-            let len = MAX_BLOCK.min(len - start);
-            // SAFETY: see `Pass::new`. The values are written before a slice is made of them.
-            let values = unsafe {
-                let target = target.add(start);
-                match x.step {
-                    0 => (0..len).for_each(|at| target.add(at).write(x.start.read())),
-                    _ => target.copy_from(x.at(start), len),
-                }
-                std::slice::from_raw_parts_mut(target, len)
-            };
-            for (at, run) in (start..).step_by(FETCH_RUN).zip(values.chunks_mut(FETCH_RUN)) {
-                for block in upcoming {
-                    (at..at + FETCH_RUN)
-                        .step_by(LINE / size_of::<f32>())
-                        .for_each(|at| prefetch(block.wrapping_add(at)));
-                }
-                function.apply(simd, run);
+        let mut source = x.start;
+        if x.step == 0 {
+            // SAFETY: see `Pass::new`.
+            (0..len).for_each(|at| unsafe { target.add(at).write(x.start.read()) });
+            source = target;
+        }
+        let run = if upcoming.is_empty() { len } else { FETCH_RUN };
+        for at in (0..len).step_by(run) {
+            for block in upcoming {
+                (at..at + FETCH_RUN).step_by(LINE / size_of::<f32>()).for_each(|at| prefetch(block.wrapping_add(at)));
             }
+            // SAFETY: see `Pass::new`.
+            unsafe { function.apply_ptr(simd, source.add(at), target.add(at), run.min(len - at)) };
         }
     }
 }

@@ -62,7 +62,8 @@ proptest! {
     fn integers_truncate_saturate_and_come_back(len in super::size(), seed: u64) {
         let mut noise = Noise(seed);
         let mut floats = noise.floats(len, 300.0);
-        for value in floats.iter_mut().step_by(3) {
+        // Long stretches without an outlier are converted another way.
+        for value in floats.iter_mut().step_by([3, 200][noise.below(2)]).skip(noise.below(2)) {
             let any = f32::from_bits(noise.bits());
             *value = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, -0.5, 255.5, -128.5, any, any][noise.below(8)];
         }

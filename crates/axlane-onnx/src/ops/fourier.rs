@@ -18,6 +18,10 @@ const SHORT: usize = 128;
 /// Beyond this length, a table costs more than three transforms of twice the length or more.
 const LONGEST_TABLE: usize = 512;
 
+/// A longer transform starts with a short factor, so that its tables stay small enough to be computed ahead.
+const LONGEST_IN_TWO: usize = 4096;
+const SHORT_FACTORS: std::ops::RangeInclusive<usize> = 8..=32;
+
 /// Bounds the search for a factor, whatever length a file claims.
 const MAX_FACTOR: usize = 1 << 16;
 
@@ -77,9 +81,12 @@ fn chirped<'a>(x: Complex<'a>, length: usize, written: &Dim, turn: f64) -> Resul
     sums(spectrum, &room, written, TAU)?.rotated(chirp(graph.iota(written)?, turn)?, |x, factor| x * factor)
 }
 
-/// Two factors of a long known length, as near to each other as can be.
+/// Two factors of a long known length: a short one first if it is very long, or else as near as can be.
 fn factors(length: &Dim) -> Option<[Dim; 2]> {
     let length = length.as_size().filter(|&length| length > SHORT)?;
+    if let Some(short) = SHORT_FACTORS.rev().find(|&factor| length > LONGEST_IN_TWO && length.is_multiple_of(factor)) {
+        return Some([short.into(), (length / short).into()]);
+    }
     let smaller = (2..=length.isqrt().min(MAX_FACTOR)).rfind(|&factor| length.is_multiple_of(factor))?;
     Some([(length / smaller).into(), smaller.into()])
 }
@@ -100,9 +107,18 @@ fn sums<'a>(x: Complex<'a>, length: &Dim, written: &Dim, turn: f64) -> Result<Co
     // Sample `fine * m + n` reaches frequency `j + coarse * k` by a transform from `m` to `j`, then one from `n` to `k`.
     let x =
         x.map(|x| x.pad_axis(1, [0.into(), length - &read], 0.0)?.reshape([&before, &coarse, &(&fine * &after)]))?;
-    let x = sums(x, &coarse, &coarse, turn)?.map(|x| x.reshape([&before, &coarse, &fine, &after]))?;
-    let [cos, sin] = rotations(x.real, products(x.real, [&coarse, &fine])?, length, turn, x.real.dtype())?;
-    let x = x.rotated([cos.unsqueeze(2)?, sin.unsqueeze(2)?], |x, factor| x * factor)?;
+    let mut x = sums(x, &coarse, &coarse, turn)?;
+    // The rotation by `j * n` is one for each digit of `n`, from two small tables.
+    let [high, low] = factors(&fine).unwrap_or([1.into(), fine.clone()]);
+    x = x.map(|x| x.reshape([&before, &coarse, &high, &low, &after]))?;
+    for (digits, worth, shape) in [(&high, &low, [&high, &1.into()]), (&low, &1.into(), [&1.into(), &low])] {
+        if !digits.is(1) {
+            let steps = (products(x.real, [&coarse, digits])? * worth)?;
+            let steps = steps.reshape([&coarse, shape[0], shape[1], &1.into()])?;
+            x = x.rotated(rotations(x.real, steps, length, turn, x.real.dtype())?, |x, factor| x * factor)?;
+        }
+    }
+    let x = x.map(|x| x.reshape([&before, &coarse, &fine, &after]))?;
     let rows = written.ceil_div(&coarse);
     let x = sums(x.map(|x| x.merge(0..2))?, &fine, &rows, turn)?;
     x.map(|x| x.reshape([&before, &coarse, &rows, &after])?.permute(&[0, 2, 1, 3])?.merge(1..3)?.slice(1, 0, written))

@@ -77,9 +77,10 @@ pub(super) fn unique<'a>(node: Node<'a>) -> Result<Vec<Val<'a>>> {
 /// How many places of each sorted list of scores reach its last one above `least`. Detectors leave only a few.
 fn most_candidates<'a>(scores: Val<'a>, least: Val<'a>) -> Result<Dim> {
     // NaN sorts first, so it counts. Counting in `f32` is fast, and exact below 2^24.
-    let counts = scores.less_equal(least)?.inverted()?.cast(DType::F32)?.reduce(Reduction::Sum, &[2], false)?;
-    let most = counts.reduce(Reduction::Max, &[0, 1], false)?.max(0.0)?;
-    Ok(most.cast(DType::I64)?.where_else(most.less(f64::from(1 << 24))?, &scores.size(2)?)?.to_sizes()?.remove(0))
+    let losers = scores.less_equal(least)?.cast(DType::F32)?.reduce(Reduction::Sum, &[2], false)?;
+    let all = scores.graph.size(DType::I64, &scores.size(2)?)?;
+    let most = (all - losers.reduce(Reduction::Min, &[0, 1], false)?.cast(DType::I64)?)?.max(0.0)?;
+    Ok(most.where_else(all.less(f64::from(1 << 24))?, all)?.to_sizes()?.remove(0))
 }
 
 pub(super) fn non_max_suppression(node: Node) -> Result<Val> {

@@ -5,11 +5,11 @@ use axlane_ir::{BinaryFn, Op, Reduction, Source, Value};
 
 use super::{
     movement,
-    picks::{Picks, has_i64_indices},
+    picks::{self, has_i64_indices},
 };
 use crate::{
     compile::{Graph, Node},
-    error::Result,
+    error::{Explain, Result},
     plan::{Call, Layout, Planning, elements, elements_mut, row_major},
 };
 
@@ -85,8 +85,8 @@ fn plan(planning: &mut Planning<'_, '_>, axis: usize, indices: usize, is_reduced
     picked.shape.insert_many(axis, is_reduced.then_some(taps));
     let mut terms = Vec::new();
     for first in (1..planning.inputs().len()).step_by(indices + 1) {
-        let picks = Picks::new(planning, axis, first..first + indices, &picked);
-        let dense = Layout::dense(picked.dtype, &picks.shape, &row_major(picks.shape.len()));
+        let (picks, shape) = picks::plan(planning, axis, first..first + indices, &picked)?;
+        let dense = Layout::dense(picked.dtype, &shape, &row_major(shape.len()));
         let strides = planning.input(first + indices).broadcast_strides(picked.rank())[axis..][..dense.rank()].into();
         terms.push((
             first..first + indices,
@@ -94,14 +94,14 @@ fn plan(planning: &mut Planning<'_, '_>, axis: usize, indices: usize, is_reduced
             movement::place(&Layout { strides, ..dense.clone() }, &dense, 0, isa)?,
         ));
     }
-    let (row_len, choices) = (terms[0].1.row_len, terms[0].1.choices());
-    let count = planning.output().count() / terms[0].1.outer / row_len;
+    let [planes, choices, row_len] = terms[0].1.data_shape();
+    let count = planning.output().count() / planes / row_len;
     let (term_len, products) = (taps * count, taps * terms.len());
     let call = Call::new(&format!("blend_f32_{isa}"), move |io| {
         let (weights, places) = io.scratch.split_at_mut(products * count);
         let places = bytemuck::pod_align_to_mut::<_, usize>(places).1;
         for (number, (inputs, picks, copy)) in terms.iter().enumerate().filter(|_| taps > 0) {
-            picks.locate(&io.inputs[inputs.clone()], 0, &mut places[number * term_len..][..term_len])?;
+            picks.locate(&io.inputs[inputs.clone()], 0, &mut places[number * term_len..][..term_len]).explain()?;
             copy.run(
                 io.inputs[inputs.end],
                 bytemuck::cast_slice_mut(&mut weights[number * term_len..][..term_len]),

@@ -1,12 +1,12 @@
-//! Searches, sorts and running sums along one axis.
+//! Searches, sorts, running sums and the suppression of boxes, along one axis.
 
-use axlane_elementwise::Lines;
+use axlane_elementwise::{Lines, Overlaps};
 use axlane_ir::{Error, Op, Reduction};
 
 use crate::{
     compile::{Graph, Node},
     error::Result,
-    plan::{Call, Dims, Planning, elements_mut},
+    plan::{Call, Dims, Planning, elements, elements_mut},
 };
 
 /// Keeps the input's order of axes, and gives the output that order too.
@@ -41,10 +41,11 @@ pub(super) fn sort(graph: &Graph<'_>, index: usize) -> Option<Node> {
             let (lines, wanted) = (lines(planning, axis)?, planning.output().shape[axis]);
             let call = Call::infallible(&format!("rank_f32_{}", lines.isa), move |io| {
                 let (values, room) = (io.floats(0), bytemuck::pod_align_to_mut::<f32, u64>(io.scratch).1);
-                lines.first_places(values, descending, wanted, elements_mut(io.outputs[0]), room);
+                lines.first_places(values, descending, wanted, elements_mut(io.outputs[0]), room, io.pool);
             });
+            let threads = if planning.input(0).count() > lines.len * lines.inner { planning.threads() } else { 1 };
             // One more, in case the scratch is not aligned for `u64`.
-            Ok(call.scratch(2 * lines.room(wanted) + 1))
+            Ok(call.scratch(2 * threads * lines.room(wanted) + 1))
         })
     })
 }
@@ -67,6 +68,22 @@ pub(super) fn search_or_sum(graph: &Graph<'_>, index: usize) -> Option<Node> {
                     None => lines.running_sums(io.floats(0), elements_mut(io.outputs[0]), io.pool),
                 });
             Ok(call.flops(planning.input(0).count() as u64))
+        })
+    })
+}
+
+pub(super) fn suppress_overlaps(graph: &Graph<'_>, index: usize) -> Option<Node> {
+    (graph.instruction(index).op == Op::SuppressOverlaps).then(|| {
+        graph.single(index, |planning| {
+            planning.require_all_row_major()?;
+            let lists = Overlaps { len: planning.output().shape[1], isa: planning.isa() };
+            let call = Call::infallible(&format!("suppress_overlaps_f32_{}", lists.isa), move |io| {
+                let (boxes, threshold) = (io.floats(0), io.floats(2)[0]);
+                let limit = usize::try_from(elements::<i64>(io.inputs[3])[0].max(0)).unwrap_or(usize::MAX);
+                io.outputs[0].copy_from_slice(io.inputs[1]);
+                lists.suppress(boxes, threshold, limit, io.outputs[0], io.scratch, io.pool);
+            });
+            Ok(call.scratch(planning.threads() * lists.scratch_len()))
         })
     })
 }

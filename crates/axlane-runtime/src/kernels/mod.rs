@@ -8,6 +8,7 @@ mod contract;
 mod conv;
 mod counts;
 mod dense;
+mod hash;
 mod lines;
 mod lookup;
 mod loss;
@@ -51,6 +52,7 @@ pub(crate) const TUNED: &[Chooser] = &[
     rows::reduce,
     lines::sort,
     lines::search_or_sum,
+    lines::suppress_overlaps,
     backward::softmax,
     backward::norm,
     backward::attention,
@@ -58,6 +60,7 @@ pub(crate) const TUNED: &[Chooser] = &[
     map::half_conversion,
     map::integer_conversion,
     map::abs_without_map,
+    hash::positions,
     counts::generate,
     recurrent::packed,
     lookup::rows,

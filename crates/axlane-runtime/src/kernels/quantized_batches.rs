@@ -1,8 +1,11 @@
 //! Products of 8-bit integers whose right operand is computed or has batch axes, and so is packed in each run.
 
+use std::sync::OnceLock;
+
 use axlane_contract::{GemmShape, IntActivations, IntGemm, IntOutput, IntWeightSource, PackedIntWeights, Strides};
 use axlane_ir::{Contraction, Op};
 use axlane_profile::flops;
+use axlane_threads::Pool;
 
 use super::{contract::positions, quantized::byte_type};
 use crate::{
@@ -66,25 +69,34 @@ pub(super) fn product(graph: &Graph<'_>, index: usize) -> Option<Node> {
         let zero_count = if zeros.count() > 1 { columns } else { 1 };
         let (lhs_element, element) = (byte_type(lhs.dtype), byte_type(rhs.dtype));
         let call = Call::new(&format!("batched_gemm_u8i8_{isa}"), move |io| {
-            let (products, mut scratch) = (elements_mut::<i32>(io.outputs[0]), Vec::new());
+            let products = elements_mut::<i32>(io.outputs[0]);
             if depth == 0 {
                 products.fill(0);
                 return Ok(());
             }
-            for (number, sums) in products.chunks_exact_mut(rows * columns).enumerate() {
+            let multiply = |number: usize, sums: &mut [i32], pool: &Pool| {
                 let [lhs, rhs, zeros] = strides.each_ref().map(|strides| offset(number, &batch, strides));
                 let (lhs, rhs, zeros) =
                     (&io.inputs[0][lhs..], &io.inputs[1][rhs..], &io.inputs[3][zeros..][..zero_count]);
                 let source = IntWeightSource::new(rhs, element, columns, Strides::row_major(columns), zeros);
-                let packed = PackedIntWeights::pack(isa, depth, &[source], io.pool).explain()?;
+                let packed = PackedIntWeights::pack(isa, depth, &[source], pool).explain()?;
                 // The way of multiplying, and so the scratch, depends on the weights' values.
-                let gemm =
-                    IntGemm::new(GemmShape::dense(rows, columns, depth), &packed, io.pool.threads()).explain()?;
-                scratch.resize(gemm.scratch_len(), 0.0);
+                let gemm = IntGemm::new(GemmShape::dense(rows, columns, depth), &packed, pool.threads()).explain()?;
+                let mut scratch = vec![0.0; gemm.scratch_len()];
                 let activations = IntActivations::stored(lhs, lhs_element, io.inputs[2][0]);
-                gemm.run(io.pool, activations, &packed, IntOutput::I32(sums), &mut scratch);
-            }
-            Ok(())
+                gemm.run(pool, activations, &packed, IntOutput::I32(sums), &mut scratch);
+                Ok(())
+            };
+            // Many products are shared out whole, and a few are each divided.
+            let is_many = products.len() / (rows * columns) >= 2 * io.pool.threads();
+            let (across, within) = if is_many { (io.pool, Pool::serial()) } else { (Pool::serial(), io.pool) };
+            let failure = OnceLock::new();
+            across.for_each_chunk(products, rows * columns, |number, sums| {
+                if let Err(error) = multiply(number, sums, within) {
+                    _ = failure.set(error);
+                }
+            });
+            failure.into_inner().map_or(Ok(()), Err)
         });
         Ok(call.flops(flops::linear(out.count(), depth, 1)))
     }))

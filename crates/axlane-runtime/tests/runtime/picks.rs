@@ -10,7 +10,7 @@ proptest! {
 
     #[test]
     fn picks_cross_the_edges_of_runs_and_blocks(
-        [runs, run] in select(&[[0usize, 3], [1, 1], [3, 5], [1, 512], [2, 513], [75, 7]]),
+        [runs, run] in select(&[[0usize, 3], [1, 1], [3, 5], [1, 2048], [2, 1025], [300, 7]]),
         (outer, row) in (0usize..3, 1usize..5),
         combine in prop::option::of(select(&[Combine::Replace, Combine::Add])),
         seed in 0usize..100,
@@ -26,7 +26,9 @@ proptest! {
             let updates = weights(asm, &[outer, runs, run, row])?;
             asm.apply(Op::Scatter { axis: 1, combine }, &[x, updates, indices[0], indices[1]])
         });
-        assert_tuned_and_right(&program, &[("x", noise(&[outer, 4, 5, row], seed).view())]);
+        let x = noise(&[outer, 4, 5, row], seed);
+        assert_tuned_and_right(&program, &[("x", x.view())]);
+        assert_matches_reference(&session(program), &x);
     }
 }
 

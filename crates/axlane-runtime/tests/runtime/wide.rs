@@ -69,3 +69,48 @@ fn a_division_by_zero_fails_on_any_thread() {
         assert!(error.contains(&format!("integer division by zero in {}", function.name())), "{error}");
     }
 }
+
+proptest! {
+    #[test]
+    fn small_integers_are_divided_exactly(
+        (dtype, function) in (select(&TYPES[..3]), select::<BinaryFn>(&[Div, Rem, Mod])),
+        bits in select(&[1u32, 8, 23, 24, 25, 30, 31]),
+        pairs in prop::collection::vec((any::<i32>(), any::<i32>(), 0u32..32, -1i64..2), 0..70),
+    ) {
+        let signed = |x: i64| if dtype == DType::U64 { x.abs() } else { x };
+        let divisor = |&(_, b, shift, _): &(i32, i32, u32, i64)| i64::from(b >> (31 - bits) >> shift) | 1;
+        // A dividend beside a multiple is where a rounded quotient would go wrong.
+        let dividend = |pair: &(i32, i32, u32, i64)| i64::from(pair.0 >> (31 - bits)) / divisor(pair) * divisor(pair) + pair.3;
+        let [a, b] = [pairs.iter().map(dividend).collect::<Vec<_>>(), pairs.iter().map(divisor).collect()].map(|values| {
+            let bytes = values.iter().flat_map(|&x| signed(x).to_le_bytes().into_iter().take(dtype.size()));
+            Tensor::from_bytes(dtype, &[pairs.len()], &bytes.collect::<Vec<_>>()).unwrap()
+        });
+        assert_tuned_and_right(&program(&a, &b, |asm, a, b| asm.binary(function, a, b)), &[("a", a.view()), ("b", b.view())]);
+    }
+
+    #[test]
+    fn hashes_of_positions_take_one_step(len in select(&[5000usize, 5001, 20_000]), start in any::<u64>(), is_cut in any::<bool>()) {
+        let start = Tensor::from_slice(&[], &[start]).unwrap();
+        let hash = program(&start, &start, |asm, start, _| {
+            let with = |asm: &mut Assembler, function, x, word: u64| {
+                asm.literal(Tensor::from_slice(&[], &[word])?).and_then(|word| asm.binary(function, x, word))
+            };
+            let mut x = asm.positions(len.into(), 0, 1).and_then(|positions| asm.cast(positions, DType::U64))?;
+            x = with(asm, Mul, x, 0x9e37_79b9_7f4a_7c15).and_then(|steps| asm.binary(Add, steps, start))?;
+            for (shift, factor) in [(30, 0xbf58_476d_1ce4_e5b9), (27, 0x94d0_49bb_1331_11eb), (31, 1)] {
+                x = with(asm, ShiftRight, x, shift).and_then(|shifted| asm.binary(Xor, x, shifted))?;
+                x = with(asm, Mul, x, factor)?;
+            }
+            if is_cut {
+                x = with(asm, ShiftRight, x, 40).and_then(|x| with(asm, And, x, 0xff_ffff))?;
+                x = asm.cast(x, DType::I32).and_then(|x| asm.cast(x, DType::F32))?;
+            }
+            Ok(x)
+        });
+        let (inputs, session) = ([("a", start.view()), ("b", start.view())], session(hash.clone()));
+        assert_tuned_and_right(&hash, &inputs);
+        session.record_kernels(true);
+        prop_assert_eq!(session.run(&inputs).unwrap(), axlane_eval::evaluate(&hash, &inputs).unwrap());
+        prop_assert!(matches!(&session.used_kernel_names()[..], [only] if only.contains("hash_")));
+    }
+}

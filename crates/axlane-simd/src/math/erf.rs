@@ -1,20 +1,17 @@
-//! The error function and GELU. Both fit a smooth function of the tail, and so need no division.
+//! The error function and GELU.
 
-use super::{exp::exp2_in_range, polynomial};
+use std::f32::consts::FRAC_2_SQRT_PI;
+
+use super::{polynomial, saturating};
 use crate::{Simd, Vector};
 
-/// The error function, within 3 ULP.
+/// The error function, within 8 ULP and never beyond 1.
 #[inline(always)]
 pub fn erf<V: Vector>(x: V) -> V {
-    const OVER_X: [f32; 7] =
-        [7.853_861e-5, -8.010_193_7e-4, 0.005_188_327_7, -0.026_853_813, 0.112_835_854, -0.376_126_26, 0.128_379_17];
-    const LOG2_TAIL: [f32; 7] =
-        [2.677_268e-4, -0.004_240_957_6, 0.031_458_426, -0.148_651_51, -0.920_765, -1.625_975_1, -5.103_083e-4];
-    let simd = x.simd();
-    let one = simd.splat(1.0);
-    let a = x.abs().at_most(simd.splat(4.0));
-    let near_zero = a.mul_add(polynomial(a * a, OVER_X), a);
-    V::select(a.lt(one), near_zero, one - exp2_in_range(polynomial(a, LOG2_TAIL))).copysign(x)
+    const ABOVE: [f32; 6] =
+        [2.053_847e-6, 2.843_388_6e-4, 0.003_742_904_2, 0.052_679_505, 0.189_881_28, FRAC_2_SQRT_PI];
+    const BELOW: [f32; 6] = [3.810_188e-5, 0.001_156_944_2, 0.014_924_138, 0.113_892_07, 0.501_610_9, 1.0];
+    saturating(x, 4.25, ABOVE, BELOW)
 }
 
 /// `x * (1 + erf(x / sqrt 2)) / 2`, within `2e-6 * min(|x|, 0.5)` plus 1 ULP.

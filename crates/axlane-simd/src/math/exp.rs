@@ -2,15 +2,12 @@
 
 use std::f32::consts::LOG2_E;
 
-use super::polynomial;
+use super::{ROUNDER, polynomial};
 use crate::{Bits, Simd, Vector};
 
 /// `ln 2` in two parts. The first has so few bits that its product with any exponent is exact without FMA.
 pub(super) const LN_2_HIGH: f32 = 355.0 / 512.0;
 pub(super) const LN_2_LOW: f32 = -2.121_944_4e-4;
-
-/// Adding `1.5 * 2^23` rounds to an integer, and leaves it in the low bits.
-const ROUNDER: f32 = 12_582_912.0;
 
 /// Gives `e^r`, and `n + ROUNDER`.
 #[inline(always)]
@@ -22,7 +19,7 @@ fn reduce<V: Vector>(x: V) -> (V, V) {
     (polynomial(r, [0.001_381_446_7, 0.008_368_781, 0.041_668_393, 0.166_665_2, 0.499_999_94, 1.0, 1.0]), shifted)
 }
 
-/// `2^n`, for `n` in `-126..=127` held in the low bits.
+/// `2^n`, for `n` in `-126..=127` held in the low bits; infinite for 128.
 #[inline(always)]
 fn power_of_two<V: Vector>(simd: V::Simd, n: V::Bits) -> V {
     (n.shift_left(23) + simd.splat(1.0).to_bits()).to_float_bits()
@@ -50,12 +47,10 @@ pub fn exp_non_positive<V: Vector>(x: V) -> V {
     V::select(x.lt(cutoff), simd.zero(), fraction * power_of_two(simd, shifted.to_bits()))
 }
 
-/// `2^x` for `x` in `-126..=127`, within 3 ULP.
+/// `1 + e^x`. It is infinite from about 88.4 on, a little sooner than it should be.
 #[inline(always)]
-pub(super) fn exp2_in_range<V: Vector>(x: V) -> V {
+pub(super) fn one_plus_exp<V: Vector>(x: V) -> V {
     let simd = x.simd();
-    let shifted = x + simd.splat(ROUNDER);
-    let r = x - (shifted - simd.splat(ROUNDER));
-    let fraction = polynomial(r, [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_146_97, 1.0]);
-    fraction * power_of_two(simd, shifted.to_bits())
+    let (fraction, shifted) = reduce(x.at_least(simd.splat(-30.0)).at_most(simd.splat(88.7)));
+    fraction.mul_add(power_of_two(simd, shifted.to_bits()), simd.splat(1.0))
 }

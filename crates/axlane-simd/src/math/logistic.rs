@@ -1,14 +1,12 @@
 //! The logistic function and its relatives.
 
-use super::{exp, exp_non_positive, polynomial};
+use super::{exp::one_plus_exp, exp_non_positive, polynomial, saturating};
 use crate::{Simd, Vector};
 
-/// `1 / (1 + e^-x)`, within 4 ULP.
+/// `1 / (1 + e^-x)`, within 4 ULP plus 5e-39.
 #[inline(always)]
 pub fn sigmoid<V: Vector>(x: V) -> V {
-    let simd = x.simd();
-    let (one, small) = (simd.splat(1.0), exp(x.abs().neg()));
-    V::select(x.lt(simd.zero()), small, one) / (one + small)
+    x.simd().splat(1.0) / one_plus_exp(x.neg())
 }
 
 /// `x * sigmoid(gate)` for a gate with the sign of `x`; zero where the sigmoid is below 1e-30.
@@ -32,16 +30,12 @@ pub fn gelu_tanh<V: Vector>(x: V) -> V {
     gated(x, x * polynomial(x * x, [0.044_715 * LINEAR, LINEAR]))
 }
 
-/// The hyperbolic tangent, within 2 ULP.
+/// The hyperbolic tangent, within 7 ULP and never beyond 1.
 #[inline(always)]
 pub fn tanh<V: Vector>(x: V) -> V {
-    const CUBIC_ONWARDS: [f32; 5] = [-0.005_717_014_4, 0.020_650_562, -0.053_743_49, 0.133_314_91, -0.333_332_84];
-    let simd = x.simd();
-    let (one, a) = (simd.splat(1.0), x.abs());
-    let square = a * a;
-    let near_zero = (a * square).mul_add(polynomial(square, CUBIC_ONWARDS), a);
-    let small = exp_non_positive(a * simd.splat(-2.0));
-    V::select(a.lt(simd.splat(0.625)), near_zero, one - (small + small) / (one + small)).copysign(x)
+    const ABOVE: [f32; 5] = [1.341_958_5e-8, 2.066_109_5e-5, 0.003_498_986, 0.133_839_71, 1.0];
+    const BELOW: [f32; 5] = [7.804_633e-7, 3.291_021_6e-4, 0.025_890_168, 0.467_172_92, 1.0];
+    saturating(x, 10.0, ABOVE, BELOW)
 }
 
 /// `x * clamp(x / 6 + 1/2, 0, 1)`, within `1e-7 * min(|x|, 3)` plus 2 ULP.

@@ -16,6 +16,9 @@ pub use logistic::{gelu_tanh, hard_swish, sigmoid, silu, tanh};
 
 use crate::{Simd, Vector};
 
+/// Adding `1.5 * 2^23` to a magnitude below `2^22` rounds it to an integer, and leaves that in the low bits.
+pub const ROUNDER: f32 = 12_582_912.0;
+
 /// Horner's rule, highest power first.
 #[inline(always)]
 fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
@@ -25,4 +28,13 @@ fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
         sum = sum.mul_add(x, simd.splat(coefficient));
     }
     sum
+}
+
+/// `x p(x^2) / q(x^2)`, held within 1. At `end` it must be safely past 1, however it is rounded.
+#[inline(always)]
+fn saturating<V: Vector, const N: usize>(x: V, end: f32, p: [f32; N], q: [f32; N]) -> V {
+    let simd = x.simd();
+    let x = x.at_least(simd.splat(-end)).at_most(simd.splat(end));
+    let square = x * x;
+    (x * polynomial(square, p) / polynomial(square, q)).at_least(simd.splat(-1.0)).at_most(simd.splat(1.0))
 }

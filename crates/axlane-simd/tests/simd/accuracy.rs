@@ -7,10 +7,8 @@ use proptest::prelude::*;
 
 #[derive(Clone, Copy, Debug)]
 enum Function {
-    Exp,
     ExpNonPositive,
     Log,
-    Erf,
     Of(Activation),
 }
 
@@ -18,10 +16,10 @@ use Activation::*;
 use Function::*;
 
 const FUNCTIONS: [Function; 11] = [
-    Exp,
+    Of(Exp),
     ExpNonPositive,
     Log,
-    Erf,
+    Of(Erf),
     Of(Tanh),
     Of(Sigmoid),
     Of(Silu),
@@ -36,12 +34,12 @@ fn specification(function: Function, x: f64) -> (f64, f64, f64) {
     let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
     let gated = |gate: f64| x * gate;
     match function {
-        Exp => (x.exp(), 2.0, 0.0),
+        Of(Exp) => (x.exp(), 2.0, 0.0),
         ExpNonPositive => (if x.abs() > 69.0 { 0.0 } else { (-x.abs()).exp() }, 2.0, 0.0),
         Log => (x.ln(), 2.0, 0.0),
-        Erf => (libm::erf(x), 3.0, 0.0),
-        Of(Tanh) => (x.tanh(), 2.0, 0.0),
-        Of(Sigmoid) => (sigmoid(x), 4.0, 0.0),
+        Of(Erf) => (libm::erf(x), 8.0, 0.0),
+        Of(Tanh) => (x.tanh(), 7.0, 0.0),
+        Of(Sigmoid) => (sigmoid(x), 4.0, 5e-39),
         Of(Silu) => (gated(sigmoid(x)), 4.0, 1e-28),
         Of(Gelu) => (gated(libm::erfc(-x * FRAC_1_SQRT_2) / 2.0), 1.0, 2e-6 * x.abs().min(0.5)),
         Of(GeluTanh) => {
@@ -65,10 +63,8 @@ impl SimdOp for Apply<'_> {
         for chunk in self.1.chunks_mut(S::LANES) {
             let x = simd.load_partial(chunk);
             let y = match self.0 {
-                Exp => math::exp(x),
                 ExpNonPositive => math::exp_non_positive(x.abs().neg()),
-                Log => math::log(x),
-                _ => math::erf(x),
+                _ => math::log(x),
             };
             y.store_partial(chunk);
         }
@@ -96,6 +92,21 @@ fn check(inputs: &[f32]) {
 fn special_values_and_range_edges() {
     let positive = [0.0, 1e-45, f32::MIN_POSITIVE, 0.625, 1.0, 4.0, 69.0, 88.72, 88.73, 103.9, 104.1, f32::MAX];
     check(&[&positive[..], &positive.map(|x| -x), &[f32::INFINITY, f32::NEG_INFINITY, f32::NAN]].concat());
+}
+
+#[test]
+fn saturating_functions_reach_their_limits_and_stay_within_them() {
+    for isa in Isa::all() {
+        for (function, start) in [(Tanh, 7.0), (Erf, 1.5)] {
+            let mut values: Vec<f32> =
+                (0..20_000).map(|step| start + step as f32 / 5e3).chain([f32::INFINITY]).collect();
+            isa.dispatch(Apply(Of(function), &mut values));
+            assert!(values.iter().all(|&y| y <= 1.0) && values[15_000..].iter().all(|&y| y == 1.0), "{isa}");
+        }
+        let mut values = [f32::NEG_INFINITY, -104.0, 0.0, 18.0, f32::INFINITY];
+        isa.dispatch(Apply(Of(Sigmoid), &mut values));
+        assert_eq!(values, [0.0, 0.0, 0.5, 1.0, 1.0], "{isa}");
+    }
 }
 
 #[test]
