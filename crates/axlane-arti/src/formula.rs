@@ -5,7 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use axlane_ir::{Constant, Error, Program, json_reader::decode, printable};
+use axlane_files::text::decode_lossily;
+use axlane_ir::{Constant, Error, Program, printable};
 use axlane_tensor::{
     SharedBytes,
     files::{self, Output},
@@ -151,11 +152,9 @@ pub fn load(path: impl AsRef<Path>) -> Result<Program> {
 ///
 /// A program that was imported and then saved in axlane's own format does not.
 pub fn is_json(contents: &[u8]) -> bool {
-    let first = contents.iter().find(|byte| !b"\xef\xbb\xbf\xfe\xff\0 \t\r\n".contains(byte));
+    let start = decode_lossily(&contents[..contents.len().min(4096)]);
     let mentions_arti = |text: &str| text.contains("\"schema_ref\"") && text.contains("formula-");
-    first == Some(&b'{')
-        && !Program::is_json(contents)
-        && mentions_arti(&decode(contents).unwrap_or_else(|_| String::from_utf8_lossy(contents)))
+    start.trim_start().starts_with('{') && !Program::is_json(contents) && mentions_arti(&decode_lossily(contents))
 }
 
 /// Whether a program was read from ARTI, or is an edited copy of one that was.

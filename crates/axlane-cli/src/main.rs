@@ -10,9 +10,9 @@ mod units;
 mod cases;
 mod commands;
 mod compare;
+mod data;
 mod generate;
 mod inputs;
-mod lines;
 mod model;
 mod repeat;
 
@@ -22,7 +22,7 @@ use clap::Parser;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Runs ONNX models and tensor programs on the CPU.
+/// Runs and fine-tunes neural networks on the CPU.
 #[derive(Parser)]
 #[command(name = "axlane", version)]
 struct Arguments {

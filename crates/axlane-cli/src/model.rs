@@ -9,6 +9,7 @@ use std::{
 
 use axlane::{
     Loader, Options, Program, Session,
+    finetune::Learner,
     hub::{Hub, ModelSource, ModelSpec, Progress},
     llm,
     runtime::tuning::Tuning,
@@ -20,8 +21,7 @@ use indicatif::{DecimalBytes, ProgressBar};
 use crate::{Result, terminal, units};
 
 /// The help of every argument that names a model.
-pub(crate) const HELP: &str =
-    "An ONNX or GGUF file, a saved program, a folder with model.onnx, or hf:OWNER/NAME[@REVISION][/FILE]";
+pub(crate) const HELP: &str = "An ONNX or GGUF file, a saved program, a folder of safetensors or with model.onnx, or hf:OWNER/NAME[@REVISION][/FILE]";
 
 /// The same, for the commands that take a language model.
 pub(crate) const LANGUAGE_MODEL_HELP: &str =
@@ -80,8 +80,14 @@ pub(crate) fn adapted_language_model(model: &OsStr, adapter: Option<&Path>) -> R
     Ok(if adapter.is_some() { model.with_adapter(adapter) } else { model })
 }
 
+/// The same for a decoder or an encoder.
+pub(crate) fn learner(model: &OsStr, adapter: Option<&Path>) -> Result<Learner> {
+    let adapter = adapter.map(Adapter::load).transpose()?;
+    Ok(Learner::load(&ModelSpec::from_os_str(model)?, &hub(), adapter)?)
+}
+
 /// Its downloads show their progress.
-fn hub() -> Hub {
+pub(crate) fn hub() -> Hub {
     let shown = Mutex::new((None, false));
     Hub::from_env().on_progress(move |progress| {
         if let Ok((bar, noted)) = shown.lock().as_deref_mut() {

@@ -84,3 +84,29 @@ pub(crate) fn number(value: f64) -> String {
         _ => format!("{value:.4e}"),
     }
 }
+
+/// The start of a text, to fit this many columns.
+pub(crate) fn shortened(text: &str, columns: usize) -> String {
+    console::truncate_str(&printable(text), columns, "...").into_owned()
+}
+
+/// Shows the progress of `work` through `total` texts. It reports how many are done.
+pub(crate) fn counting<T>(label: &str, total: usize, work: impl FnOnce(&mut dyn FnMut(usize)) -> T) -> T {
+    let (bar, mut logged) = (progress_bar(label, Some(total as u64), "{human_pos}/{human_len}"), 0);
+    let result = work(&mut |done| {
+        bar.set_position(done as u64);
+        // A log gets a line every few seconds in place of the bar.
+        if bar.is_hidden() && bar.elapsed().as_secs() / 5 > logged {
+            logged = bar.elapsed().as_secs() / 5;
+            note(&format!("{label}: {done} of {total}"));
+        }
+    });
+    bar.finish_and_clear();
+    result
+}
+
+pub(crate) fn note_cut(texts: usize) {
+    if texts > 0 {
+        note(&format!("Cut {} to the maximum length", plural(texts, "text")));
+    }
+}

@@ -23,6 +23,8 @@ mod draft;
 mod inputs;
 mod links;
 mod output;
+#[cfg(feature = "text")]
+pub mod text;
 
 pub use inputs::{Protection, protect, protect_model, protect_part, protect_until_exit};
 pub use links::target_of;

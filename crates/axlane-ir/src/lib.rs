@@ -42,9 +42,9 @@ mod revision;
 mod sizes;
 mod types;
 
-pub use assembler::Assembler;
+pub use assembler::{Assembler, random::random_word};
 pub use axlane_tensor::{Constant, DType, Encoding};
-pub use builder::{Builder, Comparison, Operand, Over, Var, lora};
+pub use builder::{Builder, Comparison, Operand, Over, Sliding, Var, lora};
 pub use dim::{Dim, DimForm, Symbol};
 pub use edit::{Diff, Node};
 pub use error::Error;

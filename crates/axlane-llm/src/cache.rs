@@ -1,6 +1,7 @@
 //! The keys and values of the tokens so far.
 
 use axlane_ir::Program;
+use axlane_models::layers::CacheNames;
 use axlane_runtime::Donated;
 use axlane_tensor::{DType, Tensor};
 
@@ -9,25 +10,8 @@ use crate::{Config, error::Result};
 /// The fewest slots that a cache grows by.
 const BUCKET: usize = 128;
 
-/// What the step program calls one tensor of the cache.
-pub(crate) struct Names {
-    pub(crate) input: String,
-    pub(crate) output: String,
-}
-
-/// For one layer's keys, then its values.
-pub(crate) fn names(layer: usize) -> [Names; 2] {
-    ["keys", "values"]
-        .map(|part| Names { input: format!("past.{layer}.{part}"), output: format!("present.{layer}.{part}") })
-}
-
-/// The size that counts the slots of layers with this window.
-pub(crate) fn slots_name(window: Option<usize>) -> String {
-    window.map_or_else(|| "slot".into(), |window| format!("slots_{window}"))
-}
-
 struct Part {
-    names: Names,
+    names: CacheNames,
     /// `[1, group, slot, dim]`.
     tensor: Tensor,
     /// It grows no further than this. Tokens then take the slots of those that have left the window.
@@ -47,13 +31,13 @@ impl Cache {
     pub(crate) fn new(config: &Config, step: &Program, chunk: usize, prompt_len: usize) -> Result<Self> {
         let mut cache = Self { parts: Vec::new(), tokens: 0 };
         for (layer, &window) in config.windows.iter().enumerate() {
-            for names in names(layer) {
+            for names in CacheNames::of_layer(layer) {
                 let ty = step.find(&names.input).map(|input| step.type_of(input));
                 let shape = [1, config.key_value_heads, 0, config.head_dim];
                 let tensor = Tensor::zeros(ty.map_or(DType::F32, |ty| ty.dtype), &shape)?;
                 // An edited program may want a slot for every position.
                 let slots = ty.and_then(|ty| ty.axes.get(2)?.size.as_symbol());
-                let window = window.filter(|_| slots.is_some_and(|slots| slots.name() == slots_name(window)));
+                let window = window.filter(|_| slots.is_some_and(|slots| slots.name() == CacheNames::slots(window)));
                 let most_slots = window.map_or(usize::MAX, |window| window.saturating_add(chunk - 1));
                 cache.parts.push(Part { names, tensor, most_slots });
             }

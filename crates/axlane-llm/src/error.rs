@@ -6,25 +6,9 @@ use std::path::PathBuf;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The model lacks a file.
-    #[error("{model} has no {file}")]
-    MissingFile {
-        /// The model's folder or name.
-        model: String,
-        /// The file's name.
-        file: String,
-    },
-    /// A [`Finder`](crate::Finder) failed.
+    /// One of the model's files is missing or wrong, or asks for something that is not implemented.
     #[error(transparent)]
-    Find(Box<dyn std::error::Error + Send + Sync>),
-    /// A file is unreadable or wrong, or asks for something that is not implemented.
-    #[error("{}: {problem}", path.display())]
-    File {
-        /// The file.
-        path: PathBuf,
-        /// What is wrong with it.
-        problem: String,
-    },
+    Model(#[from] axlane_models::Error),
     /// A text could not be tokenized, or the chat template is missing or failed.
     #[error("{0}")]
     Text(String),
@@ -62,13 +46,13 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn file(path: impl Into<PathBuf>, problem: impl ToString) -> Self {
-        Self::File { path: path.into(), problem: problem.to_string() }
+        axlane_models::Error::file(path, problem).into()
     }
 }
 
 impl From<axlane_tokenizer::Error> for Error {
     fn from(error: axlane_tokenizer::Error) -> Self {
-        Self::File { path: error.path, problem: error.problem }
+        Self::file(error.path, error.problem)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Llama-family language models as named-axis programs, and text generation.
+//! Text generation with the decoders of `axlane-models`.
 //!
 //! A [`Model`] is a folder of `config.json`, safetensors and `tokenizer.json`, or a GGUF file. It gives three programs
 //! from one source: [logits](Model::logits_program), a [loss](Model::loss_program) to train on, and a [step](Model::step_program) with a
@@ -30,18 +30,12 @@
 #![forbid(unsafe_code)]
 
 mod cache;
-mod checkpoint;
-mod config;
 mod error;
 mod export;
-mod files;
 mod generate;
 mod gguf;
-mod layers;
-mod llama;
 mod model;
 mod recipe;
-mod rope;
 mod sample;
 mod stream;
 mod template;
@@ -50,12 +44,11 @@ mod template;
 pub mod testing;
 mod tokenizer;
 
+pub use axlane_models::{Config, Finder};
 pub use axlane_runtime as runtime;
-pub use config::Config;
 pub use error::Error;
 pub use export::{Export, FileType};
-pub use files::Finder;
-pub use generate::{Generation, Generator, Stop};
+pub use generate::{Generation, Generator, Stop, Stream};
 pub use gguf::gguf_program;
 pub use model::Model;
 pub use sample::Settings;

@@ -1,42 +1,40 @@
 //! A loaded checkpoint, and its three programs.
 
 use std::{
+    cell::RefCell,
     fmt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use axlane_ir::Program;
+use axlane_ir::{Builder, Op, Program};
+use axlane_models::{Checkpoint, Config, FAMILIES, Fields, Files, Finder, Head, Purpose};
 use axlane_tensor::{Constant, DType, Encoding, SharedBytes};
 use axlane_train::Adapter;
 
 use crate::{
-    Config, Finder, Tokenizer,
-    checkpoint::Checkpoint,
+    Tokenizer,
     error::{Error, Result},
-    files::{Fields, Files},
-    gguf, layers,
+    gguf,
 };
 
-/// A language model: its configuration, weights and tokenizer. Weights stay in their mapped files, and clones share them.
+/// A decoder with its tokenizer. Its weights stay in their files, and clones share them.
 ///
 /// In its programs, banks have their checkpoint names, such as `model.layers.0.self_attn.q_proj.weight`, and their stored
 /// element types or, from a GGUF file, encodings; arithmetic is `f32`.
-/// Each projection is one contraction, in a node named after its module, such as
-/// `model.layers.0.self_attn.q_proj`. The residual stream is the value `model.embed_tokens` before the first layer,
-/// and `model.layers.N` after each.
+/// Each of transformers' modules, such as `model.layers.0.self_attn.q_proj`, is a [module](Program::node) of the
+/// program. The residual stream is the value `model.embed_tokens` before the first layer, and `model.layers.N` after each.
 ///
 /// A LoRA adapter that lies among the model's files is a part of it, as in transformers, and so of its programs.
 #[derive(Clone)]
 pub struct Model {
-    pub(crate) checkpoint: Arc<Checkpoint>,
+    /// It has no weights if there is a `saved` program.
+    checkpoint: Arc<Checkpoint>,
+    saved: Option<Arc<Program>>,
     tokenizer: Tokenizer,
     /// `generation_config.json`, or else `config.json`, where older models have those keys.
     pub(crate) generation: Arc<Fields>,
-    adapter: Option<Adapter>,
-    adapter_folder: Option<PathBuf>,
-    /// The GGUF file that it came from, if any.
-    pub(crate) gguf_path: Option<PathBuf>,
+    files: Vec<(String, PathBuf)>,
 }
 
 impl Model {
@@ -47,70 +45,92 @@ impl Model {
                 Ok(Some(path.join(name)).filter(|path| path.is_file()))
             });
         }
-        let bytes = SharedBytes::from_file(path)?;
-        if !axlane_gguf::is_gguf(path, &bytes) {
-            return Err(Error::file(
-                path,
-                "expected a folder of config.json, safetensors and tokenizer.json, or a GGUF file",
-            ));
-        }
-        Self::from_gguf(&axlane_gguf::File::from_bytes(bytes, path)?)
+        Self::from_gguf(&axlane_models::gguf::open(SharedBytes::from_file(path)?, path)?)
     }
 
     /// The model in a GGUF file, with the file's tokenizer, chat template and sampling settings.
     pub fn from_gguf(file: &axlane_gguf::File) -> Result<Self> {
-        let checkpoint = Arc::new(Checkpoint::from_gguf(file)?);
-        let tokenizer = Tokenizer::from_gguf_for(file, checkpoint.config.vocab_size)?;
-        Ok(Self {
-            checkpoint,
-            tokenizer,
-            generation: gguf::generation(file).into(),
-            adapter: None,
-            adapter_folder: None,
-            gguf_path: Some(file.path().to_owned()),
-        })
+        Self::with_tokenizer_of(file, Checkpoint::from_gguf(file)?)
+    }
+
+    fn with_tokenizer_of(file: &axlane_gguf::File, checkpoint: Checkpoint) -> Result<Self> {
+        let tokenizer = Tokenizer::from_gguf_for(file, config_of(&checkpoint)?.vocab_size)?;
+        let (checkpoint, generation) = (checkpoint.into(), gguf::generation(file).into());
+        Ok(Self { checkpoint, saved: None, tokenizer, generation, files: Vec::new() })
     }
 
     /// Loads the files that `finder` gives. It is asked for weights last, once all else is known to be usable.
     ///
     /// Errors call the model `name`.
     pub fn fetch(name: &str, finder: &Finder<'_>) -> Result<Self> {
-        let files = Files { model: name, finder };
-        let fields = Arc::new(Fields::read(&files.require("config.json")?)?);
-        let config = Config::parse(&fields)?;
-        let generation = match files.find("generation_config.json")? {
-            Some(path) => Fields::read(&path)?.into(),
-            None => fields.clone(),
+        let model = Self::describe(name, finder)?;
+        Ok(Self {
+            checkpoint: Checkpoint::clone(&model.checkpoint).with_files(&Files::new(name, finder))?.into(),
+            ..model
+        })
+    }
+
+    fn describe(name: &str, finder: &Finder<'_>) -> Result<Self> {
+        let read = RefCell::new(Vec::new());
+        let noting = |name: &str| {
+            finder(name).inspect(|path| read.borrow_mut().extend(path.clone().map(|x| (name.to_owned(), x))))
         };
-        let tokenizer = Tokenizer::load(&files, &fields, &generation, config.vocab_size)?;
-        let mut adapter_folder = None;
-        if files.find(Adapter::CONFIG_FILE)?.is_some() {
-            adapter_folder = files.require(Adapter::WEIGHTS_FILE)?.parent().map(Path::to_owned);
-        }
-        let adapter = adapter_folder.as_ref().map(Adapter::load).transpose()?;
-        let checkpoint = Checkpoint::from_folder(&files, config)?.into();
-        Ok(Self { checkpoint, tokenizer, generation, adapter, adapter_folder, gguf_path: None })
+        let files = Files::new(name, &noting);
+        let fields = Fields::read(&files.require("config.json")?)?;
+        let checkpoint = Checkpoint::describe(FAMILIES, fields.clone())?;
+        let vocab_size = config_of(&checkpoint)?.vocab_size;
+        let generation =
+            files.find("generation_config.json")?.map_or(Ok(fields.clone()), |path| Fields::read(&path))?;
+        let tokenizer = Tokenizer::load(&files, &fields, &generation, vocab_size)?;
+        let mut files = read.take();
+        files.sort();
+        files.dedup();
+        Ok(Self { checkpoint: checkpoint.into(), saved: None, tokenizer, generation: generation.into(), files })
+    }
+
+    /// A program from `input_ids` and `attention_mask` to `logits`, such as an edited one, with the tokenizer and the
+    /// settings that `finder` gives.
+    ///
+    /// An edit may mix tokens in any way, so such a model has no cache: it reads the whole text for each token.
+    pub fn of_program(program: Program, name: &str, finder: &Finder<'_>) -> Result<Self> {
+        Ok(Self { saved: Some(program.into()), ..Self::describe(name, finder)? })
+    }
+
+    /// The same, with the tokenizer and the settings in a GGUF file.
+    pub fn of_program_from_gguf(program: Program, file: &axlane_gguf::File) -> Result<Self> {
+        let described = Checkpoint::describe(FAMILIES, axlane_models::gguf::settings(file)?)?;
+        Ok(Self { saved: Some(program.into()), ..Self::with_tokenizer_of(file, described)? })
     }
 
     /// The model with this adapter in place of any that came with it.
     #[must_use]
     pub fn with_adapter(self, adapter: impl Into<Option<Adapter>>) -> Self {
-        Self { adapter: adapter.into(), adapter_folder: None, ..self }
+        Self { checkpoint: Checkpoint::clone(&self.checkpoint).with_adapter(adapter).into(), ..self }
     }
 
     /// The adapter that its programs apply.
     pub fn adapter(&self) -> Option<&Adapter> {
-        self.adapter.as_ref()
+        self.checkpoint.adapter()
     }
 
     /// Where that adapter lies, if it came with the model.
     pub fn adapter_folder(&self) -> Option<&Path> {
-        self.adapter_folder.as_deref()
+        self.checkpoint.adapter_folder()
+    }
+
+    /// Its settings and weights.
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.checkpoint
+    }
+
+    /// The files of its tokenizer and settings, by name.
+    pub fn files(&self) -> &[(String, PathBuf)] {
+        &self.files
     }
 
     /// The model's sizes.
     pub fn config(&self) -> &Config {
-        &self.checkpoint.config
+        self.checkpoint.config().expect("it was found to be a decoder")
     }
 
     /// Its tokenizer and chat template.
@@ -120,12 +140,12 @@ impl Model {
 
     /// The size of the weights as they are stored.
     pub fn weight_bytes(&self) -> usize {
-        self.checkpoint.weights.values().map(|tensor| tensor.stored_bytes().len()).sum()
+        self.checkpoint.weights().map(|(_, tensor)| tensor.stored_bytes().len()).sum()
     }
 
     /// From `tokens: i64[batch, time]` to `logits: f32[batch, time, vocab]`.
     pub fn logits_program(&self) -> Result<Program> {
-        self.program(&|model| model.write_logits())
+        Ok(self.weighted()?.program_for(Purpose::Logits)?)
     }
 
     /// From `tokens` and `targets`, both `i64[batch, time]`, to the scalar `loss`: the sum of the cross-entropies.
@@ -133,7 +153,7 @@ impl Model {
     /// A target is the token that should follow the one in its place, so the caller shifts them. A negative one is
     /// ignored. Pad sequences at their ends, where no earlier token sees the padding. The logits are never all held.
     pub fn loss_program(&self) -> Result<Program> {
-        self.program(&|model| model.write_loss())
+        Ok(self.weighted()?.program_for(Purpose::Loss)?)
     }
 
     /// From `tokens: i64[batch, time]` at `positions: i64[time]` to the last one's `logits: f32[batch, 1, vocab]`.
@@ -144,22 +164,33 @@ impl Model {
     ///
     /// A quantised model's cache is `f16`. Layers with a sliding window count their slots apart from the others, and may
     /// have as few as the window and the tokens of a step, less one: position `p` then takes slot `p` modulo their number.
+    ///
+    /// If the rotary frequencies depend on the length of the text, that is one more input, `length: i64[]`.
     pub fn step_program(&self) -> Result<Program> {
-        let is_quantized = |weight: &Constant| weight.encoding().is_some_and(Encoding::is_quantized);
-        self.step_program_with(if self.checkpoint.weights.values().any(is_quantized) { DType::F16 } else { DType::F32 })
+        let is_quantized = |(_, weight): (_, &Constant)| weight.encoding().is_some_and(Encoding::is_quantized);
+        self.step_program_with(if self.checkpoint.weights().any(is_quantized) { DType::F16 } else { DType::F32 })
     }
 
     pub(crate) fn step_program_with(&self, cache: DType) -> Result<Program> {
-        self.program(&|model| model.write_step(cache))
+        let Some(saved) = &self.saved else { return Ok(self.checkpoint.program_for(Purpose::Step(cache))?) };
+        let program = self.adapter().map_or_else(|| Ok(Program::clone(saved)), |adapter| adapter.attach(saved))?;
+        let b = Builder::continuing(&program);
+        let logits = b.with_axes(b.value("logits")?, &["batch", "time", "vocab"])?;
+        let last = Op::Slice { axis: 1, start: b.size(logits, "time")? - 1, length: 1.into(), step: 1 };
+        b.output("logits", b.apply(last, &[logits])?[0])?;
+        Ok(b.finish())
     }
 
-    fn program(&self, write: layers::Writer<'_>) -> Result<Program> {
-        let program = self.checkpoint.program(write)?;
-        Ok(match &self.adapter {
-            Some(adapter) => adapter.attach(&program)?,
-            None => program,
-        })
+    pub(crate) fn weighted(&self) -> Result<&Checkpoint> {
+        let problem = "a saved program can only generate; name the checkpoint that it came from";
+        self.saved.is_none().then_some(&*self.checkpoint).ok_or_else(|| Error::Request(problem.into()))
     }
+}
+
+fn config_of(checkpoint: &Checkpoint) -> Result<&Config> {
+    let config = checkpoint.config().filter(|_| checkpoint.head() == Head::NextToken);
+    Ok(config
+        .ok_or_else(|| checkpoint.settings().refuse("architectures", "expected a decoder that continues a text"))?)
 }
 
 impl fmt::Debug for Model {

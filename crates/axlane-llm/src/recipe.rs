@@ -1,6 +1,7 @@
 //! `generation_config.json`: how a model's makers want its tokens chosen, and the refusal of what is not implemented.
 
-use crate::{Settings, error::Result, files::Fields};
+use crate::{Settings, error::Result};
+use axlane_models::Fields;
 
 /// Keys that change the tokens in ways that are not implemented, each with the number that switches it off.
 const REFUSED: [(&str, Option<f64>); 15] = [
@@ -83,7 +84,7 @@ fn refuse(file: &Fields, keys: &[(&str, Option<f64>)]) -> Result<()> {
     };
     match keys.iter().find(is_on) {
         Some((key, _)) => {
-            Err(file.refuse(key, "that is not implemented; --no-model-defaults generates without this file"))
+            Err(file.refuse(key, "that is not implemented; --no-model-defaults generates without this file").into())
         }
         None => Ok(()),
     }
@@ -91,7 +92,7 @@ fn refuse(file: &Fields, keys: &[(&str, Option<f64>)]) -> Result<()> {
 
 fn number(file: &Fields, key: &str, is_valid: fn(f64) -> bool, expected: &str) -> Result<Option<f64>> {
     match file.get(key, expected)? {
-        Some(number) if !is_valid(number) => Err(file.refuse(key, &format!("expected {expected}"))),
+        Some(number) if !is_valid(number) => Err(file.refuse(key, &format!("expected {expected}")).into()),
         number => Ok(number),
     }
 }

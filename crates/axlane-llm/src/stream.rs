@@ -9,17 +9,18 @@ use crate::{
 
 /// The tokenizers crate's stream. Its own type can neither start after a prompt nor give what is left at the end, so
 /// this one holds the state.
-pub(crate) struct TextStream<'a> {
-    tokenizer: &'a Tokenizer,
+pub(crate) struct TextStream {
+    tokenizer: Tokenizer,
     /// The last tokens that were shown, then those that wait.
     tokens: Vec<u32>,
     shown: usize,
     shown_text: String,
 }
 
-impl<'a> TextStream<'a> {
-    pub(crate) fn after(tokenizer: &'a Tokenizer, prompt: &[u32]) -> Result<Self> {
-        Ok(Self { tokenizer, tokens: prompt.to_vec(), shown: prompt.len(), shown_text: tokenizer.decode(prompt)? })
+impl TextStream {
+    pub(crate) fn after(tokenizer: &Tokenizer, prompt: &[u32]) -> Result<Self> {
+        let shown_text = tokenizer.decode(prompt)?;
+        Ok(Self { tokenizer: tokenizer.clone(), tokens: prompt.to_vec(), shown: prompt.len(), shown_text })
     }
 
     /// The text that `token` completes, which may be none.
@@ -29,7 +30,7 @@ impl<'a> TextStream<'a> {
             Ok(text) => Ok(text.unwrap_or_default()),
             // One wrong byte has spoilt a run of bytes whose start was already shown.
             Err(cause) if cause.is::<DecodeStreamError>() => {
-                *self = Self::after(self.tokenizer, &self.tokens[self.shown..])?;
+                *self = Self::after(&self.tokenizer, &self.tokens[self.shown..])?;
                 Ok(self.shown_text.clone())
             }
             Err(cause) => Err(Error::Text(format!("cannot decode tokens: {cause}"))),

@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Map, Value, json};
 
-use crate::{Config, files::Fields, layers::Modules};
+use axlane_models::{Checkpoint, FAMILIES, Fields};
 
 /// The special tokens, which are numbered from 256 on, after one token for each byte.
 pub const SPECIAL_TOKENS: [&str; 3] = ["<|begin|>", "<|turn|>", "<|end|>"];
@@ -64,19 +64,14 @@ impl TinyModel {
 
     /// The weights, which are the same every time.
     pub fn weights(&self) -> io::Result<Vec<(String, Constant)>> {
-        let config = Config::parse(&Fields::new("config.json".as_ref(), self.config.clone()));
+        let described = Checkpoint::describe(FAMILIES, Fields::new("config.json".as_ref(), self.config.clone()));
         let mut random = ChaCha8Rng::seed_from_u64(0);
         let draw = |(name, shape): (String, Vec<usize>)| {
             let centre = if name.ends_with("norm.weight") { 1.0 } else { 0.0 };
             let values: Vec<_> = (0..shape.iter().product()).map(|_| centre + random.random_range(-0.5..0.5)).collect();
             Ok((name, Tensor::from_f64(self.dtype, &shape, &values).map_err(io::Error::other)?.into()))
         };
-        let mut shapes = Vec::new();
-        Modules::write(&config.map_err(io::Error::other)?, &|model| model.write_logits(), &mut |name, shape| {
-            shapes.push((name.to_owned(), shape.to_vec()));
-            Ok(Tensor::zeros(self.dtype, shape)?.into())
-        })
-        .map_err(io::Error::other)?;
+        let mut shapes = described.and_then(|model| model.shapes()).map_err(io::Error::other)?;
         // Stored fixtures depend on the values, and so on this order: a layer's norms come after its projections.
         for layer in shapes.chunk_by_mut(|a, b| a.0.split('.').nth(2) == b.0.split('.').nth(2)) {
             layer.sort_by_key(|(name, _)| name.ends_with("layernorm.weight"));

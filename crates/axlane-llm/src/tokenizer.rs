@@ -11,10 +11,10 @@ use serde_json::{Map, Value};
 
 use crate::{
     error::{Error, Result},
-    files::{Fields, Files},
     gguf::{Merging, Vocabulary},
     template::Template,
 };
+use axlane_models::{Fields, Files};
 
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,7 +150,7 @@ impl Tokenizer {
 
     /// A conversation as the chat template writes it, and if asked, the start of the assistant's next turn.
     pub fn render_chat(&self, messages: &[Message], add_generation_prompt: bool) -> Result<String> {
-        self.template()?.render(messages, add_generation_prompt, SystemTime::now())
+        self.template()?.render(messages, &[], add_generation_prompt, SystemTime::now())
     }
 
     /// The tokens of a conversation, up to where the assistant's next answer starts.
@@ -162,7 +162,12 @@ impl Tokenizer {
     ///
     /// So that the tokens are the same on any day, a template that asks for the date gets 26 July 2024.
     pub fn encode_conversation(&self, messages: &[Message]) -> Result<Example> {
-        let (text, answers) = self.template()?.render_with_answers(messages)?;
+        self.encode_conversation_with_tools(messages, &[])
+    }
+
+    /// The same, for one in which the assistant may call the functions that `tools` describe.
+    pub fn encode_conversation_with_tools(&self, messages: &[Message], tools: &[Value]) -> Result<Example> {
+        let (text, answers) = self.template()?.render_with_answers(messages, tools)?;
         let encoding = self.encoding(&text, false)?;
         let (tokens, offsets) = (encoding.get_ids().to_vec(), encoding.get_offsets());
         let added = self.0.inner.get_added_vocabulary().get_added_tokens_decoder();

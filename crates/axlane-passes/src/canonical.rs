@@ -1,5 +1,7 @@
 //! Recognition alone, for a program that is yet to be differentiated.
 
+use std::borrow::Cow;
+
 use axlane_ir::Program;
 
 use crate::{Allowance, Options, Result, rewriter::Rewriter, rules, select};
@@ -21,4 +23,18 @@ pub fn canonicalize(program: &Program) -> Result<Program> {
     asm.metadata_mut().clone_from(program.metadata());
     recognized.outputs().iter().try_for_each(|output| asm.output(&output.name, copies.get(output.value)?))?;
     Ok(asm.finish())
+}
+
+/// `program` in the form whose gradient runs fastest: activations, norms and attention that it spells out in
+/// primitives become the single operations that have backward kernels.
+///
+/// Bindings and outputs stay, and the names of intermediate values go. So `program` comes back as it is unless `wrt`
+/// names only bindings and `outputs` only outputs, and also if its float types are settled by each run.
+pub fn canonical_for<'a>(program: &'a Program, wrt: &[&str], outputs: &[&str]) -> Result<Cow<'a, Program>> {
+    let can_lose_names = wrt.iter().all(|&name| program.bindings().iter().any(|binding| binding.name == name))
+        && outputs.iter().all(|&name| program.outputs().iter().any(|output| output.name == name));
+    if !can_lose_names || program.bindings().iter().any(axlane_ir::Binding::is_floating) {
+        return Ok(Cow::Borrowed(program));
+    }
+    program.derive(canonicalize).map(Cow::Owned)
 }

@@ -37,7 +37,7 @@ mod weights;
 use allowance::Allowance;
 pub use axlane_ir as ir;
 use axlane_ir::{Error, Op, Program};
-pub use canonical::canonicalize;
+pub use canonical::{canonical_for, canonicalize};
 pub use finite::{FiniteCheck, watch_for_non_finite};
 pub use quantized::QuantizedConv;
 use rewriter::Rewriter;

@@ -36,6 +36,16 @@ pub(crate) fn fold(program: &Program, options: &Options<'_>) -> Result<Program> 
             let filters = rewriter.push(Op::Dequantize, &copies.all(&conv.filters)?)?[0];
             return rewriter.push(op.clone(), &[operands[0], filters]);
         }
+        // Experts stay apart, so that a run reads only those that it picks.
+        let only_read_by = |step: &Instruction, is_wanted: &dyn Fn(&Instruction) -> bool| {
+            uses.readers(step.results[0]).iter().all(|&reader| is_wanted(&program.instructions()[reader]))
+        };
+        let is_stack = |step: &Instruction| {
+            matches!(&step.op, Op::Reshape(axes) if axes.len() == 3) && only_read_by(step, &|x| x.op == Op::Gather(0))
+        };
+        if *op == Op::Concat(0) && only_read_by(instruction, &is_stack) {
+            return rewriter.push(op.clone(), &operands);
+        }
         let bytes: Option<usize> = operands.iter().map(|&x| rewriter.constant(x).map(decoded_bytes)).sum();
         if let Some(bytes) = bytes
             && let Some(folded) = rewriter.fold(op, &operands, &rewriter.infer(op, &operands)?, bytes * MAX_GROWTH)

@@ -1,6 +1,6 @@
 //! The named-axis builder, a method for each kind of line.
 
-use axlane::ir::{self, BinaryFn, Combine, Comparison, NormKind, Reduction, UnaryFn};
+use axlane::ir::{self, BinaryFn, Combine, Comparison, NormKind, PoolKind, Reduction, UnaryFn};
 use pyo3::prelude::*;
 
 use crate::{
@@ -46,6 +46,23 @@ impl Over<'_> {
     }
 }
 
+/// Each axis with its window's size, stride, padding and dilation; and the groups.
+#[derive(FromPyObject)]
+struct Sliding(Vec<(String, [usize; 4])>, usize);
+
+impl Sliding {
+    fn parse(self) -> ir::Sliding {
+        self.0.into_iter().fold(
+            ir::Sliding::over(&[], 1).groups(self.1),
+            |sliding, (axis, [size, stride, padding, dilation])| {
+                let mut window = ir::Window::new(size);
+                (window.stride, window.dilation, window.padding) = (stride, dilation, [padding.into(), padding.into()]);
+                sliding.and(&axis, window)
+            },
+        )
+    }
+}
+
 fn line(result: Result<ir::Var, ir::Error>) -> PyResult<Var> {
     result.map(Var).map_err(error)
 }
@@ -64,9 +81,14 @@ pub(crate) struct Builder(pub(crate) ir::Builder);
 #[pymethods]
 impl Builder {
     #[new]
-    fn new(bindings_of: Option<&Program>) -> PyResult<Self> {
-        let builder = bindings_of.map(|program| ir::Builder::with_bindings_of(&program.0)).transpose();
-        Ok(Self(builder.map_err(error)?.unwrap_or_default()))
+    fn new(program: Option<&Program>, continuing: bool, seed: u64) -> PyResult<Self> {
+        let builder = match program {
+            Some(program) if continuing => ir::Builder::continuing(&program.0),
+            Some(program) => ir::Builder::with_bindings_of(&program.0).map_err(error)?,
+            None => ir::Builder::new(),
+        };
+        builder.set_seed(seed);
+        Ok(Self(builder))
     }
 
     fn input(&self, name: &str, ty: &str) -> PyResult<Var> {
@@ -225,5 +247,49 @@ impl Builder {
     fn norm(&self, kind: &str, x: Var, over: Over<'_>, epsilon: f64) -> PyResult<Var> {
         let kind = choose(kind, [("layer", NormKind::Layer), ("rms", NormKind::Rms)])?;
         line(self.0.norm(kind, x.0, over.parse()?, epsilon))
+    }
+
+    fn matmul(&self, a: Var, b: Var) -> PyResult<Var> {
+        line(self.0.matmul(a.0, b.0))
+    }
+
+    fn floor_div(&self, a: Operand, b: Operand) -> PyResult<Var> {
+        line(self.0.floor_div(a, b))
+    }
+
+    fn parameter(&self, name: &str, ty: &str, bound: f64) -> PyResult<Var> {
+        line(self.0.parameter(name, ty, bound))
+    }
+
+    fn linear(&self, name: &str, x: Var, over: Vec<String>, to: &str) -> PyResult<Var> {
+        line(self.0.linear(name, x.0, &borrowed(&over), to))
+    }
+
+    fn embedding(&self, name: &str, x: Var, rows: usize, to: &str) -> PyResult<Var> {
+        line(self.0.embedding(name, x.0, rows, to))
+    }
+
+    fn conv(&self, name: &str, x: Var, channels: &str, sliding: Sliding) -> PyResult<Var> {
+        line(self.0.conv(name, x.0, channels, &sliding.parse()))
+    }
+
+    fn convolve(&self, x: Var, filters: Var, channels: &str, sliding: Sliding) -> PyResult<Var> {
+        line(self.0.convolve(x.0, filters.0, channels, &sliding.parse()))
+    }
+
+    fn pool(&self, is_max: bool, x: Var, sliding: Sliding) -> PyResult<Var> {
+        line(self.0.pool(if is_max { PoolKind::Max } else { PoolKind::AverageWithPadding }, x.0, &sliding.parse()))
+    }
+
+    fn attention(&self, operands: [Var; 3], along: &str, over: &str, mask: Option<Var>, causal: bool) -> PyResult<Var> {
+        line(self.0.attention(operands.map(|x| x.0), along, over, mask.map(|mask| mask.0), causal))
+    }
+
+    fn dropout(&self, x: Var, probability: f64) -> PyResult<Var> {
+        line(self.0.dropout(x.0, probability))
+    }
+
+    fn cross_entropy(&self, logits: Var, targets: Var, over: &str) -> PyResult<Var> {
+        line(self.0.cross_entropy(logits.0, targets.0, over))
     }
 }

@@ -4,11 +4,14 @@
 
 #![deny(unsafe_code)]
 
+mod adapter;
 #[expect(unsafe_code, reason = "NumPy's memory is reached through its C interface")]
 mod array;
 mod builder;
 mod error;
 mod feeds;
+mod finetune;
+mod generation;
 mod gradient;
 mod groups;
 mod interrupt;
@@ -17,6 +20,9 @@ mod program;
 mod registry;
 mod schedule;
 mod session;
+mod source;
+mod tasks;
+mod trainer;
 mod tuning;
 mod types;
 
@@ -27,13 +33,19 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        adapter::Adapter,
         builder::{Builder, Var},
         error::Error,
+        finetune::{evaluate, finetune, merge, quantize},
+        generation::{Generator, Stream},
         profile::Profile,
         program::Program,
         registry::Registry,
         schedule::{Compute, Nest, Schedule},
         session::{Arena, Session},
+        source::Source,
+        tasks::{Embedder, ImageClassifier, Reranker, TextClassifier, Tokenizer},
+        trainer::Trainer,
         tuning::{convolutions, tune, tuning_warning},
         types::{Constant, Type},
     };
@@ -47,6 +59,9 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+        module.add("DEFAULT_CLASSIFIER", axlane::image::DEFAULT_MODEL)?;
+        module.add("DEFAULT_EMBEDDER", axlane::text::DEFAULT_MODEL)?;
+        module.add("DEFAULT_RERANKER", axlane::text::DEFAULT_RERANKER)?;
         module.add("Panic", module.py().get_type::<PanicException>())
     }
 }

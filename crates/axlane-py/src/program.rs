@@ -1,22 +1,23 @@
 //! Loading, reading, editing and saving programs.
 
-use std::{ffi::OsString, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use axlane::{
     Loader,
     arti::Formula,
-    hub::Hub,
     ir::{self, BindingKind, Metadata},
     onnx,
 };
 use pyo3::prelude::*;
 
 use crate::{
+    adapter::Adapter,
     array::to_tensor,
     builder::{Builder, Var},
-    error::{call_back, error, shielded, unwind_with},
+    error::{call_back, error},
     gradient::GradientRequest,
     registry::Registry,
+    source::{Source, detached},
     types::{Constant, Size, Type},
 };
 
@@ -61,15 +62,9 @@ fn onnx_options(opset: Option<i64>, external_data: bool) -> onnx::SaveOptions {
 #[pymethods]
 impl Program {
     #[staticmethod]
-    fn load(py: Python<'_>, model: OsString, registry: &Registry, progress: Py<PyAny>) -> PyResult<Self> {
-        let hub = Hub::from_env().on_progress(move |now| {
-            let arguments = (now.file, now.received, now.total, now.finished, now.waiting);
-            let report = Python::attach(|py| progress.call1(py, arguments));
-            // Ctrl-C arrives here, and must end the download.
-            report.map_or_else(|interrupt| unwind_with(interrupt), drop);
-        });
-        let loader = Loader::default().hub(hub).registry(&registry.0);
-        shielded(|| py.detach(|| loader.load(model)).map(Self::from).map_err(error))
+    fn load(py: Python<'_>, source: &Source, registry: &Registry, adapter: Option<&Adapter>) -> PyResult<Self> {
+        let loader = Loader::default().registry(&registry.0).adapter(adapter.map(|adapter| adapter.0.clone()));
+        detached(py, || loader.read(&source.0)).map(Self::from)
     }
 
     #[staticmethod]
@@ -156,9 +151,9 @@ impl Program {
         self.0.origins().map(|origin| (origin.name.clone(), origin.operator.clone())).collect()
     }
 
-    fn node_values(&self, name: &str) -> PyResult<(Vec<String>, Vec<String>)> {
+    fn node(&self, name: &str) -> PyResult<(String, String, Vec<String>, Vec<String>)> {
         let (node, labels) = (self.0.node(name).map_err(error)?, self.labeller());
-        Ok((labels(&node.inputs), labels(&node.outputs)))
+        Ok((node.origin.name.clone(), node.origin.operator.clone(), labels(&node.inputs), labels(&node.outputs)))
     }
 
     fn type_of(&self, name: &str) -> PyResult<Type> {

@@ -29,9 +29,7 @@ impl Draws {
     }
 }
 
-/// SplitMix64's output function: one to one, and 0 for 0.
+/// One to one, and 0 for 0.
 fn scrambled(word: u64) -> u64 {
-    let word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-    word ^ word >> 31
+    axlane_ir::random_word(word, 0)
 }

@@ -173,6 +173,16 @@ impl Session {
         self.context.pool.threads()
     }
 
+    /// Its level, as kernels take it.
+    pub fn isa(&self) -> axlane_simd::Isa {
+        self.context.isa
+    }
+
+    /// Its threads, for work between runs.
+    pub fn pool(&self) -> &axlane_threads::Pool {
+        &self.context.pool
+    }
+
     /// The arena that leases outputs.
     pub fn io_arena(&self) -> &Arena {
         &self.context.io_arena

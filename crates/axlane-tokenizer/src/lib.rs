@@ -26,6 +26,7 @@ mod class;
 mod pipeline;
 mod settings;
 mod special;
+mod word_pieces;
 
 use std::{
     collections::BTreeMap,
@@ -69,7 +70,8 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    /// Reads the `tokenizer.json` at `path`. `find` gives the path of another of the model's files, if it has that one.
+    /// Reads the `tokenizer.json`, or BERT's `vocab.txt`, at `path`.
+    /// `find` gives the path of another of the model's files, if it has that one.
     ///
     /// It is asked for `config.json` and `tokenizer_config.json`, and unless that lists the added tokens, for
     /// `special_tokens_map.json` and `added_tokens.json`.
@@ -85,6 +87,7 @@ impl Loaded {
 
     fn assemble(path: &Path, files: &Files) -> Result<Self> {
         let text = read_text(path)?;
+        let text = if path.ends_with("vocab.txt") { word_pieces::tokenizer(path, &text, files)? } else { text };
         // The parser panics on some damaged parts, such as a bad SentencePiece character map.
         let parsed = std::panic::catch_unwind(|| text.parse::<tokenizers::Tokenizer>());
         let parsed = parsed.unwrap_or_else(|_| Err("one of its parts is damaged".into()));

@@ -1,9 +1,6 @@
 //! The JSON files beside a tokenizer.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
@@ -22,13 +19,8 @@ pub(crate) struct Files {
     pub(crate) added_tokens: Settings,
 }
 
-/// Reads UTF-8 text, less any byte-order mark.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let text = fs::read_to_string(path).map_err(|cause| Error::new(path, cause))?;
-    if text.starts_with("version https://git-lfs") {
-        return Err(Error::new(path, "this is a Git LFS pointer; run `git lfs pull`"));
-    }
-    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+    axlane_files::text::read(path).map_err(|cause| Error::new(path, cause))
 }
 
 /// A JSON object, whose mistakes are reported by file and key.

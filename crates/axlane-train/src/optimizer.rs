@@ -2,8 +2,10 @@
 
 use std::fmt;
 
-use axlane_ir::DType;
-use axlane_tensor::Tensor;
+use axlane_elementwise::Descent;
+use axlane_ir::{Constant, DType};
+use axlane_runtime::Session;
+use axlane_tensor::{Arena, Tensor};
 
 use crate::{Snapshot, error::Result};
 
@@ -25,12 +27,16 @@ enum Rule {
 
 /// What one step's changes to all variables share.
 #[derive(Clone, Copy)]
-pub(crate) struct Pace {
+pub(crate) struct Pace<'a> {
     /// Counted from 1.
     pub(crate) step: u64,
     pub(crate) rate: f64,
     /// Multiplies the gradient first.
     pub(crate) scale: f32,
+    /// For its level and its threads.
+    pub(crate) session: &'a Session,
+    /// Each step's values take the storage of the last step's but one.
+    pub(crate) arena: &'a Arena,
 }
 
 impl Optimizer {
@@ -70,8 +76,14 @@ impl Optimizer {
         within("the weight decay", self.weight_decay, f64::INFINITY)
     }
 
-    /// Changes the variable `name` and its state. Gives whether all of them are still finite.
-    pub(crate) fn update(&self, variables: &mut Snapshot, name: &str, gradient: &Tensor, pace: Pace) -> Result<bool> {
+    /// Changes the variable `name` and its state, and clears the gradient. Gives whether all of them are still finite.
+    pub(crate) fn update(
+        &self,
+        variables: &mut Snapshot,
+        name: &str,
+        gradient: &mut Tensor,
+        pace: Pace<'_>,
+    ) -> Result<bool> {
         let kinds: &[&str] = match self.rule {
             Rule::Sgd { momentum: 0.0 } => &[],
             Rule::Sgd { .. } => &["momentum"],
@@ -80,62 +92,41 @@ impl Optimizer {
         let names = kinds.iter().map(|kind| format!("{NAMESPACE}.{kind}.{name}"));
         let names: Vec<_> = [name.to_owned()].into_iter().chain(names).collect();
         let shape = gradient.shape();
-        let mut tensors = Vec::new();
+        let (mut old, mut new) = (Vec::new(), Vec::new());
         for name in &names {
-            let tensor =
-                variables.get(name).map_or_else(|| Tensor::zeros(DType::F32, shape), |x| x.tensor.to_tensor())?;
+            let zeros = || Tensor::zeros(DType::F32, shape).map(Constant::from);
+            let tensor = variables.get(name).map_or_else(zeros, |variable| Ok(variable.tensor.clone()))?;
             let (dtype, found) = (tensor.dtype(), tensor.shape());
             ensure!(dtype == DType::F32 && found == shape, "expected {name:?} as f32{shape:?}, found {dtype}{found:?}");
-            tensors.push(tensor);
+            old.push(tensor);
+            new.push(pace.arena.tensor(DType::F32, shape)?);
         }
-        let mut slices = tensors.iter_mut().map(Tensor::as_mut_slice).collect::<std::result::Result<Vec<_>, _>>()?;
-        let gradient = gradient.as_slice()?;
-        match (self.rule, &mut slices[..]) {
-            (Rule::AdamW { betas, epsilon }, [weights, first, second]) => {
-                self.adamw_step([weights, first, second], gradient, betas, epsilon as f32, pace);
-            }
-            (Rule::Sgd { momentum }, [weights, velocity]) => {
-                self.sgd_step(weights, Some((velocity, momentum as f32)), gradient, pace);
-            }
-            (_, slices) => self.sgd_step(slices[0], None, gradient, pace),
-        }
-        let finite = slices.iter().all(|values| values.iter().fold(true, |all, value| all & value.is_finite()));
-        for (index, (name, tensor)) in names.iter().zip(tensors).enumerate() {
+        let old = old.iter().map(|tensor| Ok(tensor.view()?.as_slice()?)).collect::<Result<Vec<_>>>()?;
+        let mut slices = new.iter_mut().map(|tensor| Ok(tensor.as_mut_slice()?)).collect::<Result<Vec<_>>>()?;
+        let (isa, pool) = (pace.session.isa(), pace.session.pool());
+        let is_finite = self.descent(pace).apply(&old, &mut slices, gradient.as_mut_slice()?, isa, pool);
+        for (index, (name, tensor)) in names.iter().zip(new).enumerate() {
             variables.insert(name, tensor.into(), index == 0)?;
         }
-        Ok(finite)
+        Ok(is_finite)
     }
 
-    fn sgd_step(&self, weights: &mut [f32], mut momentum: Option<(&mut [f32], f32)>, gradient: &[f32], pace: Pace) {
-        let (decay, rate) = (self.weight_decay as f32, pace.rate as f32);
-        for (index, (weight, gradient)) in weights.iter_mut().zip(gradient).enumerate() {
-            let mut direction = gradient * pace.scale + decay * *weight;
-            if let Some((velocity, momentum)) = &mut momentum {
-                direction += *momentum * velocity[index];
-                velocity[index] = direction;
+    fn descent(&self, Pace { step, rate, scale, .. }: Pace<'_>) -> Descent {
+        match self.rule {
+            Rule::Sgd { momentum } => {
+                Descent::Sgd { scale, rate: rate as f32, decay: self.weight_decay as f32, momentum: momentum as f32 }
             }
-            *weight -= rate * direction;
-        }
-    }
-
-    fn adamw_step(&self, state: [&mut [f32]; 3], gradient: &[f32], betas: [f64; 2], epsilon: f32, pace: Pace) {
-        let [first_bias, second_bias] = betas.map(|beta| 1.0 - beta.powf(pace.step as f64));
-        let [shrink, stride, root_bias, first_share, second_share, second_kept] = [
-            1.0 - pace.rate * self.weight_decay,
-            pace.rate / first_bias,
-            second_bias.sqrt(),
-            1.0 - betas[0],
-            1.0 - betas[1],
-            betas[1],
-        ]
-        .map(|factor| factor as f32);
-        let [weights, first, second] = state.map(|values| &mut values[..gradient.len()]);
-        for index in 0..gradient.len() {
-            let gradient = gradient[index] * pace.scale;
-            first[index] += first_share * (gradient - first[index]);
-            second[index] = second_kept * second[index] + second_share * gradient * gradient;
-            let spread = second[index].sqrt() / root_bias + epsilon;
-            weights[index] = weights[index] * shrink - stride * first[index] / spread;
+            Rule::AdamW { betas, epsilon } => {
+                let [first_bias, second_bias] = betas.map(|beta| 1.0 - beta.powf(step as f64));
+                Descent::AdamW {
+                    scale,
+                    shares: betas.map(|beta| (1.0 - beta) as f32),
+                    shrink: (1.0 - rate * self.weight_decay) as f32,
+                    stride: (rate / first_bias) as f32,
+                    spread: second_bias.sqrt().recip() as f32,
+                    epsilon: epsilon as f32,
+                }
+            }
         }
     }
 }

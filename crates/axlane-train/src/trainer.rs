@@ -1,14 +1,15 @@
 //! Gradient descent on any program with a scalar loss.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
+use axlane_elementwise::Descent;
 use axlane_grad::Gradient;
-use axlane_ir::{DType, Program};
+use axlane_ir::{Binding, DType, Program};
 use axlane_runtime::{Donated, Options, Session};
-use axlane_tensor::{Tensor, TensorView};
+use axlane_tensor::{Arena, Retention, Tensor, TensorView};
 
 use crate::{
-    Error, Optimizer, Schedule, Snapshot, Variables,
+    Error, Optimizer, Schedule, Snapshot, Variable, Variables,
     copy::is_bank,
     error::Result,
     optimizer::{NAMESPACE, Pace},
@@ -76,7 +77,8 @@ struct Sum {
 ///
 /// The optimiser's state and the count of steps live in the same store, under `optimizer.`, so one
 /// [`Variables::save`] is a whole checkpoint, and a trainer on the loaded store goes on bit for bit. A frozen variable
-/// that names a bank is passed to each run; banks without a variable are packed once, and so are faster.
+/// that names a bank is passed to each run; banks without a variable are packed once, and so are faster. Any
+/// [dropout](axlane_ir::Builder::dropout) is on while it takes gradients, and off while it evaluates.
 pub struct Trainer {
     session: Session,
     variables: Variables,
@@ -85,6 +87,7 @@ pub struct Trainer {
     supplied: Vec<String>,
     sums: Vec<Sum>,
     has_gradient: bool,
+    arena: Arena,
 }
 
 impl Trainer {
@@ -105,7 +108,15 @@ impl Trainer {
             }
         }
         ensure!(!trained.is_empty(), "no variable is trainable");
-        let mut gradient = Gradient::new(program, &trained).accumulate();
+        // A bank of 16 bits becomes `f32`, as its variable is.
+        let is_narrow = |name: &&str| program.find(name).is_some_and(|bank| program.type_of(bank).dtype.size() == 2);
+        let widened = trained.iter().any(is_narrow).then(|| variables.store_in(program)).transpose()?;
+        let program = axlane_passes::canonical_for(
+            widened.as_ref().unwrap_or(program),
+            &trained,
+            training.loss.as_deref().as_slice(),
+        )?;
+        let mut gradient = Gradient::new(&program, &trained).accumulate();
         if let Some(loss) = &training.loss {
             gradient = gradient.of(&[loss]);
         }
@@ -121,7 +132,10 @@ impl Trainer {
             sums.push(Sum { variable: name.into(), input, output, shape, tensor });
         }
         let (session, training) = (Session::new(program, options)?, training.clone());
-        Ok(Self { session, variables, training, supplied, sums, has_gradient: false })
+        let arena = Arena::for_outputs();
+        // The variables and two moments, and some for alignment.
+        arena.set_retention(Retention::AtMost(sums.iter().map(|sum| 4 * sum.tensor.bytes().len() + 4096).sum()));
+        Ok(Self { session, variables, training, supplied, sums, has_gradient: false, arena })
     }
 
     /// One update from one batch. Gives the loss before it.
@@ -140,7 +154,10 @@ impl Trainer {
 
     fn run_backward(&mut self, inputs: &Inputs<'_>) -> Result<f64> {
         let snapshot = self.variables.snapshot();
-        let inputs = with_variables(inputs, &self.supplied, &snapshot)?;
+        let mut inputs = with_variables(inputs, &self.supplied, &snapshot)?;
+        if self.session.program().find(Binding::TRAINING).is_some() {
+            inputs.push((Binding::TRAINING, TensorView::from_slice(&[], &[true])?));
+        }
         let mut sums = Vec::from_iter(self.sums.iter_mut().map(|x| Donated::new(&x.input, &x.output, &mut x.tensor)));
         let outputs = self.session.run_donating(&inputs, &mut sums);
         // A run that fails half way empties them.
@@ -156,20 +173,23 @@ impl Trainer {
     pub fn apply(&mut self, scale: f64) -> Result<Update> {
         ensure!(self.has_gradient, "there is no gradient to apply: accumulate one first");
         let mut update = None;
-        let outcome = self.variables.update(&mut |variables| self.descend(variables, scale).map(|x| update = Some(x)));
+        let store = self.variables.clone();
+        let outcome = store.update(&mut |variables| self.descend(variables, scale).map(|x| update = Some(x)));
         self.discard();
         outcome.map(|()| update.expect("the update has run"))
     }
 
-    fn descend(&self, variables: &mut Snapshot, scale: f64) -> Result<Update> {
+    fn descend(&mut self, variables: &mut Snapshot, scale: f64) -> Result<Update> {
         let is_trainable = |name: &str| variables.get(name).is_some_and(|variable| variable.trainable);
-        let sums: Vec<_> = self.sums.iter().filter(|sum| is_trainable(&sum.variable)).collect();
+        let (count, session) = (self.sums.len(), &self.session);
+        let sums: Vec<_> = self.sums.iter_mut().filter(|sum| is_trainable(&sum.variable)).collect();
+        let clears_all = sums.len() == count;
         if sums.len() < variables.iter().filter(|(_, variable)| variable.trainable).count() {
             bail!("a variable became trainable after the trainer was made; make another");
         }
         let mut squares = 0.0;
         for sum in &sums {
-            squares += sum.tensor.as_slice::<f32>()?.iter().map(|&x| f64::from(x) * f64::from(x)).sum::<f64>();
+            squares += Descent::sum_of_squares(sum.tensor.as_slice()?, session.isa(), session.pool());
         }
         let gradient_norm = squares.sqrt() * scale.abs();
         if !gradient_norm.is_finite() {
@@ -177,14 +197,58 @@ impl Trainer {
         }
         let clip = self.training.clip_norm.map_or(1.0, |limit| (limit / (gradient_norm + 1e-6)).min(1.0));
         let done = steps_in(variables)?;
-        let pace = Pace { step: done + 1, rate: self.training.schedule.rate(done), scale: (scale * clip) as f32 };
+        let (rate, scale) = (self.training.schedule.rate(done), (scale * clip) as f32);
+        let pace = Pace { step: done + 1, rate, scale, session, arena: &self.arena };
         for Sum { variable, tensor, .. } in sums {
             if !self.training.optimizer.update(variables, variable, tensor, pace)? {
                 return Err(Error::NonFinite(format!("the update of {variable:?}")));
             }
         }
         variables.insert(&format!("{NAMESPACE}.steps"), Tensor::from_slice(&[], &[pace.step])?.into(), false)?;
+        self.has_gradient = !clears_all;
         Ok(Update { step: pace.step, rate: pace.rate, gradient_norm })
+    }
+
+    /// The gradients since the last update, by variable.
+    pub fn gradients(&self) -> impl Iterator<Item = (&str, TensorView<'_>)> {
+        self.sums.iter().map(|sum| (&*sum.variable, sum.tensor.view()))
+    }
+
+    /// Puts these in their place, such as their sums over several machines. There must be one for each.
+    pub fn set_gradients(&mut self, gradients: &Inputs<'_>) -> Result<()> {
+        let given = BTreeMap::from_iter(gradients.iter().copied());
+        for Sum { variable, shape, .. } in &self.sums {
+            let fits = given.get(&**variable).is_some_and(|x| x.dtype() == DType::F32 && x.shape() == &shape[..]);
+            ensure!(fits, "expected a gradient of {variable:?}, as f32{shape:?}");
+        }
+        ensure!(
+            gradients.len() == self.sums.len(),
+            "expected {} gradients, found {}",
+            self.sums.len(),
+            gradients.len()
+        );
+        self.sums.iter_mut().for_each(|sum| sum.tensor.bytes_mut().copy_from_slice(given[&*sum.variable].bytes()));
+        self.has_gradient = true;
+        Ok(())
+    }
+
+    /// Goes back to the variables and the optimiser's state that a trainer of the same variables had.
+    pub fn restore(&mut self, saved: &Variables) -> Result<()> {
+        let saved = saved.snapshot();
+        for Sum { variable, shape, .. } in &self.sums {
+            let fits =
+                saved.get(variable).is_some_and(|x| x.tensor.dtype() == DType::F32 && x.tensor.shape() == &shape[..]);
+            ensure!(fits, "the saved variables lack {variable:?} as f32{shape:?}");
+        }
+        let is_other = |(name, x): &(&str, &Variable)| x.trainable && self.sums.iter().all(|sum| sum.variable != *name);
+        if let Some((name, _)) = saved.iter().find(is_other) {
+            bail!("the saved variables have {name:?}, which this trainer does not change");
+        }
+        self.discard();
+        self.variables.update(&mut |all| {
+            all.clone_from(&saved);
+            Ok(())
+        })
     }
 
     /// Forgets the gradients since the last update.

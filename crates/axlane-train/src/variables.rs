@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error,
-    copy::{Copier, is_bank},
+    copy::{Copier, is_bank, widened},
     error::Result,
 };
 
@@ -117,7 +117,8 @@ impl Variables {
         Self::default()
     }
 
-    /// A store in which these banks of `program` are trainable, and start from their stored tensors.
+    /// A store in which these banks of `program` are trainable, and start from their stored tensors, as `f32`
+    /// if those have fewer bits.
     pub fn from_banks(program: &Program, names: &[&str]) -> Result<Self> {
         let mut banks = Snapshot::default();
         for &name in names {
@@ -125,9 +126,36 @@ impl Variables {
             let Some(stored) = bank.and_then(|bank| bank.stored()) else {
                 bail!("the program has no bank {name:?} with a stored tensor");
             };
-            banks.insert(name, stored.clone(), true)?;
+            banks.insert(name, widened(stored)?, true)?;
         }
         Ok(banks.into())
+    }
+
+    /// The banks of `program` that are worth training, or those within some `modules`, named as for [`Lora`](crate::Lora).
+    ///
+    /// That leaves out integers, running statistics, and the lone numbers that exporters store as banks, unless named.
+    pub fn weights_of<'a>(program: &'a Program, modules: Option<&[&str]>) -> Result<Vec<&'a str>> {
+        let floats = program.bindings().iter().filter_map(|bank| Some((&*bank.name, bank.stored()?)));
+        let floats = Vec::from_iter(floats.filter(|(_, stored)| stored.dtype().is_float()));
+        let is_weight = |name: &str, stored: &Constant| match name.rsplit('.').next() {
+            Some("running_mean" | "running_var") => false,
+            Some("weight" | "bias") => true,
+            _ => stored.element_count() > 1 || !program.metadata().contains_key("onnx.ir_version"),
+        };
+        let is_in = |module: &str, &(name, stored): &(&str, &Constant)| {
+            name == module || (is_weight(name, stored) && format!(".{name}.").contains(&format!(".{module}.")))
+        };
+        if let Some(module) =
+            modules.into_iter().flatten().find(|module| !floats.iter().any(|bank| is_in(module, bank)))
+        {
+            let some = Vec::from_iter(floats.iter().rev().take(4).map(|bank| bank.0));
+            bail!("the program has no stored weight in {module:?}; its last ones are {some:?}");
+        }
+        let is_wanted = |bank: &&(&str, &Constant)| match modules {
+            Some(modules) => modules.iter().any(|module| is_in(module, bank)),
+            None => is_weight(bank.0, bank.1),
+        };
+        Ok(floats.iter().filter(is_wanted).map(|bank| bank.0).collect())
     }
 
     /// The part of this store whose names start with `namespace` and a dot. Within it, names lack that start.

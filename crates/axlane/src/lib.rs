@@ -22,33 +22,27 @@
 //! | `grad` | Differentiation |
 //! | `hub` | Downloads. Without it, `hf:` models are read from the cache only. |
 //! | `schedule` | Compute declarations and loop schedules. Not a default. |
-//! | `train` | Variables, optimisers and LoRA. With `llm`, the fine-tuning of language models. |
-//! | `text` | Embedding texts: tokenizing, batching and pooling |
+//! | `train` | Variables, optimisers and LoRA. |
+//! | `text` | Embedding, reranking and classifying texts, and reading them from files |
 //! | `image` | Classifying pictures: decoding, preprocessing and labels |
-//! | `llm` | Llama-family language models, text generation, and GGUF files |
+//! | `checkpoints` | The model families, from safetensors and GGUF |
+//! | `llm` | Text generation, quantising and fine-tuning |
 
 #![forbid(unsafe_code)]
 
-#[cfg(any(feature = "text", feature = "image"))]
-mod config;
-mod error;
-#[cfg(all(feature = "llm", feature = "train"))]
-pub mod finetune;
+/// Reverse-mode differentiation, from program to program.
 #[cfg(feature = "grad")]
-pub mod grad;
-pub mod hub;
-#[cfg(feature = "image")]
-pub mod image;
-#[cfg(feature = "llm")]
-pub mod llm;
-mod load;
-#[cfg(feature = "text")]
-pub mod text;
+pub mod grad {
+    pub use axlane_grad::{Error, Gradient, gradient};
+    pub use axlane_passes::canonical_for as canonical;
+}
 
 #[cfg(feature = "arti")]
 pub use axlane_arti as arti;
+#[cfg(any(feature = "text", feature = "llm"))]
+pub use axlane_data as data;
 pub use axlane_eval as eval;
-#[cfg(feature = "llm")]
+#[cfg(feature = "checkpoints")]
 pub use axlane_gguf as gguf;
 pub use axlane_ir::{self as ir, Program};
 #[cfg(feature = "onnx")]
@@ -58,11 +52,8 @@ pub use axlane_runtime::{self as runtime, Options, Registry, Session};
 #[cfg(feature = "schedule")]
 pub use axlane_schedule as schedule;
 pub use axlane_simd as simd;
+pub use axlane_tasks::*;
 pub use axlane_tensor::{self as tensor, DType, Tensor, TensorView};
 pub use axlane_threads as threads;
 #[cfg(feature = "train")]
 pub use axlane_train as train;
-#[cfg(any(feature = "text", feature = "image"))]
-pub use config::ConfigError;
-pub use error::Error;
-pub use load::{Loader, load, open};

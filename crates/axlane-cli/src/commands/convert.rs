@@ -34,7 +34,8 @@ impl Convert {
         if !matches!(self.to, Format::Onnx) && (self.opset.is_some() || self.external_data) {
             return Err("--opset and --external-data go only with --to onnx".into());
         }
-        let program = model::read(&model::find(&self.model)?)?;
+        let source = model::find(&self.model)?;
+        let program = model::read(&source)?;
         match self.to {
             Format::Axlane => program.save(&self.out)?,
             Format::Onnx => {
@@ -51,6 +52,9 @@ impl Convert {
                     crate::terminal::print(&format!("input {old:?} is named {new:?} for ARTI"))?;
                 }
             }
+        }
+        if let Err(error) = axlane::save_companions(&source, &self.out) {
+            crate::terminal::note(&format!("warning: the model is saved without its tokenizer and settings: {error}"));
         }
         Ok(())
     }

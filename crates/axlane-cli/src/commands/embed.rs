@@ -1,6 +1,5 @@
 use std::{
     ffi::OsString,
-    io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
 
@@ -9,13 +8,13 @@ use axlane::{
     tensor::{atomic, npy},
     text::{DEFAULT_MODEL, Embedder, Embeddings, Pooling, TextOptions, cosine_similarity},
 };
-use clap::{Args, error::ErrorKind};
+use clap::Args;
 use serde_json::json;
 
 use crate::{
     Result,
+    data::TextFile,
     inputs::has_extension,
-    lines,
     model::{self, ComputeFlags},
     terminal::{self, plural, table},
 };
@@ -25,12 +24,9 @@ const SHOWN: (usize, usize) = (4, 48);
 
 #[derive(Args)]
 pub(crate) struct Embed {
-    /// The texts. Without any, lines are read from --file or standard input
+    /// The texts. Without any, they are read from --file or standard input, and vectors are printed as JSON Lines
     #[arg(value_name = "TEXT")]
     texts: Vec<String>,
-    /// A file of one text a line, or - for standard input. Vectors are printed as JSON Lines
-    #[arg(short, long, conflicts_with = "texts")]
-    file: Option<PathBuf>,
     /// Save the vectors in the input's order, to a .npy or .jsonl file
     #[arg(short, long, value_name = "FILE", value_parser = vectors_file, conflicts_with = "json")]
     output: Option<PathBuf>,
@@ -39,6 +35,8 @@ pub(crate) struct Embed {
     json: bool,
     #[arg(short, long, help = model::HELP, default_value = DEFAULT_MODEL)]
     model: OsString,
+    #[command(flatten)]
+    file: TextFile,
     #[command(flatten)]
     overrides: Overrides,
     #[command(flatten)]
@@ -81,16 +79,8 @@ fn vectors_file(text: &str) -> std::result::Result<PathBuf, &'static str> {
 
 impl Embed {
     pub(crate) fn execute(self) -> Result {
-        let lines = match &self.file {
-            Some(path) => lines::read(path)?,
-            None if !self.texts.is_empty() => Vec::new(),
-            None if !io::stdin().is_terminal() => lines::read(Path::new("-"))?,
-            None => {
-                let usage = "give some texts, as in: axlane embed \"A cat sleeps.\" \"A kitten naps.\"\n";
-                clap::Error::raw(ErrorKind::MissingRequiredArgument, usage).exit()
-            }
-        };
-        let texts: Vec<_> = self.texts.iter().chain(&lines).map(String::as_str).collect();
+        let texts = self.file.texts(&self.texts, r#"embed "A cat sleeps." "A kitten naps.""#)?;
+        let texts = Vec::from_iter(texts.iter().map(String::as_str));
         if let Some(folder) =
             self.output.as_deref().map(atomic::target_of).transpose()?.as_deref().and_then(Path::parent)
             && !folder.is_dir()
@@ -98,7 +88,9 @@ impl Embed {
             bail!("cannot write the vectors: there is no folder {}", folder.display());
         }
         let embedder = self.embedder()?;
-        let vectors = embed(&embedder, &texts)?;
+        let Embeddings { vectors, truncated, .. } =
+            terminal::counting("Embedding", texts.len(), |progress| embedder.embed_with_progress(&texts, progress))?;
+        terminal::note_cut(truncated);
 
         let mut records = texts.iter().zip(&vectors).map(|(text, vector)| record(text, vector));
         match &self.output {
@@ -109,7 +101,7 @@ impl Embed {
             Some(path) => {
                 Ok(atomic::write(path, &|file| records.clone().try_for_each(|line| writeln!(file, "{line}")))?)
             }
-            None if !lines.is_empty() => records.try_for_each(|line| terminal::print(&line)),
+            None if self.texts.is_empty() => records.try_for_each(|line| terminal::print(&line)),
             None if self.json => terminal::print_json(&json!({
                 "model": self.model.to_string_lossy(), "settings": embedder.to_string(),
                 "texts": texts, "vectors": vectors, "similarities": similarities(&vectors)?,
@@ -134,25 +126,6 @@ impl Embed {
     }
 }
 
-fn embed(embedder: &Embedder, texts: &[&str]) -> Result<Vec<Vec<f32>>> {
-    let bar = terminal::progress_bar("Embedding", Some(texts.len() as u64), "{human_pos}/{human_len}");
-    let mut logged = 0;
-    let embeddings = embedder.embed_with_progress(texts, &mut |done| {
-        bar.set_position(done as u64);
-        // A log gets a line every few seconds in place of the bar.
-        if bar.is_hidden() && bar.elapsed().as_secs() / 5 > logged {
-            logged = bar.elapsed().as_secs() / 5;
-            terminal::note(&format!("Embedded {done} of {}", texts.len()));
-        }
-    });
-    bar.finish_and_clear();
-    let Embeddings { vectors, truncated, .. } = embeddings?;
-    if truncated > 0 {
-        terminal::note(&format!("Cut {} to the maximum length", plural(truncated, "text")));
-    }
-    Ok(vectors)
-}
-
 /// One line of JSON, with the shortest digits that give each `f32` back.
 fn record(text: &str, vector: &[f32]) -> String {
     let vector = serde_json::to_string(vector).expect("numbers can be written");
@@ -164,10 +137,7 @@ fn similarities(vectors: &[Vec<f32>]) -> Result<Vec<Vec<f32>>> {
 }
 
 fn describe(texts: &[&str], vectors: &[Vec<f32>]) -> Result<String> {
-    let label = |index: usize| {
-        let text = axlane::ir::printable(texts[index]);
-        vec![(index + 1).to_string(), console::truncate_str(&text, SHOWN.1, "...").into_owned()]
-    };
+    let label = |index: usize| vec![(index + 1).to_string(), terminal::shortened(texts[index], SHOWN.1)];
     let starts = vectors.iter().enumerate().map(|(index, vector)| {
         let values = Vec::from_iter(vector.iter().take(SHOWN.0).map(|value| format!("{value:7.4}"))).join(", ");
         [label(index), vec![format!("[{values}{}]", if vector.len() > SHOWN.0 { ", ..." } else { "" })]].concat()

@@ -5,11 +5,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use axlane::llm::{Generation, Generator, Message, Model, Settings, Stop};
+use axlane::{
+    data::Data,
+    llm::{Generation, Generator, Message, Model, Settings, Stop},
+};
 use serde_json::json;
 
 use crate::{
-    Result, lines,
+    Result,
     model::{self, ComputeFlags},
     terminal,
 };
@@ -78,7 +81,8 @@ impl Generate {
         let settings = settings.repetition_penalty(self.repetition_penalty).model_defaults(!self.no_model_defaults);
         settings.check()?;
         if self.prompt == "-" {
-            self.prompt = lines::read(Path::new("-"))?.join("\n");
+            let data = Data::read(Path::new("-"))?;
+            self.prompt = data.text().strip_suffix('\n').unwrap_or(data.text()).to_owned();
         }
         let model = model::adapted_language_model(&self.model, self.adapter.as_deref())?;
         let prompt = self.prompt_tokens(&model)?;
@@ -113,16 +117,11 @@ impl Generate {
     }
 
     fn describe(&self, prompt: &[u32], generation: &Generation, generator: &Generator) -> serde_json::Value {
-        let stop = match generation.stop {
-            Stop::EndToken => "end_token",
-            Stop::ContextFull => "context_full",
-            _ => "max_tokens",
-        };
         let (decoding, session) = (generation.decoding, generator.session());
         let milliseconds = |time: std::time::Duration| time.as_secs_f64() * 1e3;
         json!({
             "model": self.model.to_string_lossy(), "threads": session.threads(), "simd": session.simd_level().to_string(),
-            "text": generation.text, "tokens": generation.tokens, "prompt_tokens": prompt, "stop": stop,
+            "text": generation.text, "tokens": generation.tokens, "prompt_tokens": prompt, "stop": generation.stop.name(),
             "first_token_ms": milliseconds(generation.first_token),
             "tokens_per_second": decoding.and_then(|times| times.tokens_per_second),
             "p50_ms": decoding.map(|times| milliseconds(times.p50)),

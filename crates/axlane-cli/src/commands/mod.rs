@@ -10,8 +10,10 @@ mod finetune;
 mod generate;
 mod grad;
 mod inspect;
+mod merge;
 mod profile;
 mod quantize;
+mod rerank;
 mod run;
 mod tune;
 
@@ -27,14 +29,18 @@ pub(crate) enum Command {
     Check(check::Check),
     /// Turn texts into vectors, and show how alike they are
     Embed(embed::Embed),
-    /// Name the likeliest classes of a picture
+    /// Order texts by how well they answer a query
+    Rerank(rerank::Rerank),
+    /// Name the likeliest classes of a picture, or of texts
     Classify(classify::Classify),
     /// Continue a prompt with a language model
     Generate(generate::Generate),
-    /// Train a LoRA adapter for a language model
+    /// Train a language model or a classifier of texts: a LoRA adapter, or all weights
     Finetune(Box<finetune::Finetune>),
-    /// Measure a language model's loss and perplexity on some data
+    /// Measure a language model's perplexity, or a classifier's accuracy, on some data
     Evaluate(evaluate::Evaluate),
+    /// Save a model with an adapter merged into it, as a folder that transformers loads
+    Merge(merge::Merge),
     /// Save a language model as a GGUF file of 4- to 8-bit weights
     Quantize(quantize::Quantize),
     /// Time a model
@@ -56,6 +62,8 @@ impl Command {
             Self::Inspect(command) => command.execute(),
             Self::Check(command) => command.execute(),
             Self::Embed(command) => command.execute(),
+            Self::Rerank(command) => command.execute(),
+            Self::Merge(command) => command.execute(),
             Self::Classify(command) => command.execute(),
             Self::Generate(command) => command.execute(),
             Self::Finetune(command) => command.execute(),

@@ -6,6 +6,7 @@ mod abs;
 mod backward;
 mod convert;
 mod copy;
+mod descent;
 mod map;
 mod reduce;
 mod rows;

@@ -1,5 +1,6 @@
 //! Building a program by axis position, one checked instruction at a time.
 
+pub(crate) mod random;
 mod shorthand;
 mod transposed;
 
@@ -131,6 +132,17 @@ impl Assembler {
     /// The finished program.
     pub fn finish(self) -> Program {
         self.program
+    }
+
+    /// Goes on from `program`, whose outputs become named values.
+    pub(crate) fn continuing(program: &Program) -> Self {
+        let mut program = Program { reimport: Default::default(), ..program.clone() };
+        program.outputs.clear();
+        for (name, value) in std::mem::take(&mut program.output_names) {
+            program.names.entry(name).or_insert(value);
+        }
+        let defined_symbols = program.instructions.iter().flat_map(|step| step.op.defined_symbols()).cloned().collect();
+        Self { program, origin: None, defined_symbols }
     }
 
     /// Runs `add`, which may only push instructions, and takes them all back if it fails.

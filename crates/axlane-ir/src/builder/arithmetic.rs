@@ -80,6 +80,25 @@ impl Builder {
         self.zip(BinaryFn::Div, a, b)
     }
 
+    /// `a / b` rounded down. Python's `a // b`.
+    pub fn floor_div(&self, a: impl Into<Operand>, b: impl Into<Operand>) -> Result<Var> {
+        self.pair("floor_div", [a.into(), b.into()], &|asm, operands| {
+            let [a, b] = axes::align_all(asm, &operands)?[..] else { unreachable!("two went in") };
+            let (quotient, rest) = (asm.binary(BinaryFn::Div, a, b)?, asm.binary(BinaryFn::Rem, a, b)?);
+            let (dtype, wrapped) = (asm.type_of(a).dtype, asm.binary(BinaryFn::Mod, a, b)?);
+            let (mut truncated, is_exact) = (quotient, asm.binary(BinaryFn::Equal, rest, wrapped)?);
+            if dtype.is_float() {
+                // The rounded quotient may be a whole number that the true one is just below.
+                truncated = asm.binary(BinaryFn::Sub, a, rest).and_then(|whole| asm.binary(BinaryFn::Div, whole, b))?;
+                truncated = asm.unary(UnaryFn::Round, truncated)?;
+            }
+            let lower = asm.with_scalar(BinaryFn::Sub, truncated, 1.0)?;
+            let (floor, is_by_zero) =
+                (asm.select(is_exact, truncated, lower)?, asm.with_scalar(BinaryFn::Equal, b, 0.0)?);
+            asm.select(is_by_zero, quotient, floor)
+        })
+    }
+
     /// `x * factor`, where the factor has no axis that `x` lacks.
     pub fn scale(&self, x: Var, factor: impl Into<Operand>) -> Result<Var> {
         self.pair("scale", [x.into(), factor.into()], &|asm, [x, factor]| {

@@ -60,6 +60,14 @@ pub(super) fn parse_type(text: &str) -> Result<Type> {
     Ok(ty)
 }
 
+/// `name=size`, and that name.
+pub(super) fn parse_new(text: &str) -> Result<(String, Axis)> {
+    match text.parse::<Axis>() {
+        Ok(axis) if axis.name.is_some() => Ok((axis.name.as_deref().unwrap_or_default().to_owned(), axis)),
+        _ => bail!("expected a name and a size, as in K=10, found {text:?}"),
+    }
+}
+
 /// Each item is the name of an axis of `x`, or `name=size`.
 pub(super) fn parse_axes(asm: &Assembler, x: Value, items: &[&str]) -> Result<Vec<Axis>> {
     let ty = asm.type_of(x);

@@ -4,10 +4,12 @@ mod arithmetic;
 mod arrange;
 mod axes;
 mod indexing;
+mod layers;
 mod lora;
 mod loss;
 mod over;
 mod products;
+mod sliding;
 
 use std::{
     collections::HashSet,
@@ -22,6 +24,7 @@ pub use arithmetic::{Comparison, Operand};
 pub(crate) use axes::conform;
 pub use lora::lora;
 pub use over::Over;
+pub use sliding::Sliding;
 
 use crate::{
     Assembler, Axis, Binding, BindingKind, Constant, DType, Dim, Metadata, Op, Origin, Program, Source, Type, Value,
@@ -60,15 +63,18 @@ pub struct Builder {
     state: Arc<Mutex<State>>,
     /// What this handle calls the node of its line.
     node_name: Option<Arc<str>>,
+    /// The module that its numbered nodes lie in.
+    scope: Option<Arc<str>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct State {
     pub(crate) asm: Assembler,
     pub(crate) node_names: HashSet<String>,
     /// In an edit, the bindings that come after the edited place, in order. A rule may ask for them early.
     pub(crate) upcoming: Vec<(Binding, Type)>,
     lines: std::collections::HashMap<String, usize>,
+    seed: u64,
 }
 
 impl State {
@@ -88,7 +94,14 @@ impl Builder {
     /// An empty program.
     pub fn new() -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), state: Arc::default(), node_name: None }
+        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), state: Arc::default(), node_name: None, scope: None }
+    }
+
+    /// Goes on from `program`, such as an encoder that is to get a new head. Its outputs become named values.
+    pub fn continuing(program: &Program) -> Self {
+        let node_names = program.origins().map(|origin| origin.name.clone()).collect();
+        let state = State { asm: Assembler::continuing(program), node_names, ..State::default() };
+        Self { state: Arc::new(state.into()), ..Self::new() }
     }
 
     /// A program with just the bindings of `program`, which [`value`](Self::value) finds by name.
@@ -180,11 +193,17 @@ impl Builder {
         Self { node_name: Some(name.into()), ..self.clone() }
     }
 
-    /// The binding or the earlier value with this name.
+    /// The same builder, for lines that make up the [module](Program::node) with this whole dotted name.
+    #[must_use]
+    pub fn scope(&self, module: &str) -> Self {
+        Self { scope: Some(module.into()), ..self.clone() }
+    }
+
+    /// The binding or the earlier value with this name, or else the result of the node or module.
     pub fn value(&self, name: &str) -> Result<Var> {
         let mut state = self.state();
         state.declare_upcoming(name)?;
-        let Some(value) = state.asm.find(name) else {
+        let Ok(value) = state.asm.locate(name) else {
             bail!("no binding or earlier value is named {name:?}{}", state.asm.suggestions(name));
         };
         Ok(self.var(value))
@@ -244,10 +263,11 @@ impl Builder {
     pub(crate) fn record<T>(&self, operator: &str, add: impl FnOnce(&mut Assembler) -> Result<T>) -> Result<T> {
         let state = &mut *self.state();
         let count = state.lines.entry(operator.to_owned()).or_insert(1);
-        while state.node_names.contains(&format!("{operator}_{count}")) {
+        let scope = self.scope.as_ref().map_or_else(String::new, |scope| format!("/{scope}/"));
+        while state.node_names.contains(&format!("{scope}{operator}_{count}")) {
             *count += 1;
         }
-        let name = self.node_name.as_deref().map_or_else(|| format!("{operator}_{count}"), str::to_owned);
+        let name = self.node_name.as_deref().map_or_else(|| format!("{scope}{operator}_{count}"), str::to_owned);
         ensure!(!state.node_names.contains(&name), "there is already a node named {name:?}");
         let origin = Origin { name: name.clone(), operator: operator.to_owned(), metadata: Metadata::new() };
         state.asm.set_origin(Some(Arc::new(origin)));

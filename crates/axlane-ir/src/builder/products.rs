@@ -21,6 +21,13 @@ impl Builder {
         })
     }
 
+    /// The contraction over the last axis of `a`, which `b` must have too. Python's `a @ b`.
+    pub fn matmul(&self, a: Var, b: Var) -> Result<Var> {
+        let ty = self.type_of(a)?;
+        let Some(&last) = axes::names(&ty)?.last() else { bail!("matmul: {ty} has no axis to sum over") };
+        self.contract(a, b, last)
+    }
+
     /// `x` combined along some axes, which the result lacks.
     pub fn reduce(&self, reduction: Reduction, x: Var, over: impl Into<Over>) -> Result<Var> {
         let finds_position = matches!(reduction, Reduction::ArgMax | Reduction::ArgMin);

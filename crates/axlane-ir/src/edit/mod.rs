@@ -4,6 +4,7 @@ mod copy;
 mod cut;
 mod diff;
 mod floating;
+mod modules;
 mod nodes;
 
 pub use diff::Diff;
@@ -28,10 +29,13 @@ impl Program {
 
     /// A copy in which the rule computes the value or node `name`, and its result takes over the value's names.
     ///
-    /// The rule gets the [inputs](Node::inputs) of the node that computed it.
+    /// The rule gets the [inputs](Node::inputs) of the module, or else of the node that computed it.
     pub fn replace(&self, name: &str, rule: impl FnOnce(&Builder, &[Var]) -> Result<Var>) -> Result<Self> {
         let value = self.locate(name)?;
-        let (after, inputs) = (self.source(value), self.inputs_behind(value));
+        let module =
+            self.node(name).ok().filter(|node| node.origin.operator == "module" && node.outputs.contains(&value));
+        let (after, inputs) =
+            (self.source(value), module.map_or_else(|| self.inputs_behind(value), |node| node.inputs));
         let rewrite = Rewrite { after, inputs, targets: vec![value], names: Names::Move };
         rewrite.apply(self, name, Box::new(|builder, inputs| Ok(vec![rule(builder, inputs)?])))
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use crate::{Origin, Program, Source, Value, error::Result};
+use crate::{Error, Origin, Program, Source, Value, error::Result};
 
 /// The instructions that stand for one node of a file, or one line of a builder.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,32 +26,45 @@ impl Program {
         origins.filter(move |origin| seen.insert((&origin.name, &origin.operator)))
     }
 
-    /// The node with this name.
+    /// The node with this name, or else the module.
+    ///
+    /// A module is all the nodes in one scope of a PyTorch export, of a checkpoint or of a
+    /// [builder](crate::Builder::scope), such as `encoder.layer.0.attention`. An end of its name is enough, if no
+    /// other module's ends so.
     pub fn node(&self, name: &str) -> Result<Node> {
+        self.find_node(name)?
+            .ok_or_else(|| Error::new(format_args!("no node is named {name:?}{}", self.suggestions(name))))
+    }
+
+    fn find_node(&self, name: &str) -> Result<Option<Node>> {
         let mut origins = self.instructions.iter().filter_map(|step| step.origin.as_ref()).filter(|o| o.name == name);
-        let Some(origin) = origins.next() else { bail!("no node is named {name:?}{}", self.suggestions(name)) };
+        let Some(origin) = origins.next() else { return self.module(name) };
         ensure!(origins.all(|other| other == origin), "several nodes are named {name:?}; name a value instead");
-        let instructions = self.members(origin);
+        Ok(Some(self.node_of(origin.clone(), self.members(origin))))
+    }
+
+    pub(super) fn node_of(&self, origin: Arc<Origin>, instructions: Vec<usize>) -> Node {
         let (mut read_inside, mut read_outside) = (HashSet::<Value>::new(), HashSet::new());
-        for step in &self.instructions {
-            if step.origin.as_ref() == Some(origin) { &mut read_inside } else { &mut read_outside }
+        for (index, step) in self.instructions.iter().enumerate() {
+            if instructions.binary_search(&index).is_ok() { &mut read_inside } else { &mut read_outside }
                 .extend(&step.operands);
         }
         read_outside.extend(self.outputs.iter().map(|output| output.value));
         let results = instructions.iter().flat_map(|&index| &self.instructions[index].results).copied();
         let outputs = results.filter(|result| read_outside.contains(result) || !read_inside.contains(result)).collect();
         let last_first: Vec<_> = instructions.iter().rev().copied().collect();
-        Ok(Node { origin: origin.clone(), inputs: self.read_by(&instructions, &last_first), instructions, outputs })
+        Node { origin, inputs: self.read_by(&instructions, &last_first), instructions, outputs }
     }
 
-    /// The value with this name, or else the one output of the node with this name.
+    /// The value with this name, or else the one output of the node or module with this name.
     pub fn locate(&self, name: &str) -> Result<Value> {
         if let Some(value) = self.find(name) {
             return Ok(value);
         }
-        let is_node = self.origins().any(|origin| origin.name == name);
-        ensure!(is_node, "no value or node is named {name:?}{}", self.suggestions(name));
-        match self.node(name)?.outputs[..] {
+        let Some(node) = self.find_node(name)? else {
+            bail!("no value or node is named {name:?}{}", self.suggestions(name))
+        };
+        match node.outputs[..] {
             [value] => Ok(value),
             ref outputs => bail!("node {name:?} has {} outputs; name one of them", outputs.len()),
         }

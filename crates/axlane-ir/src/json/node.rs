@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap, fmt};
 
+use axlane_files::text::decode_lossily;
 use serde::{
     Deserialize, Deserializer,
     de::{IgnoredAny, MapAccess, Visitor},
@@ -11,24 +12,9 @@ use serde_json::value::RawValue;
 use super::MAX_DEPTH;
 use crate::{Error, error::Result, printable};
 
-const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
-
-/// The text of a file, without its byte-order mark.
+/// The text of a file.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
-    let (unit, rest): (fn([u8; 2]) -> u16, _) = match bytes {
-        [0xff, 0xfe, rest @ ..] => (u16::from_le_bytes, rest),
-        [0xfe, 0xff, rest @ ..] => (u16::from_be_bytes, rest),
-        _ => {
-            let bytes = bytes.strip_prefix(UTF8_MARK).unwrap_or(bytes);
-            return str::from_utf8(bytes).map(Cow::from).map_err(|error| {
-                let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-                Error::new(format_args!("line {line}: the text is not UTF-8"))
-            });
-        }
-    };
-    let (pairs, odd) = rest.as_chunks();
-    let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<std::result::Result<String, _>>();
-    text.ok().filter(|_| odd.is_empty()).map(Cow::from).ok_or_else(|| Error::new("the text is not valid UTF-16"))
+    axlane_files::text::decode(bytes).map_err(Error::new)
 }
 
 /// The string under the top-level key `format`, even if the file is broken further on.
@@ -53,13 +39,13 @@ pub(super) fn format_of(bytes: &[u8]) -> Option<String> {
         }
     }
 
-    if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = bytes {
-        return format_of(decode(bytes).ok()?.trim_start_matches('\u{feff}').as_bytes());
+    // A large model in another format is not decoded whole.
+    if !decode_lossily(&bytes[..bytes.len().min(4096)]).trim_start().starts_with('{') {
+        return None;
     }
     let mut format = None;
     // Stopping early is an error to the parser.
-    let _ = serde_json::Deserializer::from_slice(bytes.strip_prefix(UTF8_MARK).unwrap_or(bytes))
-        .deserialize_map(Search(&mut format));
+    let _ = serde_json::Deserializer::from_str(&decode_lossily(bytes)).deserialize_map(Search(&mut format));
     format
 }
 

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use axlane_tensor::Encoding;
 
-use crate::{Config, error::Error, gguf::names};
+use crate::{Model, error::Error};
 
 /// A kind of quantised file: one encoding for most matrices, and more bits for those that suffer most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,9 +41,9 @@ impl FileType {
     }
 
     /// For the tensor that GGUF calls `name`.
-    pub(super) fn encoding(self, name: &str, shape: &[usize], config: &Config) -> Encoding {
-        let &[_, row_len] = shape else { return Encoding::F32 };
-        let wanted = self.wanted(name, config);
+    pub(super) fn encoding(self, name: &str, shape: &[usize], model: &Model) -> Encoding {
+        let (&[_, row_len], false) = (shape, name == "position_embd.weight") else { return Encoding::F32 };
+        let wanted = self.wanted(name, model);
         let in_shorter_blocks = match wanted {
             Encoding::Q4K => Encoding::Q5_0,
             Encoding::Q5K => Encoding::Q5_1,
@@ -54,15 +54,19 @@ impl FileType {
         [wanted, in_shorter_blocks].into_iter().find(fits).unwrap_or(Encoding::F16)
     }
 
-    fn wanted(self, name: &str, config: &Config) -> Encoding {
-        let is_head = name == if config.tied_head { "token_embd.weight" } else { "output.weight" };
+    fn wanted(self, name: &str, model: &Model) -> Encoding {
+        let config = model.config();
+        let is_head = name == if model.checkpoint().is_tied() { "token_embd.weight" } else { "output.weight" };
         let (layer, layers) = (name.split('.').find_map(|part| part.parse::<usize>().ok()), config.layers);
         // The first and the last eighth of the layers, and every third one between.
         let is_favoured =
             layer.is_some_and(|layer| !(layers / 8..7 * layers / 8).contains(&layer) || (layer - layers / 8) % 3 == 2);
-        let (is_values, is_down) = (name.ends_with(".attn_v.weight"), name.ends_with(".ffn_down.weight"));
+        let (is_values, is_down) = (
+            name.ends_with(".attn_v.weight") || name.ends_with(".attn_qkv.weight"),
+            name.ends_with(".ffn_down.weight"),
+        );
         // The value projections of 70B models are so small a part that more bits cost nothing.
-        let is_70b = layers == 80 && (config.key_value_heads < config.heads || names::architecture(config) == "qwen2");
+        let is_70b = layers == 80 && (config.key_value_heads < config.heads || config.model_type == "qwen2");
         match self {
             Self::Q8_0 => Encoding::Q8_0,
             _ if is_head => Encoding::Q6K,

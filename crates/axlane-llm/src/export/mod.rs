@@ -1,20 +1,23 @@
 //! A model as a quantised GGUF file.
 
 mod file_type;
-mod settings;
 mod splitting;
 mod vocabulary;
 
 use std::{collections::BTreeMap, fmt, io, path::Path};
 
-use axlane_gguf::{Entry, File, Value, threads::Pool};
-use axlane_tensor::{Encoding, Tensor, files::Output};
+use axlane_gguf::{Array, Entry, File, Value, threads::Pool};
+use axlane_models::{
+    Fields,
+    gguf::{Converted, Matrix},
+};
+use axlane_tensor::{Encoding, files::Output};
 pub use file_type::FileType;
 
 use crate::{
     Model,
     error::{Error, Result},
-    gguf::names,
+    gguf::GENERATION,
 };
 
 /// The layout of the quantised blocks, as `general.quantization_version` numbers it.
@@ -51,10 +54,10 @@ impl Export {
     pub fn new(model: &Model, file_type: FileType) -> Result<Self> {
         if model.adapter().is_some() {
             let place = model.adapter_folder().map_or(String::new(), |folder| format!(" in {}", folder.display()));
-            return Err(inexpressible(format!("the LoRA adapter{place}; merge it into the weights, or take it away")));
+            return Err(inexpressible(format!("the LoRA adapter{place}; run `axlane merge` first, or take it away")));
         }
         let mut export = Self::default();
-        match &model.gguf_path {
+        match model.checkpoint().gguf_path() {
             Some(path) => export.copy(&File::open(path)?, model, file_type)?,
             None => export.convert(model, file_type)?,
         }
@@ -71,44 +74,40 @@ impl Export {
                 let problem = format!("holds {name:?} as {encoding}; start from weights that are not quantised yet");
                 return Err(Error::file(file.path(), problem));
             }
-            self.tensors.push(Entry::new(
-                name,
-                values.clone(),
-                file_type.encoding(name, values.shape(), model.config()),
-            ));
+            self.tensors.push(Entry::new(name, values.clone(), file_type.encoding(name, values.shape(), model)));
         }
         Ok(())
     }
 
     fn convert(&mut self, model: &Model, file_type: FileType) -> Result<()> {
-        let config = model.config();
-        self.describe_model(config)?;
+        let Converted { metadata, tensors, differences, .. } = model.weighted()?.to_gguf()?;
+        (self.metadata, self.differences) = (metadata, differences);
         self.describe_sampling(&model.generation)?;
         self.describe_tokenizer(model)?;
-
-        let mut weights = Vec::from_iter(&model.checkpoint.weights);
-        weights.sort_by_key(|(name, _)| name.split('.').find_map(|part| part.parse::<usize>().ok()));
-        for (source, weight) in weights {
-            let (name, shape) = (names::tensor(source), weight.shape());
-            let mut values = weight.widened().expect("a checkpoint's weights are floats");
-            let mut order = names::row_places(config, source, shape[0]).map(inverse);
-            if let Some(order) = order.take_if(|_| shape.len() == 1) {
-                // A bias has rows of one value.
-                values = values.reshaped(&[shape[0], 1])?.with_rows_in(&order).reshaped(shape)?;
-            }
-            let entry = Entry::new(&name, values, file_type.encoding(&name, shape, config)).known_as(source);
+        for Matrix { name, source, values, order, .. } in tensors {
+            let encoding = file_type.encoding(&name, values.shape(), model);
+            let entry = Entry::new(&name, values, encoding).known_as(&source);
             self.tensors.push(if let Some(order) = order { entry.with_rows_in(order) } else { entry });
+        }
+        Ok(())
+    }
+
+    fn describe_sampling(&mut self, generation: &Fields) -> Result<()> {
+        for (theirs, key) in GENERATION {
+            let value = match theirs {
+                "top_k" => generation.get(theirs, "a whole number")?.map(Value::I32),
+                _ => generation.get(theirs, "a number")?.map(Value::F32),
+            };
+            self.metadata.extend(value.map(|value| (key.to_owned(), value)));
+        }
+        if let Some(tokens) = generation.get("suppress_tokens", "a list of tokens")? {
+            self.set("tokenizer.ggml.suppress_tokens", Value::Array(Array::I32(tokens)));
         }
         Ok(())
     }
 
     fn set(&mut self, key: impl Into<String>, value: Value) {
         self.metadata.push((key.into(), value));
-    }
-
-    fn add_vector(&mut self, name: &str, values: &[f32]) -> Result<()> {
-        self.tensors.push(Entry::new(name, Tensor::from_slice(&[values.len()], values)?.into(), Encoding::F32));
-        Ok(())
     }
 
     /// The ways, besides rounding, in which the file will differ from the model. Each is a sentence for its user.
@@ -149,10 +148,4 @@ impl fmt::Debug for Export {
 
 fn inexpressible(what: impl fmt::Display) -> Error {
     Error::Request(format!("a GGUF file for llama.cpp cannot express {what}"))
-}
-
-fn inverse(places: Vec<usize>) -> Vec<usize> {
-    let mut rows = vec![0; places.len()];
-    places.into_iter().enumerate().for_each(|(row, place)| rows[place] = row);
-    rows
 }

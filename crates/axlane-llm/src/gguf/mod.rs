@@ -1,45 +1,40 @@
-//! What the keys and tensors of a GGUF file mean.
+//! A GGUF file's tokenizer and sampling settings.
 
 mod merging;
-pub(crate) mod names;
-mod settings;
 pub(crate) mod vocabulary;
-
-use std::collections::BTreeMap;
 
 use axlane_gguf::{Array, File, Value};
 use axlane_ir::Program;
+use axlane_models::{Checkpoint, Fields, gguf::fields};
 pub(crate) use merging::Merging;
-pub(crate) use settings::{config, generation};
 pub(crate) use vocabulary::Vocabulary;
 
-use crate::{checkpoint::Checkpoint, error::Result, files::Fields};
+use crate::error::Result;
+
+/// The keys of `generation_config.json`, and GGUF's.
+pub(crate) const GENERATION: [(&str, &str); 5] = [
+    ("temperature", "general.sampling.temp"),
+    ("top_k", "general.sampling.top_k"),
+    ("top_p", "general.sampling.top_p"),
+    ("min_p", "general.sampling.min_p"),
+    ("repetition_penalty", "general.sampling.penalty_repeat"),
+];
 
 /// The model in a GGUF file as transformers would call it: from `input_ids` and `attention_mask`, both
 /// `i64[batch, time]`, to `logits: f32[batch, time, vocab]`. The file needs no tokenizer.
 ///
 /// Positions count from the start of each row, and no token sees one whose mask is 0.
 pub fn gguf_program(file: &File) -> Result<Program> {
-    Ok(Checkpoint::from_gguf(file)?.program(&|model| model.write_masked_logits())?)
+    Ok(Checkpoint::from_gguf(file)?.program()?)
 }
 
-/// The metadata under its own keys. An array is only described, which is enough to refuse it.
-fn fields(file: &File) -> Fields {
-    let json = |value: &Value| match (value, value.as_usize(), value.as_f64()) {
-        (Value::Bool(flag), ..) => (*flag).into(),
-        (Value::Text(text), ..) => text.as_str().into(),
-        (_, Some(count), _) => count.into(),
-        (.., Some(number)) if number.is_finite() => number.into(),
-        _ => value.to_string().into(),
-    };
-    Fields::new(file.path(), file.metadata().iter().map(|(key, value)| (key.clone(), json(value))).collect())
-}
-
-/// Some of the metadata under transformers' keys, from pairs of theirs and GGUF's. Errors still name GGUF's.
-fn translated(own: &Fields, keys: impl IntoIterator<Item = (&'static str, String)>) -> Fields {
-    let keys = BTreeMap::from_iter(keys);
-    let values = keys.iter().filter_map(|(&theirs, key)| Some((theirs.to_owned(), own.value(key)?.clone())));
-    Fields::new(own.path(), values.collect()).with_stored_keys(keys)
+/// What `generation_config.json` would say.
+pub(crate) fn generation(file: &File) -> Fields {
+    let mut settings = fields(file).translated(GENERATION.map(|(theirs, key)| (theirs, key.to_owned())));
+    if let Some(Array::I32(tokens)) = array(file, "tokenizer.ggml.suppress_tokens") {
+        settings.set("suppress_tokens", tokens.clone());
+    }
+    settings
 }
 
 fn array<'a>(file: &'a File, key: &str) -> Option<&'a Array> {

@@ -19,9 +19,9 @@ use axlane_tokenizer::tokenizers::{
 use super::{array, fields, merging::Merging};
 use crate::{
     error::{Error, Result},
-    files::Fields,
     template::Template,
 };
+use axlane_models::Fields;
 
 pub(crate) const TOKENS: &str = "tokenizer.ggml.tokens";
 pub(crate) const TYPES: &str = "tokenizer.ggml.token_type";
@@ -132,11 +132,13 @@ impl Vocabulary {
         let own = &fields(file);
         let failed = |cause: tokenizers::Error| Error::file(file.path(), format!("its tokenizer is damaged: {cause}"));
         let splitter = splitter(own)?;
-        let Some(Array::Text(texts)) = array(file, TOKENS) else { return Err(own.refuse(TOKENS, "expected strings")) };
+        let Some(Array::Text(texts)) = array(file, TOKENS) else {
+            return Err(own.refuse(TOKENS, "expected strings").into());
+        };
         let mut types = match array(file, TYPES) {
             Some(Array::I32(types)) if types.len() == texts.len() => types.clone(),
             _ if own.value(TYPES).is_none() => vec![NORMAL; texts.len()],
-            _ => return Err(own.refuse(TYPES, "expected an i32 for each token")),
+            _ => return Err(own.refuse(TYPES, "expected an i32 for each token").into()),
         };
         let flag = |name: &str, default: bool| -> Result<bool> {
             Ok(own.get(&format!("tokenizer.ggml.{name}"), "true or false")?.unwrap_or(default))
@@ -146,7 +148,7 @@ impl Vocabulary {
             match own.get::<u32>(&key, "a token's number")?.or(in_sentencepiece.filter(|_| splitter.is_none())) {
                 Some(id) => match texts.get(id as usize) {
                     Some(text) => Ok(Some((id, text))),
-                    None => Err(own.refuse(&key, &format!("there are only {} tokens", texts.len()))),
+                    None => Err(Error::from(own.refuse(&key, &format!("there are only {} tokens", texts.len())))),
                 },
                 None => Ok(None),
             }
@@ -174,7 +176,7 @@ impl Vocabulary {
             (None, Some(Array::F32(scores))) if scores.len() == texts.len() => {
                 Merging::by_scores(scores, unknown.map(|unknown| unknown.0))
             }
-            (None, _) => return Err(own.refuse(SCORES, "expected an f32 for each token")),
+            (None, _) => return Err(own.refuse(SCORES, "expected an f32 for each token").into()),
         };
         let model = BPE::builder().vocab_and_merges(vocab, Vec::new()).cache_capacity(0).build();
         let mut tokenizer = Tokenizer::new(model.map_err(failed)?);
@@ -202,10 +204,10 @@ fn splitter(own: &Fields) -> Result<Option<Splitter>> {
     match own.text(model)?.as_deref() {
         Some("llama") => Ok(None),
         Some("gpt2") => match own.text(pre)?.as_deref().and_then(Splitter::named) {
-            None => Err(own.refuse(pre, &format!("only {} are implemented", Splitter::KNOWN))),
+            None => Err(own.refuse(pre, &format!("only {} are implemented", Splitter::KNOWN)).into()),
             splitter => Ok(splitter),
         },
-        _ => Err(own.refuse(model, "only gpt2 and llama are implemented")),
+        _ => Err(own.refuse(model, "only gpt2 and llama are implemented").into()),
     }
 }
 
@@ -214,7 +216,7 @@ fn numbered(own: &Fields, texts: &Texts, types: &[i32]) -> Result<Vocab> {
     let mut vocab = Vocab::with_capacity(texts.len());
     for (id, text) in (0..).zip(texts.iter()).filter(|&(id, text)| !text.is_empty() && types[id as usize] != UNUSED) {
         if let Some(earlier) = vocab.insert(text.to_owned(), id) {
-            return Err(own.refuse(TOKENS, &format!("tokens {earlier} and {id} have the same text")));
+            return Err(own.refuse(TOKENS, &format!("tokens {earlier} and {id} have the same text")).into());
         }
     }
     Ok(vocab)
@@ -222,7 +224,9 @@ fn numbered(own: &Fields, texts: &Texts, types: &[i32]) -> Result<Vocab> {
 
 /// A merge is two tokens with a space between them. One of anything else can never apply.
 fn ranks(file: &File, own: &Fields, vocab: &Vocab) -> Result<HashMap<[u32; 2], u32>> {
-    let Some(Array::Text(merges)) = array(file, MERGES) else { return Err(own.refuse(MERGES, "expected strings")) };
+    let Some(Array::Text(merges)) = array(file, MERGES) else {
+        return Err(own.refuse(MERGES, "expected strings").into());
+    };
     let mut ranks = HashMap::with_capacity(merges.len());
     for (rank, (left, right)) in (0..).zip(merges.iter().filter_map(|merge| merge.split_once(' '))) {
         if let (Some(&left), Some(&right)) = (vocab.get(left), vocab.get(right)) {

@@ -17,8 +17,8 @@ use serde::Deserialize;
 use crate::{
     Message,
     error::{Error, Result},
-    files::{Fields, Files, read_text},
 };
+use axlane_models::{Fields, Files};
 
 const NAME: &str = "template";
 
@@ -33,6 +33,9 @@ const TRAINING_DATE: Duration = Duration::from_secs(1_721_952_000);
 
 /// Stands in for an answer. Its ends are private-use characters, which no filter trims.
 const MARKER: &str = "\u{e000}answer\u{e001}";
+
+/// The descriptions of the functions that the assistant may call.
+type Tools<'a> = &'a [serde_json::Value];
 
 pub(crate) struct Template {
     path: PathBuf,
@@ -51,7 +54,7 @@ impl Template {
         special_tokens: BTreeMap<String, String>,
     ) -> Result<Option<Self>> {
         let (source, path) = match files.find("chat_template.jinja")? {
-            Some(path) => (Some(read_text(&path)?), path),
+            Some(path) => (Some(axlane_files::text::read(&path).map_err(|cause| Error::file(&path, cause))?), path),
             None => (stored_source(settings)?, settings.path().to_owned()),
         };
         Ok(source.map(|source| Self::new(path, &source, special_tokens)))
@@ -65,7 +68,13 @@ impl Template {
         Self { start: start.to_owned(), ..self }
     }
 
-    pub(crate) fn render(&self, messages: &[Message], add_generation_prompt: bool, now: SystemTime) -> Result<String> {
+    pub(crate) fn render(
+        &self,
+        messages: &[Message],
+        tools: Tools<'_>,
+        add_generation_prompt: bool,
+        now: SystemTime,
+    ) -> Result<String> {
         let failed = |cause: &dyn std::fmt::Display| {
             Error::Text(format!("the chat template in {} failed: {cause}", self.path.display()))
         };
@@ -73,7 +82,7 @@ impl Template {
         let mut context = BTreeMap::from([
             ("messages", Value::from_serialize(messages)),
             ("add_generation_prompt", Value::from(add_generation_prompt)),
-            ("tools", Value::from(())),
+            ("tools", Value::from_serialize(Some(tools).filter(|tools| !tools.is_empty()))),
             ("documents", Value::from(())),
             ("strftime_now", Value::from_function(move |format: &str| clock::strftime(format, now).map_err(refusal))),
         ]);
@@ -97,10 +106,26 @@ impl Template {
     ///
     /// An answer is what changes when a marker takes its place. Comparing with the shorter conversation before it would
     /// fail on templates that move the system message to the last turn.
-    pub(crate) fn render_with_answers(&self, messages: &[Message]) -> Result<(String, Vec<Range<usize>>)> {
-        let render = |messages: &[Message]| self.render(messages, false, SystemTime::UNIX_EPOCH + TRAINING_DATE);
+    pub(crate) fn render_with_answers(
+        &self,
+        messages: &[Message],
+        tools: Tools<'_>,
+    ) -> Result<(String, Vec<Range<usize>>)> {
+        let with_tools =
+            |messages: &[Message], tools| self.render(messages, tools, false, SystemTime::UNIX_EPOCH + TRAINING_DATE);
+        let render = |messages: &[Message]| with_tools(messages, tools);
         let (text, mut marked, mut answers) = (render(messages)?, messages.to_vec(), Vec::new());
+        let dropped =
+            |what: &str| Error::Text(format!("the model's chat template does not write {what}, which would be lost"));
+        if !tools.is_empty() && with_tools(messages, &[]).is_ok_and(|without| without == text) {
+            return Err(dropped("\"tools\""));
+        }
         for (index, message) in messages.iter().enumerate().filter(|(_, message)| message.is_answer()) {
+            if marked[index].other.shift_remove("tool_calls").is_some()
+                && render(&marked).is_ok_and(|without| without == text)
+            {
+                return Err(dropped("\"tool_calls\""));
+            }
             marked[index].content = MARKER.to_owned();
             let answer = render(&marked)?.split_once(MARKER).and_then(|(before, after)| {
                 Some(before.len()..before.len() + text.strip_prefix(before)?.strip_suffix(after)?.len())
@@ -108,7 +133,7 @@ impl Template {
             answers.push(answer.ok_or_else(|| {
                 Error::Text(format!("the chat template does not write message {} once and in one piece", index + 1))
             })?);
-            marked[index].content.clone_from(&message.content);
+            marked[index].clone_from(message);
         }
         Ok((text, answers))
     }
@@ -122,7 +147,7 @@ fn stored_source(settings: &Fields) -> Result<Option<String>> {
         template: String,
     }
     if !settings.value("chat_template").is_some_and(serde_json::Value::is_array) {
-        return settings.text("chat_template");
+        return Ok(settings.text("chat_template")?);
     }
     let all: Vec<Named> = settings.get("chat_template", "a template, or a list of named ones")?.unwrap_or_default();
     Ok(all.into_iter().find(|one| one.name == "default").map(|one| one.template))

@@ -37,8 +37,8 @@ const FIRST_FIELD: u8 = 0x08;
 
 /// Recognises the files that people pass by mistake.
 pub(crate) fn other_format(bytes: &[u8]) -> Option<&'static str> {
-    let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
-    let text = text[..text.len().min(256)].trim_ascii_start();
+    let text = axlane_files::text::decode_lossily(&bytes[..bytes.len().min(256)]);
+    let text = text.as_bytes().trim_ascii_start();
     Some(match bytes {
         _ if text.starts_with(b"version https://git-lfs") => "a Git LFS pointer; fetch the file with `git lfs pull`",
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => "a safetensors file, which holds tensors without a graph",

@@ -1,6 +1,6 @@
 //! The state that random numbers are drawn from: a bank of the program, which its bodies capture.
 
-use axlane_ir::{BinaryFn, Binding, BindingKind, DType, Metadata, Type};
+use axlane_ir::{Binding, BindingKind, DType, Metadata, Type};
 use axlane_tensor::Tensor;
 
 use super::{Graph, Val};
@@ -8,9 +8,8 @@ use crate::error::Result;
 
 const NAME: &str = "axlane.random_state";
 
-/// The constants of the SplitMix64 generator: its increment, and the shift and factor of each round of mixing.
-const INCREMENT: u64 = 0x9e37_79b9_7f4a_7c15;
-const ROUNDS: [(u64, u64); 3] = [(30, 0xbf58_476d_1ce4_e5b9), (27, 0x94d0_49bb_1331_11eb), (31, 1)];
+/// A factor and a term that keep the streams of neighbouring seeds apart.
+const SPREAD: [u64; 2] = [0xbf58_476d_1ce4_e5b9, 0x9e37_79b9_7f4a_7c15];
 
 impl Graph {
     /// The bank is empty until the graph is finished, so that nothing is computed from it at import.
@@ -43,7 +42,7 @@ impl Graph {
     /// Random `u64` words, one for each of `positions`. Without a `seed`, no two calls give the same.
     pub(crate) fn random_words(&self, seed: Option<u64>, positions: Val) -> Result<Val<'_>> {
         let state = self.random_state().ok_or_else(|| failure!("the program has no random state"))?;
-        let own = seed.unwrap_or_else(|| self.next_seed()).wrapping_mul(ROUNDS[0].1).wrapping_add(INCREMENT);
+        let own = seed.unwrap_or_else(|| self.next_seed()).wrapping_mul(SPREAD[0]).wrapping_add(SPREAD[1]);
         self.generate((state.at(0, usize::from(seed.is_none())) + self.word(own)?)?, positions)
     }
 
@@ -52,11 +51,6 @@ impl Graph {
     }
 
     fn generate<'a>(&'a self, start: Val<'a>, positions: Val) -> Result<Val<'a>> {
-        let mut bits = (self.val(positions.value).cast(DType::U64) * self.word(INCREMENT)? + start)?;
-        for (shift, factor) in ROUNDS {
-            let shifted = bits.binary(BinaryFn::ShiftRight, self.word(shift));
-            bits = (bits.binary(BinaryFn::Xor, shifted) * self.word(factor)?)?;
-        }
-        Ok(bits)
+        self.build(|asm| asm.random_words(start.value, positions.value))
     }
 }

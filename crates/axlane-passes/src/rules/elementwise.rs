@@ -47,6 +47,10 @@ pub(super) fn simplify(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]) -> Op
         (Op::Binary(Sub), &[x, constant]) if rw.constant(constant).is_some() && rw.type_of(x).dtype.is_float() => {
             rw.emit(Op::Unary(Neg), &[constant]).and_then(|negated| rw.binary(Add, x, negated))
         }
+        (Op::Select, &[condition, if_true, if_false]) => {
+            let chosen = if rw.as_number(condition)? != 0.0 { if_true } else { if_false };
+            rw.result_type(op, operands)?.same_sizes(rw.type_of(chosen)).then_some(chosen)
+        }
         (Op::Unary(Reciprocal), &[root]) => {
             rw.operands_of::<1>(&Op::Unary(Sqrt), root).and_then(|x| rw.emit(Op::Unary(Rsqrt), &x))
         }

@@ -9,22 +9,33 @@ from numpy.typing import DTypeLike, NDArray
 from . import _native, _program
 from ._guard import expect, guarded, guarded_methods
 from ._native import Error, Type
+from ._source import Source
 
 Axes: TypeAlias = str | Sequence[str]
 Operand: TypeAlias = Union["Value", float]
 Size: TypeAlias = int | str
+Each: TypeAlias = int | Sequence[int]
 
 
 @guarded_methods
 class Builder:
     """A program under construction. Each line is checked at once, and one that fails leaves the program as it was.
 
-    With `bindings_of`, it starts with the bindings of that program, which `builder[name]` finds.
+    With `bindings_of`, it starts with the bindings of that program, which `builder[name]` finds. `seed` settles the
+    first values of the weights that layers declare.
     """
 
-    def __init__(self, bindings_of: "_program.Program | None" = None) -> None:
+    def __init__(self, bindings_of: "_program.Program | None" = None, *, seed: int = 0) -> None:
         source = None if bindings_of is None else expect(bindings_of, _program.Program, "bindings_of")._native
-        self._native = _native.Builder(source)
+        self._native = _native.Builder(source, False, seed)
+        self._source: Source | None = None if bindings_of is None else bindings_of._source
+
+    @staticmethod
+    def continuing(model: "_program.Model", *, seed: int = 0) -> "Builder":
+        """Goes on from a model, such as an encoder that is to get a new head. `builder[name]` finds its outputs."""
+        builder, program = Builder(), _program.load(model)
+        builder._native, builder._source = _native.Builder(program._native, True, seed), program._source
+        return builder
 
     def input(self, name: str, type: str | Type) -> "Value":
         """Declares a tensor that the caller supplies, with a type such as "f32[B, Q=S, D=64]".
@@ -44,6 +55,10 @@ class Builder:
         """Declares a weight whose tensor comes later: with the inputs, or from `Program.with_banks`."""
         notes = _notes(provenance)
         return self._noted(self._native.empty_bank(name, str(type)), notes)
+
+    def parameter(self, name: str, type: str | Type, bound: float = 0.0) -> "Value":
+        """Declares a weight of a type such as "f32[K=10, D=64]", whose first values are uniform within ±`bound`."""
+        return Value(self, self._native.parameter(name, str(type), bound))
 
     def _noted(self, bank: _native.Var, notes: dict[str, str]) -> "Value":
         for key, note in notes.items():
@@ -66,7 +81,7 @@ class Builder:
         """Adds any outputs given by keyword, and gives the program so far."""
         for name, value in outputs.items():
             self.output(name, value)
-        return _program.Program(self._native.finish())
+        return _program.Program(self._native.finish(), self._source)
 
     def __getitem__(self, name: str) -> "Value":
         """The binding or the earlier value with this name."""
@@ -175,6 +190,93 @@ class Value:
         pairs = list(over.items()) if isinstance(over, Mapping) else _paired(listed(over))
         order = None if output is None else listed(output)
         return self._next(self._lines.contract(self._var, _var(other), (pairs, order, accumulate)))
+
+    def __matmul__(self, other: "Value") -> "Value":
+        """The contraction over our last axis, which `other` must have too."""
+        return self._next(self._lines.matmul(self._var, _var(other)))
+
+    def __floordiv__(self, other: Operand) -> "Value":
+        return self._next(self._lines.floor_div(self._var, _operand(other)))
+
+    def __rfloordiv__(self, other: Operand) -> "Value":
+        return self._next(self._lines.floor_div(_operand(other), self._var))
+
+    def linear(self, name: str, over: Axes, to: str) -> "Value":
+        """A product with a new NAME.weight, plus a new NAME.bias. The axes `over` give way to one such as "K=10"."""
+        return self._next(self._lines.linear(name, self._var, listed(over), to))
+
+    def embedding(self, name: str, rows: int, to: str) -> "Value":
+        """The rows that these integers name in a new table NAME.weight, along one more axis such as "D=64"."""
+        return self._next(self._lines.embedding(name, self._var, rows, to))
+
+    def conv(
+        self,
+        name: str,
+        channels: str,
+        over: Axes,
+        size: Each,
+        *,
+        stride: Each = 1,
+        padding: Each = 0,
+        dilation: Each = 1,
+        groups: int = 1,
+    ) -> "Value":
+        """A convolution along the axes `over`, with a new NAME.weight and NAME.bias.
+
+        `channels`, such as "C=32", names the axis of the channels and gives it its new size.
+        """
+        windows = _windows(over, size, stride, padding, dilation)
+        return self._next(self._lines.conv(name, self._var, channels, (windows, groups)))
+
+    def convolve(
+        self,
+        filters: "Value",
+        channels: str,
+        over: Axes,
+        *,
+        stride: Each = 1,
+        padding: Each = 0,
+        dilation: Each = 1,
+        groups: int = 1,
+    ) -> "Value":
+        """The same with given filters, whose axes are by position [outputs, inputs of a group, taps...]."""
+        taps = [int(size) for size in expect(filters, Value, "the filters").type.shape[2:]]
+        windows = _windows(over, taps, stride, padding, dilation)
+        return self._next(self._lines.convolve(self._var, filters._var, channels, (windows, groups)))
+
+    def max_pool(self, over: Axes, size: Each, *, stride: Each | None = None, padding: Each = 0) -> "Value":
+        """The largest element of each window along the axes `over`. By default, windows do not overlap."""
+        return self._next(self._lines.pool(True, self._var, (_windows(over, size, stride or size, padding, 1), 1)))
+
+    def average_pool(self, over: Axes, size: Each, *, stride: Each | None = None, padding: Each = 0) -> "Value":
+        """The mean of each window. As in PyTorch, padding counts as zeros."""
+        return self._next(self._lines.pool(False, self._var, (_windows(over, size, stride or size, padding, 1), 1)))
+
+    def attention(
+        self,
+        keys: "Value",
+        values: "Value",
+        along: str,
+        over: str,
+        *,
+        mask: "Value | None" = None,
+        causal: bool = False,
+    ) -> "Value":
+        """`softmax(self keys / sqrt(size of over)) values`, where keys and values have their positions `along` an axis.
+
+        Axes that all three have, such as heads, are batch axes. `mask` is true for the keys that count. If `causal`, a
+        query sees no later key.
+        """
+        operands, kept = (self._var, _var(keys), _var(values)), None if mask is None else _var(mask)
+        return self._next(self._lines.attention(operands, along, over, kept, causal))
+
+    def dropout(self, probability: float) -> "Value":
+        """While a `Trainer` takes gradients, each element is 0 with this probability, and the others grow."""
+        return self._next(self._lines.dropout(self._var, probability))
+
+    def cross_entropy(self, targets: "Value", over: str) -> "Value":
+        """The mean loss of these logits, with classes along `over`, for integer targets. A negative one is left out."""
+        return self._next(self._lines.cross_entropy(self._var, _var(targets), over))
 
     def _reduce(self, reduction: str, axes: Sequence[str], accumulate: DTypeLike | None = None) -> "Value":
         if not axes:
@@ -322,6 +424,15 @@ def native_rule(rule: Callable[..., Any]) -> Callable[[_native.Builder, list[_na
 
 def listed(names: Axes) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def _windows(over: Axes, *settings: Each) -> list[tuple[str, tuple[int, ...]]]:
+    """Each axis with its size, stride, padding and dilation."""
+    axes = listed(over)
+    columns = [list(each) if isinstance(each, Sequence) else [each] * len(axes) for each in settings]
+    if any(len(column) != len(axes) for column in columns):
+        raise Error(f"expected one size, stride, padding and dilation, or one for each of {axes}")
+    return list(zip(axes, zip(*columns, strict=True), strict=True))
 
 
 def _paired(axes: Sequence[str]) -> list[tuple[str, str]]:

@@ -10,11 +10,11 @@ from typing import Any, Literal, TypeAlias, Union
 
 from numpy.typing import NDArray
 
-from . import _builder, _native
-from ._download import DownloadProgress
+from . import _adapter, _builder, _native
 from ._guard import FilePath, count, expect, guarded, guarded_methods
 from ._native import Error, Type
 from ._registry import Registry
+from ._source import Source
 
 Model: TypeAlias = Union[FilePath, bytes, bytearray, memoryview, "Program"]
 
@@ -70,10 +70,18 @@ class Program:
     Get one from `load`, `lora` or `Builder.finish`. A rule is a function from `Value`s to a `Value`.
     """
 
-    def __init__(self, native: _native.Program) -> None:
+    def __init__(self, native: _native.Program, source: Source | None = None) -> None:
         if not isinstance(native, _native.Program):
             raise Error("a Program comes from axlane.load(model) or from a Builder")
-        self._native = native
+        self._native, self._source = native, source
+
+    def _edited(self, native: _native.Program) -> "Program":
+        return Program(native, self._source)
+
+    def _files(self) -> _native.Source:
+        if self._source is None:
+            raise Error("this program has no tokenizer or settings: it must come from a path or a hub name")
+        return self._source.find()
 
     @staticmethod
     def load(model: Model, *, registry: Registry | None = None) -> "Program":
@@ -81,8 +89,13 @@ class Program:
         return load(model, registry=registry)
 
     def save(self, path: FilePath) -> None:
-        """Writes readable JSON to `path`, and any stored tensors to NAME.weights.safetensors beside it."""
+        """Writes readable JSON to `path`, and any stored tensors to NAME.weights.safetensors beside it.
+
+        The tokenizer and settings of the model that it came from go to the folder PATH.files.
+        """
         self._native.save(path)
+        if self._source:
+            self._source.save_beside(path)
 
     def to_json(self) -> str:
         """The saved form as one text, with every tensor written out in it."""
@@ -92,9 +105,11 @@ class Program:
         """Writes an ONNX model to `path`. Fails, naming the nodes, if some cannot be expressed.
 
         `opset` is from 18 to 29, and 23 by default. Past 2 GiB, or with `external_data`, the weights go to a file
-        beside it.
+        beside it. Any tokenizer and settings go to the folder PATH.files.
         """
         self._native.save_onnx(path, opset, external_data)
+        if self._source:
+            self._source.save_beside(path)
 
     def to_onnx(self, *, opset: int | None = None) -> bytes:
         """The bytes of the ONNX model, which must be under 2 GiB."""
@@ -148,9 +163,8 @@ class Program:
         return [name for name, own in self._native.nodes() if operator in (None, own)]
 
     def node(self, name: str) -> Node:
-        """The node with this name."""
-        inputs, outputs = self._native.node_values(name)
-        return Node(name, dict(self._native.nodes())[name], inputs, outputs)
+        """The node, or the module such as "encoder.layer.0.attention", with this name."""
+        return Node(*self._native.node(name))
 
     def type_of(self, name: str) -> Type:
         """The type of the value, or of the node's one output, with this name."""
@@ -169,23 +183,23 @@ class Program:
         native = self._native
         for name, array in banks.items():
             native = native.with_bank(name, array)
-        return Program(native)
+        return self._edited(native)
 
     def insert_after(self, name: str, rule: Callable[["_builder.Value"], "_builder.Value"]) -> "Program":
         """A copy in which whatever read the value or node `name` reads `rule(value)` instead."""
-        return Program(self._native.insert_after(name, _builder.native_rule(rule)))
+        return self._edited(self._native.insert_after(name, _builder.native_rule(rule)))
 
     def replace(self, name: str, rule: Callable[..., "_builder.Value"]) -> "Program":
         """A copy in which `rule(*inputs)` computes the value or node `name`, from the inputs of its node."""
-        return Program(self._native.replace(name, _builder.native_rule(rule)))
+        return self._edited(self._native.replace(name, _builder.native_rule(rule)))
 
     def replace_node(self, name: str, rule: Callable[..., Sequence["_builder.Value"]]) -> "Program":
         """A copy in which `rule(*inputs)` computes all the outputs of a node."""
-        return Program(self._native.replace_node(name, _builder.native_rule(rule)))
+        return self._edited(self._native.replace_node(name, _builder.native_rule(rule)))
 
     def cut(self, inputs: str | Sequence[str], outputs: str | Sequence[str]) -> "Program":
         """The program that computes the values or nodes `outputs` from the values or nodes `inputs`."""
-        return Program(self._native.cut(_builder.listed(inputs), _builder.listed(outputs)))
+        return self._edited(self._native.cut(_builder.listed(inputs), _builder.listed(outputs)))
 
     def grad(
         self,
@@ -220,7 +234,7 @@ class Program:
             "memory_budget": None if memory_budget is None else count(memory_budget, "memory_budget"),
             "sizes": [(name, count(size, f"the size {name!r}")) for name, size in (sizes or {}).items()],
         }
-        return Program(self._native.grad(request))
+        return self._edited(self._native.grad(request))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self._native == other._native
@@ -235,36 +249,41 @@ class Program:
         inputs = [name for name, _, _ in self._native.inputs()]
         return f"<Program from {inputs} to {self.output_names}>"
 
-    def __reduce__(self) -> tuple[Callable[[dict[str, bytes]], "Program"], tuple[dict[str, bytes]]]:
+    def __reduce__(self) -> tuple[Callable[..., "Program"], tuple[dict[str, bytes], Source | None]]:
         # By way of files, whose weights are binary: as JSON they would be several times the size.
         with tempfile.TemporaryDirectory() as folder:
-            self.save(Path(folder, _PICKLED_FILE))
-            return _unpickle, ({file.name: file.read_bytes() for file in Path(folder).iterdir()},)
+            self._native.save(Path(folder, _PICKLED_FILE))
+            return _unpickle, ({file.name: file.read_bytes() for file in Path(folder).iterdir()}, self._source)
 
 
 @guarded
-def _unpickle(files: dict[str, bytes]) -> Program:
+def _unpickle(files: dict[str, bytes], source: Source | None = None) -> Program:
     # Weights outlive their file.
     with tempfile.TemporaryDirectory() as folder:
         for name, contents in files.items():
             Path(folder, name).write_bytes(contents)
-        return load(Path(folder, _PICKLED_FILE))
+        return Program(load(Path(folder, _PICKLED_FILE))._native, source)
 
 
 @guarded
-def load(model: Model, *, registry: Registry | None = None) -> Program:
+def load(
+    model: Model, *, registry: Registry | None = None, adapter: "_adapter.Adapter | FilePath | None" = None
+) -> Program:
     """Reads a model from a path, from "hf:OWNER/NAME[/FILE]" or from bytes. Formats are told apart by content.
 
     Downloads show their progress on standard error. `registry` has the custom operators that the model uses.
+    An `adapter`, or its folder, is attached, with any head that it has.
     """
     kernels = (Registry() if registry is None else expect(registry, Registry, "registry"))._native
-    if isinstance(model, Program):
-        return model
+    attached = _adapter.native_adapter(adapter)
+    if isinstance(model, str | os.PathLike):
+        source = Source(model)
+        return Program(_native.Program.load(source.find(), kernels, attached), source)
     if isinstance(model, bytes | bytearray | memoryview):
-        return Program(_native.Program.from_bytes(bytes(model), kernels))
-    if not isinstance(model, str | os.PathLike):
+        model = Program(_native.Program.from_bytes(bytes(model), kernels))
+    if not isinstance(model, Program):
         raise Error(f'a model is a path, "hf:OWNER/NAME", bytes or a Program, not {type(model).__name__}')
-    return Program(_native.Program.load(os.fsdecode(model), kernels, DownloadProgress()))
+    return model if attached is None else model._edited(attached.attach(model._native))
 
 
 @guarded

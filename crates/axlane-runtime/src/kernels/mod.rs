@@ -8,6 +8,7 @@ mod contract;
 mod conv;
 mod counts;
 mod dense;
+mod experts;
 mod hash;
 mod lines;
 mod lookup;
@@ -37,6 +38,7 @@ type Chooser = fn(&Graph<'_>, usize) -> Option<Node>;
 pub(crate) const TUNED: &[Chooser] = &[
     contract::packed,
     blocks::product,
+    experts::product,
     contract::strided,
     attention::fused,
     quantized::packed,

@@ -158,8 +158,9 @@ fn read(path: &Path) -> Result<Vec<Record>, Unusable> {
         return Err(Unusable::Unreadable(io::Error::other("it is not a regular file of at most 64 MB")));
     }
     let bytes = fs::read(path).map_err(Unusable::Unreadable)?;
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
     let damaged = |cause: String| Unusable::Content(format!("is damaged: {}", printable(&cause)));
+    let text = axlane_files::text::decode(&bytes).map_err(|cause| damaged(cause.to_string()))?;
+    let bytes = text.as_bytes();
     // The records of another version may have any form.
     let header: Document<serde::de::IgnoredAny> = serde_json::from_slice(bytes).map_err(|e| damaged(e.to_string()))?;
     if header.format != FORMAT {

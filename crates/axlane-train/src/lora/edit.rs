@@ -26,7 +26,10 @@ impl Adapter {
     /// `A` and `B` are new banks, named as in [`variables`](Self::variables). The product's names pass to the sum.
     pub fn attach(&self, program: &Program) -> Result<Program> {
         let (program, placed) = self.place(program)?;
-        let mut copy = Copier::with_bindings(&program)?;
+        let mut copy = Copier::new(&program);
+        for binding in program.bindings() {
+            copy.binding(binding, self.replaced.get(&binding.name).cloned())?;
+        }
         let mut banks = HashMap::new();
         for (module, layer) in &self.layers {
             let [down, up] = bank_names(module);
@@ -58,7 +61,7 @@ impl Adapter {
         let mut copy = Copier::new(&program);
         let is_dropped = |value: Value| !read[value.index()] && placed.values().any(|(site, ..)| site.root == value);
         for binding in program.bindings().iter().filter(|binding| !is_dropped(binding.value)) {
-            copy.binding(binding, None)?;
+            copy.binding(binding, self.replaced.get(&binding.name).cloned())?;
         }
         let mut merged = HashMap::new();
         for (index, instruction) in program.instructions().iter().enumerate().filter(|&(index, _)| needed[index]) {
@@ -91,13 +94,31 @@ impl Adapter {
 
     /// Finds each layer's sites, by instruction.
     fn place<'a>(&self, original: &'a Program) -> Result<(Cow<'a, Program>, BTreeMap<usize, Placed<'_>>)> {
-        let (program, all) = sites::find(original, &|site| self.layers.keys().any(|name| site.answers_to(name)))?;
+        let (program, all) = sites::find(original, &|site| {
+            self.layers.keys().any(|name| site.answers_to(name) || name.ends_with(site.module()))
+        })?;
+        for (name, tensor) in &self.replaced {
+            let Some(bank) = program.bindings().iter().find(|bank| bank.name == *name) else {
+                bail!("the adapter replaces {name:?}, which this model lacks")
+            };
+            let (ty, shape) = (program.type_of(bank.value), tensor.shape());
+            ensure!(
+                ty.shape().as_deref() == Some(shape),
+                "the adapter's {name:?} is {shape:?}, but this model's is {ty}"
+            );
+        }
         let mut placed = BTreeMap::new();
         for (module, layer) in &self.layers {
             let mut found: Vec<_> = all.iter().filter(|site| site.module() == module).collect();
             if found.is_empty() {
                 // An exporter may have wrapped the model in one more module.
                 found = all.iter().filter(|site| site.answers_to(module)).collect();
+            }
+            if found.is_empty() {
+                // Stored adapters may spell the module `mlp.0` of an export as `mlp.mlp.0`.
+                let mut parts: Vec<_> = module.split('.').collect();
+                parts.dedup();
+                found = all.iter().filter(|site| site.module() == parts.join(".")).collect();
             }
             let Some(first) = found.first() else {
                 bail!("the adapter is for {module:?}, which this model lacks: {}", sites::candidates(original));

@@ -1,6 +1,10 @@
 //! Adapters in the folder format of Hugging Face's PEFT.
 
-use std::{collections::BTreeMap, fmt, fs, io, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt, fs, io,
+    path::Path,
+};
 
 use axlane_ir::{Constant, DType};
 use axlane_tensor::{
@@ -16,6 +20,9 @@ use crate::{Error, error::Result};
 
 /// Starts the name of every tensor.
 const PREFIX: &str = "base_model.model.";
+
+/// The note in the file of weights that holds the names of the classes, as a JSON list.
+const LABELS: &str = "axlane.labels";
 
 /// Settings that are honoured, or that do not change what a trained adapter computes. Any other must be switched off,
 /// so that a variant which PEFT adds later is refused too.
@@ -33,6 +40,7 @@ const UNDERSTOOD: &[&str] = &[
     "lora_alpha",
     "lora_dropout",
     "megatron_core",
+    "modules_to_save",
     "peft_version",
     "qalora_group_size",
     "r",
@@ -55,6 +63,7 @@ struct Config {
     alpha_pattern: Option<Patterns>,
     base_model_name_or_path: Option<String>,
     task_type: Option<String>,
+    modules_to_save: Option<Vec<String>>,
 }
 
 fn peft_default() -> f64 {
@@ -143,7 +152,6 @@ fn refuse_variants(settings: &Map<String, Value>) -> Result<()> {
 
 /// The settings, and the targets if they alone choose the modules.
 fn parse_config(text: &str) -> Result<(Config, Option<Vec<String>>)> {
-    let text = text.trim_start_matches('\u{feff}');
     let invalid = |cause: serde_json::Error| Error::Invalid(cause.to_string());
     let settings: Map<String, Value> = serde_json::from_str(text).map_err(invalid)?;
     refuse_variants(&settings)?;
@@ -152,23 +160,35 @@ fn parse_config(text: &str) -> Result<(Config, Option<Vec<String>>)> {
     Ok((serde_json::from_str(text).map_err(invalid)?, targets.filter(|_| !is_narrowed)))
 }
 
-fn read_factor(file: &safetensors::File, name: &str) -> Result<Constant> {
+fn read_floats(file: &safetensors::File, name: &str) -> Result<Constant> {
     let tensor = file.tensor(name)?.to_tensor()?;
     let (dtype, shape) = (tensor.dtype(), tensor.shape());
-    let is_matrix = dtype.is_float() && shape.len() == 2 && !shape.contains(&0);
-    ensure!(is_matrix, "expected {name:?} to be a matrix of floats, found {dtype}{shape:?}");
+    ensure!(dtype.is_float(), "expected {name:?} to hold floats, found {dtype}{shape:?}");
     let tensor =
         if dtype == DType::F32 { tensor } else { Tensor::from_f64(DType::F32, shape, &tensor.view().to_f64_vec())? };
     ensure!(tensor.as_slice::<f32>()?.iter().all(|value| value.is_finite()), "{name:?} holds a NaN or an infinity");
     Ok(tensor.into())
 }
 
-fn read_layers(file: &safetensors::File, config: &Config) -> Result<BTreeMap<String, Layer>> {
-    let mut layers = BTreeMap::new();
+fn read_factor(file: &safetensors::File, name: &str) -> Result<Constant> {
+    let (dtype, shape) = file.tensor(name).map(|tensor| (tensor.dtype(), tensor.shape().to_vec()))?;
+    let is_matrix = dtype.is_float() && shape.len() == 2 && !shape.contains(&0);
+    ensure!(is_matrix, "expected {name:?} to be a matrix of floats, found {dtype}{shape:?}");
+    read_floats(file, name)
+}
+
+fn read_weights(file: &safetensors::File, config: Config, targets: Option<Vec<String>>) -> Result<Adapter> {
+    let (mut layers, mut replaced) = (BTreeMap::new(), BTreeMap::new());
     for name in file.names() {
         let stem = name.strip_suffix(".lora_A.weight").or_else(|| name.strip_suffix(".lora_B.weight"));
         let Some(stem) = stem else {
-            bail!("it holds {name:?}, and only the lora_A and lora_B weights of linear layers are implemented");
+            let is_saved = config.modules_to_save.iter().flatten().any(|module| name.contains(&format!("{module}.")));
+            ensure!(
+                is_saved && !name.contains(".lora_"),
+                "it holds {name:?}, and only the lora_A and lora_B weights of linear layers and modules_to_save are implemented"
+            );
+            replaced.insert(name.strip_prefix(PREFIX).unwrap_or(&name).to_owned(), read_floats(file, &name)?);
+            continue;
         };
         let module = stem.strip_prefix(PREFIX).unwrap_or(stem);
         if layers.contains_key(module) {
@@ -186,8 +206,19 @@ fn read_layers(file: &safetensors::File, config: &Config) -> Result<BTreeMap<Str
         );
         layers.insert(module.to_owned(), layer);
     }
-    ensure!(!layers.is_empty(), "it holds no tensors");
-    Ok(layers)
+    ensure!(!layers.is_empty() || !replaced.is_empty(), "it holds no tensors");
+    let Ok(labels) = serde_json::from_str(file.metadata(LABELS).unwrap_or("[]")) else {
+        bail!("expected its note {LABELS} to be a list of names")
+    };
+    Ok(Adapter {
+        targets: targets_for(&layers, targets),
+        layers,
+        replaced,
+        labels,
+        rank_stabilized: config.use_rslora.unwrap_or(false),
+        base_model: config.base_model_name_or_path,
+        task: config.task_type,
+    })
 }
 
 /// PEFT declares alpha an integer.
@@ -203,7 +234,7 @@ impl Adapter {
 
     /// Reads a folder that [`save`](Self::save) or PEFT's `save_pretrained` wrote.
     ///
-    /// `use_rslora` is honoured, and so are `rank_pattern` and `alpha_pattern` whose keys are ends of names. A variant
+    /// `use_rslora` and `modules_to_save` are honoured, and so are `rank_pattern` and `alpha_pattern` whose keys are ends of names. A variant
     /// that computes something else, such as DoRA, is refused by name.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
         Self::load_from(folder.as_ref())
@@ -211,22 +242,18 @@ impl Adapter {
 
     fn load_from(folder: &Path) -> Result<Self> {
         let (config_path, weights_path) = (folder.join(Self::CONFIG_FILE), folder.join(Self::WEIGHTS_FILE));
-        let text = fs::read_to_string(&config_path);
+        if !config_path.exists() && folder.join("config.json").exists() {
+            return Err(Error::in_file(folder, "it holds a whole model, and no adapter; name it as the model"));
+        }
+        let text = axlane_files::text::read(&config_path);
         let text = text.map_err(|cause| axlane_tensor::Error::Read { path: config_path.clone(), cause })?;
         let (config, targets) = parse_config(&text).map_err(|problem| Error::in_file(&config_path, problem))?;
         if !weights_path.exists() && folder.join("adapter_model.bin").exists() {
             return Err(Error::in_file(folder, "adapter_model.bin is a pickle; save the adapter as safetensors"));
         }
-        let layers = read_layers(&safetensors::File::open(&weights_path)?, &config).map_err(|error| match error {
+        read_weights(&safetensors::File::open(&weights_path)?, config, targets).map_err(|error| match error {
             Error::Invalid(problem) => Error::in_file(&weights_path, problem),
             named => named,
-        })?;
-        Ok(Self {
-            targets: targets_for(&layers, targets),
-            layers,
-            rank_stabilized: config.use_rslora.unwrap_or(false),
-            base_model: config.base_model_name_or_path,
-            task: config.task_type,
         })
     }
 
@@ -243,32 +270,40 @@ impl Adapter {
         let named = self.layers.iter().flat_map(|(module, layer)| {
             bank_names(&format!("{PREFIX}{module}")).into_iter().zip([&layer.down, &layer.up])
         });
-        let named: Vec<_> = named.collect();
+        let named: Vec<_> = named.chain(self.replaced.iter().map(|(name, x)| (format!("{PREFIX}{name}"), x))).collect();
+        let labels = json!(self.labels).to_string();
+        let notes = &[("format", "pt"), (LABELS, &*labels)][..if self.labels.is_empty() { 1 } else { 2 }];
         let tensors: Vec<_> = named.iter().map(|(name, tensor)| (name.as_str(), *tensor)).collect();
         let (config, weights) =
             (Output::new(&folder.join(Self::CONFIG_FILE))?, Output::new(&folder.join(Self::WEIGHTS_FILE))?);
         Ok([
             config.stage(&|file| writeln!(file, "{:#}", self.config()))?,
-            weights.stage(&|file| safetensors::write_sealed(file, &tensors, &[("format", "pt")]))?,
+            weights.stage(&|file| safetensors::write_sealed(file, &tensors, notes))?,
         ])
     }
 
     fn config(&self) -> Value {
-        let usual = self.layers.values().next().expect("an adapter has a layer");
+        let usual = self.layers.values().next();
+        let usual = |value: fn(&Layer) -> f64| usual.map_or_else(peft_default, value);
+        let modules = self.replaced.keys().map(|name| name.rsplit_once('.').map_or(&**name, |parts| parts.0));
+        // PEFT saves a classifier as one module, whatever it holds.
+        let saved: BTreeSet<_> =
+            modules.map(|name| if name.starts_with("classifier.") { "classifier" } else { name }).collect();
         let exceptions = |value: fn(&Layer) -> f64| -> Map<String, Value> {
             let escaped = |x: char| if x.is_ascii_punctuation() && x != '_' { format!("\\{x}") } else { x.to_string() };
             let entry = |(module, layer): (&String, &Layer)| {
                 (format!("^{}", module.chars().map(escaped).collect::<String>()), number(value(layer)))
             };
-            self.layers.iter().filter(|(_, layer)| value(layer) != value(usual)).map(entry).collect()
+            self.layers.iter().filter(|(_, layer)| value(layer) != usual(value)).map(entry).collect()
         };
         json!({
             "peft_type": "LORA",
             "task_type": self.task,
             "base_model_name_or_path": self.base_model,
             "target_modules": self.targets,
-            "r": usual.rank(),
-            "lora_alpha": number(usual.alpha),
+            "modules_to_save": Some(saved).filter(|saved| !saved.is_empty()),
+            "r": number(usual(|layer| layer.rank() as f64)),
+            "lora_alpha": number(usual(|layer| layer.alpha)),
             "rank_pattern": exceptions(|layer| layer.rank() as f64),
             "alpha_pattern": exceptions(|layer| layer.alpha),
             "use_rslora": self.rank_stabilized,

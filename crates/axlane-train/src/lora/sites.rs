@@ -87,16 +87,6 @@ fn unnamed_site(program: &Program, index: usize, side: usize) -> Option<Site> {
     Some(Site { instruction: index, side, summed, kept, shape, root, names: Vec::new() })
 }
 
-/// The module that PyTorch exported a node from, which counts because its exporters rename transposed weights.
-fn module_of_node(node: &Origin) -> Option<String> {
-    match node.metadata.get("pkg.torch.onnx.name_scopes") {
-        // As `['', 'layer.0', 'layer.0.query', 'linear']`, which ends in the node's own name.
-        Some(scopes) => Some(scopes.rsplit("', '").nth(1).filter(|name| !name.starts_with('['))?.to_owned()),
-        // The older exporter calls the node `/layer.0/query/MatMul`.
-        None => Some(node.name.strip_prefix('/')?.rsplit_once('/')?.0.replace('/', ".")),
-    }
-}
-
 fn sites(program: &Program) -> Vec<Site> {
     let mut names = vec![Vec::new(); program.value_count()];
     program.names().for_each(|(name, value)| names[value.index()].push(name));
@@ -111,7 +101,7 @@ fn sites(program: &Program) -> Vec<Site> {
         let modules = weights.iter().filter_map(|name| name.strip_suffix(".weight")).map(str::to_owned);
         let plain = weights.iter().chain(&names[instruction.results[0].index()]).copied().chain(node);
         site.names = modules
-            .chain(instruction.origin.as_deref().and_then(module_of_node))
+            .chain(instruction.origin.as_deref().and_then(Origin::module))
             .chain(plain.map(str::to_owned))
             .collect();
         site.names.retain(|name| !name.is_empty());

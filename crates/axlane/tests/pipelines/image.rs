@@ -21,7 +21,7 @@ fn transformers(config: &str) -> Result<Preprocessor, ImageError> {
     load(("preprocessor_config.json", config), [None; 3], &ImageOptions::default())
 }
 
-fn labels(name: &str, content: &str) -> Result<Labels, ImageError> {
+fn labels(name: &str, content: &str) -> Result<Labels, axlane::classes::ClassError> {
     Labels::open(&model_with(&[(name, content)]).0.path().join(name))
 }
 

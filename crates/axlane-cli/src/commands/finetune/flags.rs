@@ -22,9 +22,12 @@ pub(super) struct Flags {
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..))]
     checkpoint_every: u64,
 
-    /// Updates to make [default: one pass over the data]
+    /// Updates to make [default: enough for --epochs]
     #[arg(long, value_name = "N", help_heading = "Batches")]
     steps: Option<u64>,
+    /// Passes over the data [default: 1, or 3 for a classifier; for a small file up to 15, to make 100 steps]
+    #[arg(long, value_name = "X", value_parser = positive, conflicts_with = "steps", help_heading = "Batches")]
+    epochs: Option<f64>,
     /// Examples in each update
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = count(), help_heading = "Batches")]
     batch: usize,
@@ -34,9 +37,9 @@ pub(super) struct Flags {
     /// Take the examples in the file's order, and hold out its last ones
     #[arg(long, help_heading = "Batches")]
     no_shuffle: bool,
-    /// Hold out this share of the examples, such as 0.1, and report the loss on them
-    #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = share, help_heading = "Batches")]
-    validation: f64,
+    /// Report the loss on the examples of this file, or on this share of the data, such as 0.1, which is held out
+    #[arg(long, value_name = "FILE|SHARE", value_parser = validation, help_heading = "Batches")]
+    pub(super) validation: Option<Validation>,
     /// Steps between those reports [default: a tenth of the run]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..), help_heading = "Batches")]
     validate_every: Option<u64>,
@@ -47,16 +50,19 @@ pub(super) struct Flags {
     /// The change is scaled by alpha / rank [default: twice the rank]
     #[arg(long, value_name = "X", value_parser = positive, help_heading = "The adapter")]
     alpha: Option<f64>,
-    /// The ends of the names of the modules to adapt [default: q_proj,v_proj]
+    /// The ends of the names of the modules to adapt, such as q_proj,v_proj [default: all-linear]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', help_heading = "The adapter")]
     targets: Option<Vec<String>>,
     /// Start from this adapter, ours or PEFT's, with its rank, alpha and targets
     #[arg(long, value_name = "DIR", help_heading = "The adapter")]
     init_adapter: Option<PathBuf>,
 
-    /// The learning rate
-    #[arg(long, value_name = "X", default_value_t = 2e-4, value_parser = not_negative, help_heading = "Learning")]
-    lr: f64,
+    /// Train all the weights in place of an adapter, and save a whole model
+    #[arg(long, visible_alias = "full", conflicts_with_all = ["rank", "alpha", "targets", "init_adapter"], help_heading = "Learning")]
+    all_weights: bool,
+    /// The learning rate [default: 2e-4; 1e-3 for a classifier; 5e-5 with --all-weights]
+    #[arg(long, value_name = "X", value_parser = not_negative, help_heading = "Learning")]
+    pub(super) lr: Option<f64>,
     /// How the rate falls to 0 at the last step
     #[arg(long, value_enum, default_value_t = Fall::Constant, help_heading = "Learning")]
     schedule: Fall,
@@ -76,12 +82,18 @@ pub(super) struct Flags {
     #[arg(long, value_name = "NORM", value_parser = positive, help_heading = "Learning")]
     clip: Option<f64>,
 
-    /// Examples that go through the model at once; their gradients add up [default: the whole batch]
+    /// Examples that go through the model at once; their gradients add up [default: the batch, or fewer long ones]
     #[arg(long, value_name = "N", value_parser = count(), help_heading = "Using less memory")]
     micro_batch: Option<usize>,
     /// Recompute activations to keep them within this size, such as 100MB
     #[arg(long, value_name = "SIZE", value_parser = units::bytes, help_heading = "Using less memory")]
     memory_budget: Option<usize>,
+}
+
+#[derive(Clone)]
+pub(super) enum Validation {
+    Share(f64),
+    File(PathBuf),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -107,6 +119,13 @@ fn number(text: &str, is_allowed: fn(f64) -> bool, expected: &str) -> std::resul
 
 fn share(text: &str) -> std::result::Result<f64, String> {
     number(text, |x| (0.0..1.0).contains(&x), "a number that is at least 0 and below 1")
+}
+
+fn validation(text: &str) -> std::result::Result<Validation, String> {
+    match text.trim_end_matches('%').replace(',', ".").parse::<f64>() {
+        Ok(_) => share(text).map(Validation::Share),
+        Err(_) => Ok(Validation::File(text.into())),
+    }
 }
 
 fn positive(text: &str) -> std::result::Result<f64, String> {
@@ -150,8 +169,12 @@ impl Flags {
         (settings.rank, settings.alpha) = (self.rank, self.alpha);
         (settings.steps, settings.batch, settings.checkpoint_every) = (self.steps, self.batch, self.checkpoint_every);
         (settings.seed, settings.shuffle) = (self.seed, !self.no_shuffle);
-        (settings.validation, settings.validate_every) = (self.validation, self.validate_every);
-        (settings.rate, settings.warm_up, settings.clip_norm) = (self.lr, self.warmup, self.clip);
+        if let Some(Validation::Share(share)) = self.validation {
+            settings.validation = share;
+        }
+        (settings.epochs, settings.all_weights, settings.validate_every) =
+            (self.epochs, self.all_weights, self.validate_every);
+        (settings.warm_up, settings.clip_norm) = (self.warmup, self.clip);
         (settings.micro_batch, settings.memory_budget) = (self.micro_batch, self.memory_budget);
         Ok(settings)
     }

@@ -8,9 +8,10 @@ use axlane::finetune::{Dataset, Run};
 use clap::{Args, builder::RangedU64ValueParser};
 use serde_json::json;
 
-use self::progress::Progress;
+use self::{flags::Validation, progress::Progress};
 use crate::{
-    Result, lines,
+    Result,
+    data::DataFlags,
     model::{self, ComputeFlags},
     terminal::{self, note, plural, table},
 };
@@ -21,18 +22,21 @@ const PLOT: &str = "loss.svg";
 pub(crate) struct Finetune {
     #[arg(help = model::LANGUAGE_MODEL_HELP)]
     model: OsString,
-    /// JSON Lines of {"text"}, {"prompt", "completion"} or {"messages"}, or - for standard input
+    /// JSON Lines, JSON, CSV, TSV or plain text, or - for standard input. Rows have text; prompt and completion;
+    /// instruction and output; messages; or conversations. For an encoder, they have text and label
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
-    /// The folder for the adapter in PEFT's format, the checkpoint and the losses
+    /// The folder for the adapter in PEFT's format or the whole model, the checkpoint and the losses
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// The most tokens kept of an example; a longer one loses its end
-    #[arg(long, value_name = "N", default_value_t = 512, value_parser = RangedU64ValueParser::<usize>::new().range(2..))]
-    length: usize,
+    /// The most tokens kept of an example; a longer one loses its end [default: the model's context]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(2..))]
+    length: Option<usize>,
     /// Print the result, with every loss, as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    reading: DataFlags,
     #[command(flatten)]
     flags: flags::Flags,
     #[command(flatten)]
@@ -42,12 +46,20 @@ pub(crate) struct Finetune {
 impl Finetune {
     pub(crate) fn execute(self) -> Result {
         let (options, mut settings) = (self.compute.options()?, self.flags.settings(&self.out)?);
-        let (text, name) = (lines::read(&self.data)?.join("\n"), self.model.to_string_lossy());
-        // PEFT takes a repository's name without a revision.
-        settings.base_model = name.strip_prefix("hf:").and_then(|name| name.split('@').next()).unwrap_or(&name).into();
-        let model = model::language_model(&self.model)?;
-        let data = Dataset::parse(&self.data.display().to_string(), &text, &model, self.length)?;
-        let mut run = Run::start(&model, &data, &settings, &self.out, options)?;
+        let file = self.reading.read(&self.data)?;
+        let held_out = match &self.flags.validation {
+            Some(Validation::File(path)) => Some(self.reading.read(path)?),
+            _ => None,
+        };
+        let model = model::learner(&self.model, None)?;
+        settings.rate = self.flags.lr.unwrap_or(model.usual_rate(settings.all_weights));
+        settings.base_model = self.model.to_string_lossy().into();
+        let mut data = Dataset::read(&file, &model, self.length)?;
+        warn_of_long_examples(&data);
+        if let Some(file) = held_out {
+            warn_of_long_examples(&data.hold_out(&file, &model, self.length)?);
+        }
+        let mut run = Run::start(&model, &data, &settings, &self.out, options.clone())?;
         let resumed_from = run.checkpoint();
         introduce(&data, &run)?;
 
@@ -63,11 +75,15 @@ impl Finetune {
         plot(&run)?;
         let (speed, step_seconds) = (progress.tokens_per_second(), progress.step_seconds());
         drop(progress);
+        let accuracy = run.validation_accuracy(options)?;
 
         if !self.json {
-            terminal::print(&self.summary(&run, speed))?;
-            let raw = if data.has_conversations() { "" } else { ", and --raw, as the data had no chat template" };
-            note(&format!("To use it, give `axlane generate` this folder as --adapter{raw}"));
+            terminal::print(&self.summary(&run, speed, accuracy, settings.all_weights))?;
+            let command = if model.is_classifier() { "classify" } else { "generate" };
+            let role = if settings.all_weights { "its model" } else { "--adapter" };
+            let is_raw = !model.is_classifier() && !data.has_conversations();
+            let raw = if is_raw { ", and --raw, as the data had no chat template" } else { "" };
+            note(&format!("To use it, give `axlane {command}` this folder as {role}{raw}"));
             return Ok(());
         }
         let validation = run.history().validation.iter().map(|(step, loss)| json!({"step": step, "loss": loss}));
@@ -77,20 +93,22 @@ impl Finetune {
             "cut_lines": data.cut_lines(), "left_out_lines": data.left_out_lines(),
             "steps": run.steps(), "resumed_from": resumed_from,
             "losses": run.history().losses, "validation": Vec::from_iter(validation),
+            "labels": data.labels(), "validation_accuracy": accuracy,
             "tokens_per_second": speed, "step_seconds": step_seconds,
             "activation_bytes": run.trainer().session().execution_arena().stats().peak_leased_size,
         }))
     }
 
-    fn summary(&self, run: &Run<'_>, speed: Option<f64>) -> String {
+    fn summary(&self, run: &Run<'_>, speed: Option<f64>, accuracy: Option<f64>, is_whole: bool) -> String {
         let history = run.history();
         let course = |losses: &[f64]| Some(format!("{:.4} at first, {:.4} at last", losses.first()?, losses.last()?));
         let rows = [
             ("Steps", Some(run.steps().to_string())),
             ("Loss", course(&history.losses)),
             ("Validation loss", course(&Vec::from_iter(history.validation.iter().map(|&(_, loss)| loss)))),
+            ("Validation accuracy", accuracy.map(|share| format!("{:.2}%", 100.0 * share))),
             ("Speed", speed.map(|speed| format!("{speed:.0} tokens/s"))),
-            ("Adapter", Some(self.out.display().to_string())),
+            (if is_whole { "Model" } else { "Adapter" }, Some(self.out.display().to_string())),
             ("Plot", Some(self.out.join(PLOT).display().to_string())),
         ];
         table("", "<<", rows.into_iter().filter_map(|(name, value)| Some(vec![name.to_owned(), value?])))
@@ -98,29 +116,23 @@ impl Finetune {
 }
 
 pub(super) fn warn_of_long_examples(data: &Dataset) {
-    let length = data.length();
-    for (lines, fate) in [
-        (data.cut_lines(), format!("cut to {length} tokens")),
-        (data.left_out_lines(), format!("left out, with no answer in the first {length} tokens")),
-    ] {
-        if !lines.is_empty() {
-            let shown = Vec::from_iter(lines.iter().take(8).map(usize::to_string)).join(", ");
-            let more = if lines.len() > 8 { ", ..." } else { "" };
-            note(&format!("warning: {} {fate} (line {shown}{more}); see --length", plural(lines.len(), "example")));
-        }
-    }
+    data.warnings().iter().for_each(|warning| note(&format!("warning: {warning}; see --length")));
 }
 
 fn introduce(data: &Dataset, run: &Run<'_>) -> Result {
     let adapter = run.adapter()?;
-    warn_of_long_examples(data);
+    let modules =
+        adapter.modules().count() + adapter.replaced().keys().filter(|name| name.ends_with(".weight")).count();
+    if let labels @ [_, ..] = data.labels() {
+        note(&format!("{} classes: {}", labels.len(), terminal::shortened(&labels.join(", "), 100)));
+    }
     note(&format!(
         "{} of {} in all, {} held out; training {} in {} for {}",
         plural(data.example_count(), "example"),
         plural(data.token_count(), "token"),
         run.validation_count(),
         plural(adapter.parameter_count(), "parameter"),
-        plural(adapter.modules().count(), "module"),
+        plural(modules, "module"),
         plural(run.steps() as usize, "step"),
     ));
     if let Some(step) = run.checkpoint() {

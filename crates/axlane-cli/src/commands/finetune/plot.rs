@@ -31,7 +31,7 @@ pub(super) fn svg(history: &History, steps: u64) -> Result<String> {
         (chart.configure_mesh().light_line_style(TRANSPARENT).bold_line_style(BLACK.mix(0.1)).label_style(FONT))
             .x_label_formatter(&|step| if step.fract() == 0.0 { step.to_string() } else { String::new() })
             .x_desc("Step")
-            .y_desc("Loss per token")
+            .y_desc("Mean loss")
             .draw()?;
         for ((name, points), colour) in [(&name[..], training), ("validation", validation)].into_iter().zip(COLOURS) {
             if !points.is_empty() {
