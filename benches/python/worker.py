@@ -18,6 +18,7 @@ from typing import Any
 from decode import measure_decoding
 from engines import ENGINES, optimize_offline
 from finetune import measure_finetuning
+from train import measure_training
 from workloads import PEERS_LEAST_COSINE, Workload, prepare
 
 SAMPLES = 50
@@ -103,6 +104,8 @@ def answer(job: dict[str, Any], workload: Workload, cache: Path) -> dict[str, An
             return {"Ok": in_own_process(measure_decoding, job, workload)}
         if workload["kind"] == "finetune":
             return {"Ok": in_own_process(measure_finetuning, job, workload, sample, memory)}
+        if workload["kind"] == "train":
+            return {"Ok": in_own_process(measure_training, job, workload, sample, memory)}
         model = None
         if job["engine"] == "onnxruntime-optimized":
             model = in_own_process(optimize_offline, Path(workload["folder"]), cache)

@@ -10,6 +10,7 @@ mod gradient;
 mod models;
 mod operators;
 mod profile;
+mod train;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,8 @@ pub(crate) enum Suite {
     Operators,
     /// What profiling costs.
     Profile,
+    /// Whole training steps on all weights; only with `--peers`.
+    Train,
 }
 
 pub(crate) struct Case {
@@ -68,6 +71,7 @@ impl Suite {
             Self::Models => models::cases(&models::zoo(settings, python)?, settings.quick),
             Self::Operators => operators::cases(python)?,
             Self::Profile => profile::cases(&models::zoo(settings, python)?),
+            Self::Train => train::cases(python)?,
         };
         for case in &mut cases {
             case.engines.retain(|&engine| match engine {

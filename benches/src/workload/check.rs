@@ -40,6 +40,7 @@ impl Workload {
             | Self::Mlp { .. }
             | Self::Decode { .. }
             | Self::Finetune(_)
+            | Self::Train { .. }
             | Self::SmallConvnet
             | Self::SmallEncoder => compare_tensors(found, &axlane::eval::evaluate(program, inputs)?, false),
         }

@@ -60,6 +60,12 @@ pub(crate) enum Workload {
         tokens: usize,
     },
     Finetune(finetune::Lesson),
+    /// A step of AdamW on all the weights of a network, which only Python runs.
+    Train {
+        network: String,
+        batch: usize,
+        length: Option<usize>,
+    },
     SmallConvnet,
     SmallEncoder,
 }
@@ -115,7 +121,9 @@ impl Workload {
             Self::Model { folder, .. } | Self::Lengths { folder, .. } => {
                 return Ok((Source::File(folder.join("model.onnx")), stored_tensors(folder, "input")?));
             }
-            Self::Decode { .. } | Self::Finetune(_) => return Err("this work is more than one run of a program".into()),
+            Self::Decode { .. } | Self::Finetune(_) | Self::Train { .. } => {
+                return Err("this work is more than one run of a program".into());
+            }
             Self::Mlp { batch, widths } => {
                 return mlp::gradient(*batch, widths).map(|(program, inputs)| (Source::Built(program.into()), inputs));
             }

@@ -46,6 +46,7 @@ impl FilterKey {
     }
 }
 
+type Allocate = fn(usize) -> Result<Storage, axlane_tensor::Error>;
 type Repack = Box<dyn Fn(FilterKey, &Pool) -> Result<PackedFilter, Error> + Send + Sync>;
 
 /// A filter laid out for the plans that have its [`FilterKey`].
@@ -60,14 +61,14 @@ pub struct PackedFilter {
 }
 
 impl PackedFilter {
-    /// Packs `filter` for the plans whose [`filter_key`](crate::ConvPlan::filter_key) is `key`.
+    /// Packs `filter`, on the heap, for the plans whose [`filter_key`](crate::ConvPlan::filter_key) is `key`.
     ///
     /// # Errors
     /// If the filter or its scale has the wrong length, or memory runs out.
     pub fn new(key: FilterKey, filter: Filter<'_>, pool: &Pool) -> Result<Self, Error> {
-        let mut packed = Self::pack(key, filter, pool)?;
+        let mut packed = Self::pack(key, filter, pool, Storage::transient)?;
         if key.algorithm.is_winograd() {
-            packed.plain = Self::pack(key.plain(), filter, pool)?.storage.into();
+            packed.plain = Self::pack(key.plain(), filter, pool, Storage::transient)?.storage.into();
         }
         Ok(packed)
     }
@@ -83,10 +84,10 @@ impl PackedFilter {
         pool: &Pool,
         repack: impl Fn(FilterKey, &Pool) -> Result<Self, Error> + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        Ok(Self { repack: Some(Box::new(repack)), ..Self::pack(key, filter, pool)? })
+        Ok(Self { repack: Some(Box::new(repack)), ..Self::pack(key, filter, pool, Storage::zeroed)? })
     }
 
-    fn pack(key: FilterKey, filter: Filter<'_>, pool: &Pool) -> Result<Self, Error> {
+    fn pack(key: FilterKey, filter: Filter<'_>, pool: &Pool, allocate: Allocate) -> Result<Self, Error> {
         let filter = filter.matrix(key.isa, key.out_channels(), key.group_inputs * key.taps())?;
         let sizes = match key.algorithm {
             Algorithm::Direct | Algorithm::Pointwise | Algorithm::Stem => direct::packed_sizes(&key),
@@ -94,7 +95,8 @@ impl PackedFilter {
             Algorithm::Winograd23 | Algorithm::Winograd43 => winograd::packed_sizes(&key),
         };
         let len = volume("packed filter", &sizes)?;
-        let mut storage = zeroed_words(len)?;
+        let bytes = len.saturating_mul(size_of::<f32>());
+        let mut storage = allocate(bytes).map_err(|_| Error::OutOfMemory(bytes))?;
         let pool = if len < PARALLEL_VALUES { Pool::serial() } else { pool };
         if pool.threads() > 1 {
             // Every task writes all over the filter, so threads would otherwise queue for the same huge pages.

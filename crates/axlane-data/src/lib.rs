@@ -116,9 +116,9 @@ impl Data {
         &self.name
     }
 
-    /// All of it.
+    /// All of it, less a last line break.
     pub fn text(&self) -> &str {
-        &self.text
+        self.text.strip_suffix('\n').unwrap_or(&self.text)
     }
 
     /// The format that was asked for, or that its name gives, or `otherwise`. A first line that is plainly a header for

@@ -39,7 +39,8 @@ impl ModelSource {
                     file.as_deref().and_then(ending).is_some_and(|ending| ending.chars().all(char::is_alphabetic));
                 let folder = file.as_ref().map_or(String::new(), |folder| format!("{folder}/"));
                 let within = defaults.iter().filter(|_| !is_file).map(|name| format!("{folder}{name}"));
-                let files = Vec::from_iter(file.iter().cloned().chain(within));
+                // In this order, since a cache that knows a file to be absent has no room for a folder of its name.
+                let files = Vec::from_iter(within.chain(file.clone()));
                 let files = Vec::from_iter(files.iter().map(String::as_str));
                 let place = ModelSpec::Hub { repo: repo.clone(), revision: revision.clone(), file: None }.to_string();
                 let repo = Repo::new(repo, hub);

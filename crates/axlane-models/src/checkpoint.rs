@@ -116,13 +116,18 @@ impl Checkpoint {
     }
 
     /// Reads the weights of a model that is only [described](Self::describe), and any adapter among its files.
-    pub fn with_files(self, files: &Files<'_>) -> Result<Self> {
+    pub fn with_files(mut self, files: &Files<'_>) -> Result<Self> {
         let mut folder = None;
         if files.find(Adapter::CONFIG_FILE)?.is_some() {
             folder = files.require(Adapter::WEIGHTS_FILE)?.parent().map(Path::to_owned);
         }
         let adapter = folder.as_ref().map(Adapter::load).transpose()?;
         let (listing, stored) = store::read(files)?;
+        // sentence-transformers has saved encoders without the head that their settings name.
+        if self.head == Head::MaskedToken && !stored.keys().any(|name| name.starts_with(self.family.base)) {
+            self.head = Head::Bare;
+            self.set("architectures", json!([format!("{}Model", self.family.class)]));
+        }
         let adapted = Self { listing, ..self }.filled(stored, None)?.adapted(adapter)?;
         Ok(Self { adapter_folder: folder, ..adapted })
     }

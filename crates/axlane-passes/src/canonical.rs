@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use axlane_ir::Program;
 
-use crate::{Allowance, Options, Result, rewriter::Rewriter, rules, select};
+use crate::{Allowance, Options, Result, narrow, rewriter::Rewriter, rules, select};
 
 /// A program with the same bindings and outputs, in which activations, norms, rotary embeddings and attention are
-/// single operations however they were spelled.
+/// single operations however they were spelled, and rows that nothing reads are not computed.
 ///
 /// Unlike [`optimize`](crate::optimize), this never reads a bank's stored tensor, so any bank may still be replaced or
 /// trained. Composites are inlined, and the names of intermediates are dropped.
@@ -17,7 +17,8 @@ pub fn canonicalize(program: &Program) -> Result<Program> {
     let opaque = select(program, &outputs, &banks.map(|bank| bank.name.clone()).collect::<Vec<_>>())?;
     let allowance = Allowance::of(&opaque);
     let options = Options { allowance: Some(&allowance), ..Options::default() };
-    let recognized = Rewriter::sweep(&Rewriter::sweep(&opaque, &options, rules::ALL)?, &options, &[])?;
+    let narrowed = narrow::to_read_rows(Rewriter::sweep(&opaque, &options, rules::ALL)?, &options)?;
+    let recognized = Rewriter::sweep(&narrowed, &options, &[])?;
 
     let (mut asm, copies) = select::copy_with(&recognized, &mut |position, _| program.bindings()[position].clone())?;
     asm.metadata_mut().clone_from(program.metadata());

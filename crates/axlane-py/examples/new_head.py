@@ -5,7 +5,7 @@ import numpy as np
 import axlane
 
 texts = ["It rains all day.", "The soup is salty.", "A storm is coming.", "I baked some bread."]
-encoder = axlane.load("hf:sentence-transformers/all-MiniLM-L6-v2")
+encoder = axlane.load("hf:sentence-transformers/all-MiniLM-L6-v2/model.safetensors")
 tokenize = axlane.Tokenizer(encoder)
 
 b = axlane.Builder.continuing(encoder)

@@ -40,7 +40,7 @@ impl Source {
     fn new(py: Python<'_>, model: OsString, checkpoint: bool, progress: Py<PyAny>) -> PyResult<Self> {
         let hub = hub(progress);
         let found = detached(py, || match checkpoint {
-            true => checkpoint::find(&ModelSpec::from_os_str(&model)?, &hub),
+            true => checkpoint::prefer(&ModelSpec::from_os_str(&model)?, &hub),
             false => Loader::default().hub(hub).find(&model),
         });
         found.map(Self)

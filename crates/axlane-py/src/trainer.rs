@@ -13,6 +13,7 @@ use crate::{
     array::into_array,
     error::error,
     feeds::Feeds,
+    profile::Profile,
     program::{Program, borrowed},
     source::detached,
 };
@@ -137,6 +138,14 @@ impl Trainer {
     fn adapter(&self) -> PyResult<Option<Adapter>> {
         let trained = self.adapter.as_ref().map(|adapter| adapter.with_variables(self.trainer.variables()));
         Ok(trained.transpose().map_err(error)?.map(Adapter))
+    }
+
+    fn record_profile(&self, on: bool) {
+        self.trainer.session().record_profile(on);
+    }
+
+    fn profiles(&self, py: Python<'_>) -> PyResult<Vec<Profile>> {
+        Ok(detached(py, || Ok(self.trainer.session().profiles("training")?))?.into_iter().map(Profile).collect())
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {

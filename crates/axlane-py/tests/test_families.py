@@ -20,7 +20,10 @@ def rope(kind, **settings):
 
 
 def long_rope(pairs, **settings):
-    factors = {"short_factor": [1 + pair / 8 for pair in range(pairs)], "long_factor": [*map(float, range(2, pairs + 2))]}
+    factors = {
+        "short_factor": [1 + pair / 8 for pair in range(pairs)],
+        "long_factor": [*map(float, range(2, pairs + 2))],
+    }
     return rope("longrope", **factors, **settings) | SHORT
 
 
@@ -131,7 +134,9 @@ def test_vit(tmp_path, head, settings):
     assert_same(axlane.Session(tmp_path, threads=1), model, {"pixel_values": pixels})
 
 
-@pytest.mark.parametrize("case", ["qwen3 yarn", "qwen3_moe", "phi3 partial", "gemma3_text", "gpt2", "modernbert", "mpnet"])
+@pytest.mark.parametrize(
+    "case", ["qwen3 yarn", "qwen3_moe", "phi3 partial", "gemma3_text", "gpt2", "modernbert", "mpnet"]
+)
 def test_it_exports_to_onnx_and_has_transformers_gradients(tmp_path, case):
     model = saved(tmp_path, "ForCausalLM" if case in DECODERS else "ForMaskedLM", case, (DECODERS | ENCODERS)[case])
     feeds = padded(20, model.config.pad_token_id)
@@ -191,10 +196,13 @@ TEXTS = ["Sarah keeps the lighthouse near Oban, and the ferry is late again.", "
 )
 def test_published_weights(name):
     model_class = getattr(transformers, transformers.AutoConfig.from_pretrained(name).architectures[0])
-    session = axlane.Session(f"hf:{name}")
+    session = axlane.Session(f"hf:{name}/config.json")
     if session.get_outputs()[0].name == "last_hidden_state":
         model_class = transformers.AutoModel
-    model, tokenizer = model_class.from_pretrained(name, dtype="float32"), transformers.AutoTokenizer.from_pretrained(name)
+    model, tokenizer = (
+        model_class.from_pretrained(name, dtype="float32"),
+        transformers.AutoTokenizer.from_pretrained(name),
+    )
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     feeds = tokenizer(TEXTS, padding=True, return_tensors="np")
     assert_same(session, model, {value.name: feeds[value.name] for value in session.get_inputs()})

@@ -21,6 +21,7 @@ from language_models import axlane as command
 
 ENCODINGS = "F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS"
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 32}
+ORIGINAL = "original_max_position_embeddings"
 # The type of the matrices, transformers' settings, and the keys that say the same in a file.
 MODELS: dict[str, tuple[Type, dict[str, Any], dict[str, Any]]] = {
     "llama": (Type.Q4_0, {"model_type": "llama", "tie_word_embeddings": True}, {}),
@@ -34,6 +35,37 @@ MODELS: dict[str, tuple[Type, dict[str, Any], dict[str, Any]]] = {
     "llama3": (Type.Q5_0, {"model_type": "llama", "rope_parameters": {"rope_type": "llama3", **LLAMA3}}, {}),
     "mistral": (Type.Q4_1, {"model_type": "mistral", "sliding_window": 5}, {"attention.sliding_window": 5}),
     "qwen2": (Type.Q8_0, {"model_type": "qwen2"}, {}),
+    "qwen3": (
+        Type.Q8_0,
+        {"model_type": "qwen3", "head_dim": 32, "rope_parameters": {"rope_type": "yarn", "factor": 4.0, ORIGINAL: 128}},
+        {"attention.key_length": 32, "rope.scaling.type": "yarn", "rope.scaling.factor": 4.0}
+        | {"rope.scaling.original_context_length": 128},
+    ),
+    "qwen3moe": (
+        Type.Q4_0,
+        {"model_type": "qwen3_moe", "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+        | {"norm_topk_prob": True},
+        {"expert_count": 4, "expert_used_count": 2, "expert_feed_forward_length": 32},
+    ),
+    "gemma3": (
+        Type.Q8_0,
+        {"model_type": "gemma3_text", "head_dim": 16, "query_pre_attn_scalar": 16, "sliding_window": 5},
+        {"attention.key_length": 16, "attention.sliding_window": 5, "rope.freq_base": 1e6},
+    ),
+    "phi3": (
+        Type.Q5_0,
+        {"model_type": "phi3", "partial_rotary_factor": 0.5, "pad_token_id": 2},
+        {"rope.dimension_count": 8},
+    ),
+    "gpt2": (
+        Type.Q8_0,
+        {"model_type": "gpt2", "n_inner": 96},
+        {
+            "attention.head_count_kv": None,
+            "attention.layer_norm_rms_epsilon": None,
+            "attention.layer_norm_epsilon": 1e-5,
+        },
+    ),
 }
 
 
@@ -45,16 +77,23 @@ def twins(folder: Path, case: str) -> tuple[Path, Any]:
     sizes |= {"vocab_size": VOCABULARY, "num_hidden_layers": 2, "max_position_embeddings": 512}
     config = transformers.AutoConfig.for_model(**sizes | settings, bos_token_id=0, eos_token_id=1)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
-    architecture = "qwen2" if case == "qwen2" else "llama"
+    architecture = "llama" if settings["model_type"] in ["llama", "mistral"] else case
     names, tensors = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], 2), {}
     for name, weight in model.named_parameters():
         torch.nn.init.normal_(weight, mean=float("norm" in name), std=0.2)
-        stored_as = kind if weight.ndim == 2 else Type.F32
-        stored = gguf.quants.quantize(weight.detach().numpy(), stored_as)
-        weight.data = torch.tensor(gguf.quants.dequantize(stored, stored_as))
+        stored_as = kind if weight.ndim > 1 and not name.endswith(("gate.weight", "wpe.weight")) else Type.F32
+        values = weight.detach().T if ".c_" in name and weight.ndim == 2 else weight.detach()
+        offset = float(case == "gemma3" and "norm" in name)
+        stored = gguf.quants.quantize(values.numpy().copy(), stored_as)
+        values.copy_(torch.tensor(gguf.quants.dequantize(stored, stored_as)) - offset)
         if architecture == "llama" and (heads := {"q_proj": 4, "k_proj": 2}.get(name.split(".")[-2])):
             stored = interleaved(stored, heads)
-        tensors[names.get_name(name, try_suffixes=[".weight", ".bias"])] = stored, stored_as
+        if ".experts." in name:
+            parts = name.split(".")[-1].split("_")[:-1]
+            for part, rows in zip(parts, np.split(stored, len(parts), axis=1), strict=True):
+                tensors[f"blk.{name.split('.')[2]}.ffn_{part}_exps.weight"] = rows.copy(), stored_as
+        else:
+            tensors[names.get_name(name, try_suffixes=[".weight", ".bias"])] = stored, stored_as
     if case == "llama3":
         plain = 10_000 ** -(np.arange(8) / 8)
         tensors["rope_freqs.weight"] = (plain / model.model.rotary_emb.inv_freq.numpy()).astype(np.float32), Type.F32
@@ -67,8 +106,9 @@ def twins(folder: Path, case: str) -> tuple[Path, Any]:
     merges = [" ".join(pair) for pair in json.loads(tokenizer.to_str())["model"]["merges"]]
     text = {"model": "gpt2", "pre": "gpt-2", "tokens": tokens, "merges": merges, "bos_token_id": 0, "eos_token_id": 1}
     text["token_type"] = [3, 3] + [1] * (len(tokens) - 2)
-    own = own | {"context_length": 512, "embedding_length": 64, "feed_forward_length": 96, "block_count": 2}
-    own |= {"attention.head_count": 4, "attention.head_count_kv": 2, "attention.layer_norm_rms_epsilon": 1e-6}
+    usual = {"context_length": 512, "embedding_length": 64, "feed_forward_length": 96, "block_count": 2}
+    usual |= {"attention.head_count": 4, "attention.head_count_kv": 2}
+    own = usual | {"attention.layer_norm_rms_epsilon": getattr(config, "rms_norm_eps", None)} | own
     keys = {"general.architecture": architecture, "tokenizer.chat_template": TEMPLATE}
     keys |= {f"{architecture}.{key}": value for key, value in own.items()}
     keys |= {f"tokenizer.ggml.{key}": value for key, value in text.items()}
@@ -108,12 +148,12 @@ def test_logits_are_those_of_transformers(tmp_path: Path, case: str) -> None:
     assert np.array_equal(usual, exact) == (MODELS[case][0] in [Type.F16, Type.BF16])
 
 
-@pytest.mark.parametrize("case", ["llama", "mistral", "qwen2"])
+@pytest.mark.parametrize("case", ["llama", "mistral", "qwen2", "qwen3", "qwen3moe", "gemma3", "phi3", "gpt2"])
 def test_generation_is_that_of_transformers(tmp_path: Path, case: str) -> None:
     (path, model), flags = twins(tmp_path, case), ["Mind the tide, it's 12:30.", "--max-tokens", 20]
     ours, folders = command("generate", path, *flags, "--f32-activations"), command("generate", tmp_path, *flags)
     assert ours["tokens"] == continuation(model, ours["prompt_tokens"], 20)
-    if case != "qwen2":  # Its class in transformers splits digits in another way.
+    if case in ["llama", "mistral"]:  # The others' classes in transformers split digits in another way.
         assert (ours["prompt_tokens"], ours["text"]) == (folders["prompt_tokens"], folders["text"])
 
 
@@ -197,9 +237,9 @@ ONES = np.ones(32, np.float32), Type.F32
 @pytest.mark.parametrize(
     ("keys", "tensors", "cause"),
     [
-        ({"general.architecture": "gemma3"}, {}, '`general.architecture` is "gemma3"'),
+        ({"general.architecture": "mamba"}, {}, '`general.architecture` is "mamba"'),
         ({"llama.expert_count": 8}, {}, "`llama.expert_count` is 8"),
-        ({"llama.rope.scaling.type": "yarn"}, {}, '`llama.rope.scaling.type` is "yarn"'),
+        ({"llama.rope.scaling.type": "mrope"}, {}, '`llama.rope.scaling.type` is "mrope"'),
         ({"llama.rope.dimension_count": 4}, {}, "`llama.rope.dimension_count` is 4; only 8"),
         ({"llama.attention.causal": False}, {}, "`llama.attention.causal` is false"),
         ({"llama.final_logit_softcapping": 30.0}, {}, "`llama.final_logit_softcapping` is 30"),

@@ -24,7 +24,13 @@ def run(*arguments):
 
 
 def spreadsheet(path, rows):
-    lines = ["Who said it;;", "", "No.;Text;LABEL", *(f'{n};"{text}";{label}' for n, (text, label) in enumerate(rows)), ";;"]
+    lines = [
+        "Who said it;;",
+        "",
+        "No.;Text;LABEL",
+        *(f'{n};"{text}";{label}' for n, (text, label) in enumerate(rows)),
+        ";;",
+    ]
     path.write_text("\r\n".join(lines), encoding="utf-8-sig")
     return path
 
@@ -44,7 +50,10 @@ def test_a_spreadsheet_becomes_a_classifier(tmp_path, flags):
         assert run("merge", base, "--adapter", out, "--out", merged).returncode == 0
         assert "already holds" in run("merge", base, "--adapter", out, "--out", merged).stderr
         assert "own folder" in run("merge", base, "--adapter", out, "--out", base, "--overwrite").stderr
-        assert command("evaluate", base, "--adapter", out, "--data", held_out)["accuracy"] == report["validation_accuracy"]
+        assert (
+            command("evaluate", base, "--adapter", out, "--data", held_out)["accuracy"] == report["validation_accuracy"]
+        )
+        (base / "model.onnx").write_text("An export has no head, and must be passed over.")
         ours = axlane.Classifier(base, adapter=out)
 
     theirs = transformers.pipeline("text-classification", str(merged))(texts)
@@ -52,10 +61,16 @@ def test_a_spreadsheet_becomes_a_classifier(tmp_path, flags):
     assert [x.label for x in best] == [x["label"] for x in theirs]
     assert [x.probability for x in best] == pytest.approx([x["score"] for x in theirs], abs=1e-4)
     right = sum(x["label"] == label for x, (_, label) in zip(theirs, ROWS, strict=True))
-    assert axlane.evaluate(merged, [{"text": text, "label": label} for text, label in ROWS]).accuracy == right / len(ROWS)
+    assert axlane.evaluate(merged, [{"text": text, "label": label} for text, label in ROWS]).accuracy == right / len(
+        ROWS
+    )
     if not flags:
-        adapted = peft.PeftModel.from_pretrained(transformers.AutoModelForSequenceClassification.from_pretrained(base), out)
-        scores = adapted(**transformers.AutoTokenizer.from_pretrained(base)(texts, padding=True, return_tensors="pt")).logits
+        adapted = peft.PeftModel.from_pretrained(
+            transformers.AutoModelForSequenceClassification.from_pretrained(base), out
+        )
+        scores = adapted(
+            **transformers.AutoTokenizer.from_pretrained(base)(texts, padding=True, return_tensors="pt")
+        ).logits
         assert scores.softmax(1).amax(1).tolist() == pytest.approx([x.probability for x in best], abs=1e-4)
 
 
@@ -104,7 +119,10 @@ def test_every_form_of_a_conversation_is_the_same_example(tmp_path):
     expected = evaluated(chat)
     assert evaluated(lambda q, a: {"Instruction": q, "Output": a}) == expected
     assert evaluated(lambda q, a: chat([{"type": "text", "text": q}], [{"type": "text", "text": a}])) == expected
-    assert evaluated(lambda q, a: {"conversations": [{"from": "human", "value": q}, {"from": "gpt", "value": a}]}) == expected
+    assert (
+        evaluated(lambda q, a: {"conversations": [{"from": "human", "value": q}, {"from": "gpt", "value": a}]})
+        == expected
+    )
     with pytest.raises(axlane.Error, match="image_url"):
         evaluated(lambda q, a: chat([{"type": "image_url", "image_url": {"url": q}}], a))
 

@@ -80,7 +80,9 @@ def test_classifying_pictures(tmp_path):
 
     classifier = axlane.Classifier(tmp_path)
     for ours in classifier.classify_all([path, str(path), path.read_bytes(), pixels, Image.open(path)]):
-        assert {x.label: x.probability for x in ours} == pytest.approx({x["label"]: x["score"] for x in theirs}, abs=1e-5)
+        assert {x.label: x.probability for x in ours} == pytest.approx(
+            {x["label"]: x["score"] for x in theirs}, abs=1e-5
+        )
     with pytest.raises(axlane.Error, match="uint8"):
         classifier.classify(pixels / 255)
 
@@ -88,7 +90,9 @@ def test_classifying_pictures(tmp_path):
 def test_streaming_gives_the_same_text_and_can_stop(tmp_path):
     write_model(tmp_path)
     generator, messages = axlane.Generator(tmp_path), [{"role": "user", "content": "Who are you?"}]
-    prompt = transformers.AutoTokenizer.from_pretrained(tmp_path).apply_chat_template(messages, add_generation_prompt=True)
+    prompt = transformers.AutoTokenizer.from_pretrained(tmp_path).apply_chat_template(
+        messages, add_generation_prompt=True
+    )
     assert generator.encode("Who are you?") == generator.encode(messages) == prompt["input_ids"]
     whole = generator.generate(messages, 20)
     assert (whole.tokens, whole.stop) == (continuation(load(tmp_path), prompt["input_ids"], 20), "max_tokens")
@@ -110,7 +114,11 @@ def test_an_edited_decoder_keeps_its_tokenizer(tmp_path):
     pickle.loads(pickle.dumps(edited)).save(tmp_path / "edited.json")
     generator = axlane.Generator(edited)
     expected = continuation(theirs, generator.encode("Hello"), 10)
-    assert generator.generate("Hello", 10).tokens == expected != axlane.Generator(tmp_path / "model").generate("Hello", 10).tokens
+    assert (
+        generator.generate("Hello", 10).tokens
+        == expected
+        != axlane.Generator(tmp_path / "model").generate("Hello", 10).tokens
+    )
     (tmp_path / "model").rename(tmp_path / "gone")
     assert command("generate", tmp_path / "edited.json", "Hello", "--max-tokens", 10)["tokens"] == expected
 
@@ -127,7 +135,9 @@ def test_modules_are_addressed_by_name(tmp_path, form):
     with pytest.raises(axlane.Error, match="could mean"):
         program.node("intermediate")
     edited = program.insert_after("layer.1.intermediate", lambda x: x.tanh())
-    edited = edited.replace("encoder.layer.0.attention.self.value", lambda x: x * 0.5)
+    edited = edited.replace(
+        "encoder.layer.0.attention.self.value", lambda x: x.with_axes("batch", "time", "heads") * 0.5
+    )
     model.encoder.layer[1].intermediate.register_forward_hook(lambda _module, _inputs, output: output.tanh())
     model.encoder.layer[0].attention.self.value.register_forward_hook(lambda _module, inputs, _output: inputs[0] * 0.5)
     assert_close(axlane.Session(edited).run(None, feeds)[0], model(**tensors)[0].detach().numpy())

@@ -107,13 +107,17 @@ def test_an_adapter_trains_and_peft_loads_it(tmp_path):
     base, feeds = axlane.load(tmp_path / "base"), axlane.Tokenizer(tmp_path / "base")(["the tide", "a light at night"])
     b = axlane.Builder.continuing(base)
     loss = (b["last_hidden_state"] - 1).relu().mean("batch", "time", "embed")
-    trainer = axlane.Trainer(b.finish(loss=loss), axlane.AdamW(0.01), adapter=axlane.Adapter(base, ["query", "value"], 2))
+    trainer = axlane.Trainer(
+        b.finish(loss=loss), axlane.AdamW(0.01), adapter=axlane.Adapter(base, ["query", "value"], 2)
+    )
     losses = [trainer.step(feeds) for _ in range(10)]
     assert losses[-1] < losses[0]
     trainer.adapter().save(tmp_path / "adapter")
     adapter = axlane.Adapter.load(tmp_path / "adapter")
     assert (len(adapter.modules), adapter.parameter_count) == (4, 4 * 2 * 64)
-    theirs = peft.PeftModel.from_pretrained(model, tmp_path / "adapter")(**{k: torch.tensor(v) for k, v in feeds.items()})
+    theirs = peft.PeftModel.from_pretrained(model, tmp_path / "adapter")(
+        **{k: torch.tensor(v) for k, v in feeds.items()}
+    )
     for program in [adapter.attach(base), adapter.merge(base), axlane.load(tmp_path / "base", adapter=adapter)]:
         assert_close(axlane.Session(program).run(None, feeds)[0], theirs[0].detach().numpy())
 
@@ -127,7 +131,9 @@ def test_attention_and_embedding(causal, masked):
     y = q.attention(k, v, "T", "E", mask=ids != 0 if masked else None, causal=causal)
     program, ids = b.finish(y=y.permute("B", "H", "T", "E")), np.array([[3, 1, 0, 8, 0], [2, 2, 5, 0, 7]])
     tables = [torch.tensor(program.binding(f"{name}.weight").array()) for name in "qkv"]
-    mask = torch.tensor((ids != 0) | (not masked))[:, None, None] & torch.ones(5, 5, dtype=bool).tril(0 if causal else 5)
+    mask = torch.tensor((ids != 0) | (not masked))[:, None, None] & torch.ones(5, 5, dtype=bool).tril(
+        0 if causal else 5
+    )
     theirs = functional.scaled_dot_product_attention(*(x[ids].view(2, 5, 3, 4).transpose(1, 2) for x in tables), mask)
     assert_close(axlane.Session(program).run(None, {"ids": ids})[0], theirs.numpy())
 

@@ -30,6 +30,15 @@ pub fn find(spec: &ModelSpec, hub: &Hub) -> Result<ModelSource, crate::Error> {
     }
 }
 
+/// As [`find`], but a folder without safetensors stands for its ONNX file.
+pub fn prefer(spec: &ModelSpec, hub: &Hub) -> Result<ModelSource, crate::Error> {
+    let has_weights = |source: &ModelSource| NAMES[1..].iter().any(|name| source.external_data(name).is_ok());
+    match find(spec, hub) {
+        Ok(source) if !is_folder(&source) || has_weights(&source) => Ok(source),
+        _ => Ok(ModelSource::open(spec, hub)?),
+    }
+}
+
 /// Reads a checkpoint that has been found, and downloads its weights if need be.
 pub fn read(source: &ModelSource) -> Result<Checkpoint, crate::Error> {
     if is_folder(source) {

@@ -50,8 +50,13 @@ impl Loader {
 
     /// Finds a model's file, and downloads it if need be.
     pub fn find(&self, model: impl AsRef<OsStr>) -> Result<ModelSource, Error> {
-        let spec = ModelSpec::from_os_str(model.as_ref())?;
-        Ok(ModelSource::open(&spec, &self.hub.clone().unwrap_or_else(Hub::from_env))?)
+        let (spec, hub) = (ModelSpec::from_os_str(model.as_ref())?, self.hub.clone().unwrap_or_else(Hub::from_env));
+        // An adapter has the checkpoint's names, and only a checkpoint can take a new head.
+        #[cfg(feature = "checkpoints")]
+        if self.adapter.is_some() {
+            return crate::checkpoint::prefer(&spec, &hub);
+        }
+        Ok(ModelSource::open(&spec, &hub)?)
     }
 
     /// Finds a model and reads it.

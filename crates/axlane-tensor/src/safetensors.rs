@@ -175,9 +175,10 @@ pub fn write(file: &mut dyn Write, tensors: &[(&str, &Constant)], metadata: &[(&
     }
     let mut header = serde_json::to_value(Metadata::new(None, table).map_err(io::Error::other)?)?;
     if !metadata.is_empty() {
-        // The crate would write them in another order each time.
         header["__metadata__"] = metadata.iter().copied().collect();
     }
+    // The crate would write them in another order each time.
+    header.sort_all_objects();
     let mut header = serde_json::to_vec(&header)?;
     header.resize((PREFIX + header.len()).next_multiple_of(ALIGNMENT) - PREFIX, b' ');
     file.write_all(&(header.len() as u64).to_le_bytes())?;

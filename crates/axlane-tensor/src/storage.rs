@@ -28,10 +28,7 @@ impl Storage {
     /// Allocates `bytes` zeros. Pages of a large block are placed by the thread that first writes them.
     pub fn zeroed(bytes: usize) -> Result<Self, Error> {
         if bytes < SMALLEST_MAPPING {
-            let mut heap = AVec::new(ALIGNMENT);
-            heap.try_reserve_exact(bytes).map_err(|_| Error::OutOfMemory(bytes))?;
-            heap.resize(bytes, 0);
-            return Ok(Self(Block::Heap(heap)));
+            return Self::transient(bytes);
         }
         let slack = if bytes >= HUGE_PAGE { HUGE_PAGE } else { 0 };
         let map = MmapMut::map_anon(bytes.saturating_add(slack)).map_err(|_| Error::OutOfMemory(bytes))?;
@@ -42,6 +39,14 @@ impl Storage {
             let _ = map.advise_range(memmap2::Advice::HugePage, start, bytes - bytes % HUGE_PAGE);
         }
         Ok(Self(Block::Mapped { map, used: start..start + bytes }))
+    }
+
+    /// Zeros from the heap at any size. A mapping that is made anew for each run would fault in every page each time.
+    pub fn transient(bytes: usize) -> Result<Self, Error> {
+        let mut heap = AVec::new(ALIGNMENT);
+        heap.try_reserve_exact(bytes).map_err(|_| Error::OutOfMemory(bytes))?;
+        heap.resize(bytes, 0);
+        Ok(Self(Block::Heap(heap)))
     }
 
     /// A copy of `bytes`.

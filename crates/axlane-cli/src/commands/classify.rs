@@ -95,7 +95,7 @@ impl Classify {
         }
         let labels = self.labels.as_deref().map(Labels::open).transpose()?;
         let loader = Loader::default().adapter(self.adapter.as_deref().map(Adapter::load).transpose()?);
-        let source = model::find(&self.model)?;
+        let source = loader.clone().hub(model::hub()).find(&self.model)?;
         let program = loader.read(&source)?;
         let reads_tokens =
             program.inputs().any(|input| matches!(program.type_of(input.value).dtype, DType::I32 | DType::I64));

@@ -81,8 +81,7 @@ impl Generate {
         let settings = settings.repetition_penalty(self.repetition_penalty).model_defaults(!self.no_model_defaults);
         settings.check()?;
         if self.prompt == "-" {
-            let data = Data::read(Path::new("-"))?;
-            self.prompt = data.text().strip_suffix('\n').unwrap_or(data.text()).to_owned();
+            self.prompt = Data::read(Path::new("-"))?.text().to_owned();
         }
         let model = model::adapted_language_model(&self.model, self.adapter.as_deref())?;
         let prompt = self.prompt_tokens(&model)?;

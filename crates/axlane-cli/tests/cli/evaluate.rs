@@ -31,7 +31,7 @@ fn every_token_of_a_plain_text_counts() {
     folder.write("prose.TXT", "{ebb}\n\nand flow\n");
     folder.write("prose.raw", "ebb");
     assert_says(&folder.succeeds("evaluate tiny --data prose.TXT --length 5")[0], &["15 tokens in 4 windows"]);
-    folder.fails("evaluate tiny --data prose.raw", 1, &["prose.raw, line 1", "--text"]);
+    folder.fails("evaluate tiny --data prose.raw", 1, &["prose.raw, line 1", "--format text"]);
     assert_eq!(folder.json("evaluate tiny --data prose.raw --text")["tokens"], 3);
     folder.write("blank.txt", "\n");
     folder.fails("evaluate tiny --data blank.txt", 1, &["blank.txt", "no token to predict"]);

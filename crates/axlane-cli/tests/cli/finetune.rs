@@ -130,8 +130,8 @@ fn a_checkpoint_of_version_1_resumes() {
     let (folder, fixture) =
         (folder(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/checkpoint-1.safetensors"));
     folder.write("old/checkpoint.safetensors", fs::read(fixture).unwrap());
-    let [resumed, fresh] =
-        ["old", "new"].map(|out| folder.json(&format!("{RUN} --lr 0.01 --steps 4 --resume --out {out}")));
+    let [resumed, fresh] = ["old", "new --targets q_proj,v_proj"]
+        .map(|out| folder.json(&format!("{RUN} --lr 0.01 --steps 4 --resume --out {out}")));
     assert_eq!(resumed["resumed_from"], 2);
     assert!(losses(&resumed).iter().zip(losses(&fresh)).all(|(a, b)| (a - b).abs() < 1e-3), "{resumed}\n{fresh}");
 }

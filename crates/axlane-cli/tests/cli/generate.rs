@@ -60,7 +60,7 @@ fn an_adapter_gives_the_text_of_the_merged_weights() {
     let tokens = |model: &str| folder.json(&format!("generate {model} Hi --max-tokens 9"))["tokens"].clone();
     assert_eq!(tokens("tiny --adapter adapter"), tokens("merged"));
     assert_ne!(tokens("tiny"), tokens("merged"));
-    folder.fails("generate tiny Hi --adapter merged", 1, &["adapter_config.json"]);
+    folder.fails("generate tiny Hi --adapter merged", 1, &["a whole model, and no adapter"]);
 
     // One that lies in the model's folder applies unasked, and only once if it is also named.
     tiny.write(&folder.path("adapter")).unwrap();
@@ -94,7 +94,7 @@ fn mistakes_and_a_full_context_fail() {
     let folder = with_tiny(json!({"max_position_embeddings": 8}));
     folder.fails("generate tiny Hi", 1, &["22 tokens", "context of 8"]);
     folder.fails("generate absent Hi", 1, &["absent"]);
-    folder.fails("generate tiny/config.json Hi", 1, &["expected a folder"]);
+    folder.fails("generate tiny/tokenizer.json Hi", 1, &["expected a folder"]);
     folder.fails("generate tiny Hi --top-p 2", 1, &["top-p is 2"]);
     folder.fails("generate tiny Hi --raw --system Be", 2, &["--system"]);
     let [text, notes] = streams(folder.command("generate tiny Hi --raw").output().unwrap(), 1);

@@ -94,7 +94,7 @@ fn no_output_destroys_an_input() {
         "profile m.onnx --repeat 1 --save m.onnx",
         "profile m.onnx --repeat 1 --html m.onnx.data",
         "profile p.json --repeat 1 -i x=x.npy --trace x.npy",
-        "finetune llm --data run/losses.csv --out run --overwrite",
+        "finetune llm --data run/losses.csv --format json --out run --overwrite",
         &format!("{FINETUNE} --out linked --overwrite"),
     ] {
         let [_, message] = streams(folder.command(line).output().unwrap(), 1);
@@ -216,7 +216,7 @@ fn running_out_of_memory_for_weights_says_so() {
     asm.output("y", y).unwrap();
     axlane::onnx::save(&asm.finish(), &folder.path("conv.onnx"), &Default::default()).unwrap();
 
-    for (mebibytes, cause) in [(120, "cannot read conv.onnx: out of memory"), (250, "out of memory: cannot allocate")] {
+    for (mebibytes, cause) in [(120, "cannot read conv.onnx: out of memory"), (280, "out of memory: cannot allocate")] {
         let script = format!("ulimit -v {} && exec \"$0\" bench conv.onnx --threads 1 --repeat 1", mebibytes << 10);
         let mut command = std::process::Command::new("sh");
         command.args(["-c", &script, env!("CARGO_BIN_EXE_axlane")]).current_dir(folder.0.path());

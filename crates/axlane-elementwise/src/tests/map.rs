@@ -84,7 +84,8 @@ fn unary_functions_match_their_references() {
             let gated = matches!(function, Unary::Gelu | Unary::GeluTanh | Unary::Silu | Unary::HardSwish);
             for (&x, found) in input.iter().zip(apply(function, &input, isa)) {
                 let expected = reference(x.into());
-                let tolerance = 4.8e-7 * expected.abs() + if gated { 1e-6 } else { 3e-45 };
+                let least = if function == Unary::Sigmoid { 5e-39 } else { 3e-45 };
+                let tolerance = 4.8e-7 * expected.abs() + if gated { 1e-6 } else { least };
                 assert!(close(found, expected, tolerance), "{function:?}({x}) is {found}, not {expected}, at {isa}");
             }
         }

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{Result, tape::Tape, writer::Writer};
 
-/// Taps are put side by side until a product has this many columns.
-const COLUMNS: usize = 64;
+/// Taps with fewer channels than the first are put side by side, until a product has as many columns as the second.
+const COLUMNS: [usize; 2] = [64, 96];
 
 pub(super) fn conv(
     tape: &mut Tape,
@@ -66,7 +66,8 @@ fn filters_by_products(
     let [group, output, input] = [0, 1, 2];
     let with_windows = |channel: u8| (3..).take(last).chain([group, channel]).collect();
     let labels = Contraction { lhs: with_windows(output), rhs: with_windows(input), out: vec![group, output, input] };
-    let together = inputs.as_size().filter(|_| groups == 1).map_or(1, |inputs| COLUMNS.div_ceil(inputs.max(1)));
+    let together = inputs.as_size().filter(|&inputs| groups == 1 && inputs < COLUMNS[0]);
+    let together = together.map_or(1, |inputs| COLUMNS[1].div_ceil(inputs.max(1)));
     let (rows, mut parts) = (by_group(w, g)?, Vec::new());
     for views in under_taps(w, padded, g, windows, taps)?.chunks(together) {
         let views = views.iter().map(|&view| by_group(w, view)).collect::<Result<Vec<_>>>()?;

@@ -2,10 +2,8 @@
 
 use axlane_ir::{
     Axis,
-    BinaryFn::{Add, And, Equal, Less, LessEqual, Max, Mul, Or},
-    Combine, DType, Dim, Op, PoolKind, Reduction,
-    UnaryFn::Not,
-    Value, Window,
+    BinaryFn::{Add, And, Equal, Less, LessEqual, Max, Mul},
+    Combine, DType, Dim, Op, PoolKind, Reduction, Value, Window,
 };
 
 use super::{
@@ -17,7 +15,7 @@ use super::{
 };
 use crate::{
     Result,
-    formula::{binary, select, unary},
+    formula::{Formula, binary, equal, select},
     tape::Tape,
     writer::Writer,
 };
@@ -66,13 +64,13 @@ fn average(w: &mut Writer, Step { x, g, .. }: Step<'_>, kind: PoolKind, windows:
 fn max_by_taps(w: &mut Writer, Step { x, y, g, .. }: Step<'_>, windows: &[Window], taps: &[usize]) -> Result<Value> {
     // NaN equals nothing, so the padding never wins.
     let padded = padded(w, x, y, windows, f64::NAN)?;
-    let (mut parts, mut taken) = (Vec::new(), None);
-    for view in under_taps(w, padded, y, windows, taps)? {
-        let equals = w.binary(Equal, view, y)?;
-        let wins = taken.map_or(equals.into(), |taken| binary(And, equals, unary(Not, taken)));
-        let part = w.emit(select(wins, g, 0.0), x)?;
+    let views = under_taps(w, padded, y, windows, taps)?;
+    let last_first = views.iter().enumerate().rev();
+    let winner = last_first.fold(Formula::from(-1.0), |later, (tap, &view)| select(equal(view, y), tap as f64, later));
+    let (winner, mut parts) = (w.emit(winner, x)?, Vec::new());
+    for tap in 0..views.len() {
+        let part = w.emit(select(equal(winner, tap as f64), g, 0.0), x)?;
         parts.push(channels_last(w, part)?);
-        taken = Some(taken.map_or(Ok(equals), |taken| w.binary(Or, taken, equals))?);
     }
     for (number, window) in windows.iter().enumerate().rev() {
         let length = w.size(x, 2 + number);

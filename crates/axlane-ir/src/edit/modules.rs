@@ -57,6 +57,7 @@ impl Program {
         let is_result = |value: &Value| varies[value.index()];
         if node.outputs.iter().any(is_result) {
             node.outputs.retain(is_result);
+            node.inputs.retain(is_result);
         }
         Ok(Some(node))
     }

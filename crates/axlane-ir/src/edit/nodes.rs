@@ -30,7 +30,7 @@ impl Program {
     ///
     /// A module is all the nodes in one scope of a PyTorch export, of a checkpoint or of a
     /// [builder](crate::Builder::scope), such as `encoder.layer.0.attention`. An end of its name is enough, if no
-    /// other module's ends so.
+    /// other module's ends so. Its inputs are the values that depend on the program's, so not its weights.
     pub fn node(&self, name: &str) -> Result<Node> {
         self.find_node(name)?
             .ok_or_else(|| Error::new(format_args!("no node is named {name:?}{}", self.suggestions(name))))

@@ -1,7 +1,7 @@
 //! The model of "Language Models are Unsupervised Multitask Learners", with learnt positions and layer norms.
 
 use axlane_ir::Var;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     Body, Error, Family, Fields,
@@ -31,6 +31,7 @@ pub(super) const FAMILY: Family = Family {
             ("mlp.c_fc", "ffn_up"),
             ("mlp.c_proj", "ffn_down"),
         ],
+        counts: &[("n_inner", "feed_forward_length")],
         epsilon: ("layer_norm_epsilon", "attention.layer_norm_epsilon"),
         has_head_dim: false,
         is_transposed: true,
@@ -47,8 +48,11 @@ fn prepare(settings: &mut Fields) -> std::result::Result<(), Error> {
     settings.alias("num_attention_heads", "n_head");
     settings.alias("max_position_embeddings", "n_positions");
     settings.alias("hidden_act", "activation_function");
-    let inner = settings.count("intermediate_size", Some(4 * settings.count("hidden_size", None)?))?;
+    settings.set("num_key_value_heads", Value::Null);
+    settings.set("head_dim", Value::Null);
+    let inner = 4 * settings.count("hidden_size", None)?;
     settings.set("intermediate_size", settings.count("n_inner", Some(inner))?);
+    settings.set("n_inner", settings.count("intermediate_size", None)?);
     settings.defaults(json!({
         "max_position_embeddings": 1024, "hidden_act": "gelu_new", "layer_norm_epsilon": 1e-5,
         "scale_attn_weights": true, "scale_attn_by_inverse_layer_idx": false, "tie_word_embeddings": true,

@@ -50,6 +50,10 @@ pub struct Architecture {
 }
 
 impl Architecture {
+    fn has_window(&self) -> bool {
+        self.counts.iter().any(|names| names.0 == "sliding_window")
+    }
+
     /// Named and stored as Qwen3 is.
     pub const USUAL: Self = Self {
         name: "",

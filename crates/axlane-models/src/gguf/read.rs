@@ -60,8 +60,7 @@ pub(crate) fn read(file: &File) -> Result<(Fields, Weights)> {
     let context = settings.count("max_position_embeddings", None)?;
     settings.positive(architecture.epsilon.0, None)?;
     let (heads, window) = (settings.count("num_attention_heads", None)?, settings.get("sliding_window", "a count")?);
-    let window =
-        window.filter(|window| (1..context).contains(window) || (*window > 0 && !architecture.counts.is_empty()));
+    let window = window.filter(|window| (1..context).contains(window) || (*window > 0 && architecture.has_window()));
     match model_type {
         _ if window.is_none() => settings.set("sliding_window", Value::Null),
         "llama" => model_type = "mistral",

@@ -91,7 +91,7 @@ impl Converted {
                 return Err(inexpressible(format!("a {} whose `{key}` is not {implied}", config.model_type)));
             }
         }
-        let has_window = architecture.counts.iter().any(|names| names.0 == "sliding_window");
+        let has_window = architecture.has_window();
         let window = config.windows.iter().flatten().copied().min().filter(|_| !has_window);
         self.differences.extend(window.map(|window| {
             format!("llama.cpp has no `sliding_window` for this model, so the file's context is its {window} tokens")
@@ -108,7 +108,10 @@ impl Converted {
         ];
         let mut own = Vec::from_iter(names::SIZES.iter().zip(sizes).map(|(names, size)| (names.1, count(size))));
         own.push(("attention.value_length", count(config.head_dim)));
-        for &(theirs, key) in architecture.counts.iter().filter(|names| settings.value(names.0).is_some()) {
+        let is_new = |names: &&(&str, &str)| {
+            settings.value(names.0).is_some() && names::SIZES.iter().all(|size| size.1 != names.1)
+        };
+        for &(theirs, key) in architecture.counts.iter().filter(is_new) {
             own.push((key, count(settings.count(theirs, None)?)));
         }
         let reals = [&[architecture.epsilon], architecture.reals].concat();

@@ -2,7 +2,7 @@
 
 use axlane_ir::{
     BinaryFn::{Add, Div, Max, Min, Mul, Pow, Sub},
-    Op,
+    Combine, Op,
     UnaryFn::{Neg, Reciprocal, Rsqrt, Sqrt},
     Value,
 };
@@ -56,4 +56,14 @@ pub(super) fn simplify(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]) -> Op
         }
         _ => None,
     }
+}
+
+/// A sum of gradients takes a table's rows directly, and not by way of a table of zeros.
+pub(super) fn scatter_into_sum(rw: &mut Rewriter<'_>, op: &Op, operands: &[Value]) -> Option<Value> {
+    let (Op::Binary(Add), &[sum, scattered]) = (op, operands) else { return None };
+    let (scatter @ Op::Scatter { combine: Combine::Add, .. }, parts) = rw.made_by(scattered)? else { return None };
+    let (Op::Broadcast(_), &[fill]) = rw.made_by(parts[0])? else { return None };
+    let (scatter, parts) = (scatter.clone(), [&[sum], &parts[1..]].concat());
+    let is_zero = rw.constant(fill).filter(|fill| fill.element_count() == 1)?.bytes().iter().all(|&byte| byte == 0);
+    (is_zero && rw.same_sizes(sum, scattered)).then(|| rw.emit(scatter, &parts))?
 }

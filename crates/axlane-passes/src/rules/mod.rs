@@ -31,6 +31,7 @@ pub(crate) const ALL: &[Rule] = &[
     elementwise::broadcast_last,
     elementwise::constant_on_the_right,
     elementwise::simplify,
+    elementwise::scatter_into_sum,
     precision::gather_before_widening,
     precision::cast_without_f64,
     products::absorb_permutes,

@@ -277,7 +277,7 @@ def load(
     kernels = (Registry() if registry is None else expect(registry, Registry, "registry"))._native
     attached = _adapter.native_adapter(adapter)
     if isinstance(model, str | os.PathLike):
-        source = Source(model)
+        source = Source(model, checkpoint=attached is not None)
         return Program(_native.Program.load(source.find(), kernels, attached), source)
     if isinstance(model, bytes | bytearray | memoryview):
         model = Program(_native.Program.from_bytes(bytes(model), kernels))

@@ -69,8 +69,8 @@ class Embedder:
     ) -> None:
         program = load(model, adapter=adapter)
         overrides = {"pooling": pooling, "normalize": normalize, "max_length": max_length, "dimensions": dimensions}
-        overrides |= {"prompt": prompt, "prompt_name": prompt_name}
-        self._native = _native.Embedder(program._native, program._files(), threads, overrides)
+        prompts = {"prompt": prompt, "prompt_name": prompt_name}
+        self._native = _native.Embedder(program._native, program._files(), threads, overrides | prompts)
 
     def embed(self, texts: str | Iterable[str]) -> NDArray[np.float32]:
         """A row for each text, or for a `str` its one vector."""

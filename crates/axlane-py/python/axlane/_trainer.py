@@ -12,6 +12,7 @@ from ._adapter import Adapter, native_adapter, wrap
 from ._builder import listed
 from ._guard import FilePath, count, expect, guarded_methods
 from ._native import Error
+from ._profile import Profile
 from ._program import Program
 
 
@@ -126,6 +127,14 @@ class Trainer:
         if trained is None:
             raise Error("this trainer was given no adapter")
         return wrap(trained)
+
+    def record_profile(self, on: bool = True) -> None:
+        """Switches the timing of the forward and backward passes on or off."""
+        self._native.record_profile(bool(on))
+
+    def profiles(self) -> list[Profile]:
+        """A profile for each set of shapes that was timed, the most recent first."""
+        return [Profile(native) for native in self._native.profiles()]
 
     def save(self, path: FilePath) -> None:
         """Writes the weights that it changes and the optimiser's state to one safetensors file."""

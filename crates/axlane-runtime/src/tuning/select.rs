@@ -78,16 +78,16 @@ pub(super) fn winograd_if(allowed: bool) -> Winograd {
     if allowed { Winograd::On } else { Winograd::Off }
 }
 
-/// Plans the convolution of a node. Winograd's transform of the weights repays itself only if it `packs_once`, and gives
-/// way to another algorithm unless the filter `suits` the plan.
+/// Plans the convolution of a node. It takes Winograd's algorithms only if the transform of the filter `repays` itself,
+/// and the filter `suits` the plan.
 pub(crate) fn plan(
     context: &Context,
     node: &str,
     geometry: &Geometry,
-    packs_once: bool,
+    repays: bool,
     suits: &dyn Fn(&ConvPlan) -> Result<bool>,
 ) -> Result<ConvPlan> {
-    let (settings, winograd) = (&context.options.tuning, winograd_if(context.options.winograd && packs_once));
+    let (settings, winograd) = (&context.options.tuning, winograd_if(context.options.winograd && repays));
     let recorded =
         || settings.tuning.as_ref()?.find(&Machine::of(context, winograd), Work { geometry: *geometry, bytes: false });
     let (choice, chosen_by) = match settings.pins.get(node) {

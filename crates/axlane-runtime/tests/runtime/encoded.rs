@@ -9,10 +9,10 @@ use proptest::prelude::*;
 
 use crate::{assert_tuned_and_right, matmul, noise, program, session};
 
-const WIDTH: usize = 96;
+pub(crate) const WIDTH: usize = 96;
 
 /// Too large for the passes to decode ahead.
-fn matrix(encoding: Encoding, rows: usize, seed: usize) -> Constant {
+pub(crate) fn matrix(encoding: Encoding, rows: usize, seed: usize) -> Constant {
     let block = |block: usize| {
         let codes = (2..encoding.block_bytes()).map(move |at| ((block * 131 + at * 29 + seed * 7) % 251) as u8);
         f16::from_f32((block % 5 + 1) as f32 / 1024.0).to_le_bytes().into_iter().chain(codes)
@@ -22,7 +22,7 @@ fn matrix(encoding: Encoding, rows: usize, seed: usize) -> Constant {
 }
 
 /// Whole numbers with 127 in every group, which rounding to bytes leaves as they are.
-fn exact_rows(rows: usize) -> Tensor {
+pub(crate) fn exact_rows(rows: usize) -> Tensor {
     let value = |at: usize| if at % 32 == 3 { 127.0 } else { (at * 37 % 201) as f32 - 100.0 };
     Tensor::from_slice(&[rows, WIDTH], &(0..rows * WIDTH).map(value).collect::<Vec<_>>()).unwrap()
 }

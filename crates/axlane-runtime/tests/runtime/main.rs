@@ -7,6 +7,7 @@ mod carried;
 mod donation;
 mod dynamic;
 mod encoded;
+mod experts;
 mod fusion;
 mod integers;
 mod limits;

@@ -44,3 +44,17 @@ fn a_row_that_gets_a_million_updates_keeps_its_digits() {
     let expected = Tensor::from_slice(&[2, 2], &[1f32, 2.0, 100_300.0, 100_000.0]).unwrap();
     compare(&[expected], &session(program).run(&[("x", x.view())]).unwrap(), 3e-5).unwrap();
 }
+
+#[test]
+fn rows_are_added_straight_into_a_sum() {
+    let program = program(&[3], |asm, x| {
+        let (zero, rows) = (asm.scalar(DType::F32, 0.0)?, asm.literal(Tensor::from_slice(&[3], &[1i64, 0, 1])?)?);
+        let (zeros, updates) = (asm.broadcast(zero, [Dim::symbol("N"), 3.into()])?, weights(asm, &[3, 3])?);
+        let table = asm.apply(Op::Scatter { axis: 0, combine: Combine::Add }, &[zeros, updates, rows])?;
+        asm.binary(axlane_ir::BinaryFn::Add, x, table)
+    });
+    let session = session(program);
+    session.record_kernels(true);
+    assert_matches_reference(&session, &noise(&[4, 3], 0));
+    assert!(matches!(&session.used_kernel_names()[..], [only] if only.contains("scatter_add")));
+}

@@ -92,7 +92,13 @@ impl Dataset {
             return Self::from_text(name, data.text(), model, length.unwrap_or(WINDOW));
         }
         let mut dataset = Self::empty(model, length.unwrap_or(usize::MAX))?;
-        each_row(name, data.rows(format, COLUMNS)?, &mut |line, fields| dataset.add(line, fields, model.tokenizer()))?;
+        let rows = data.rows(format, COLUMNS)?;
+        match each_row(name, rows, &mut |line, fields| dataset.add(line, fields, model.tokenizer())) {
+            Err(error) if format == Format::Json && !data.text().trim_start().starts_with(['{', '[']) => {
+                bail!("{error}\nIf it is plain text or a table, say so with --format text or --format csv")
+            }
+            added => added?,
+        }
         match (&dataset.examples[..], &dataset.left_out[..]) {
             ([], []) => bail!("{name} has no examples: on each line, {FORMS}"),
             ([], _) => bail!("no answer in {name} starts within the first {} tokens; raise the length", dataset.length),

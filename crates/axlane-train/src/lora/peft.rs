@@ -245,7 +245,8 @@ impl Adapter {
         if !config_path.exists() && folder.join("config.json").exists() {
             return Err(Error::in_file(folder, "it holds a whole model, and no adapter; name it as the model"));
         }
-        let text = axlane_files::text::read(&config_path);
+        // Not protected as an input, since a run may replace the adapter in its model's own folder.
+        let text = std::fs::read(&config_path).and_then(|bytes| axlane_files::text::decode(&bytes).map(String::from));
         let text = text.map_err(|cause| axlane_tensor::Error::Read { path: config_path.clone(), cause })?;
         let (config, targets) = parse_config(&text).map_err(|problem| Error::in_file(&config_path, problem))?;
         if !weights_path.exists() && folder.join("adapter_model.bin").exists() {

@@ -65,7 +65,6 @@ fn what_is_not_implemented_is_refused_by_name() {
     for (setting, value) in [
         ("use_dora", "true"),
         ("bias", "\"all\""),
-        ("modules_to_save", "[\"lm_head\"]"),
         ("init_lora_weights", "\"pissa\""),
         ("alora_invocation_tokens", "[1]"),
         ("some_later_variant", "{\"on\": 1}"),

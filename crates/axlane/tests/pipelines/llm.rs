@@ -32,13 +32,13 @@ fn a_cached_model_loads_and_says_what_it_lacks() {
 fn a_model_that_is_not_implemented_is_refused_before_its_weights_are_fetched() {
     let mock = Mock::start(|path| match path {
         "/o/n/resolve/main/config.json" | "/o/n/resolve/c1/config.json" => {
-            response(200, &[("x-repo-commit", "c1"), ("etag", "\"a\"")], r#"{"model_type": "gpt2"}"#)
+            response(200, &[("x-repo-commit", "c1"), ("etag", "\"a\"")], r#"{"model_type": "mamba"}"#)
         }
         _ => response(404, &[], ""),
     });
     let cache = tempfile::tempdir().unwrap();
     let load = |name: &str| llm::load_from(&name.parse().unwrap(), &Hub::new(&mock.url, cache.path()));
-    assert_says(load("hf:o/n").unwrap_err(), &["config.json", "gpt2"]);
+    assert_says(load("hf:o/n").unwrap_err(), &["config.json", "mamba"]);
     assert!(mock.take_requests().iter().all(|request| request.contains("/config.json")));
     assert_says(load("hf:o/other").unwrap_err(), &["hf:o/other has no config.json"]);
 }

@@ -112,8 +112,8 @@ fn pooling_follows_the_models_files() {
     assert_says(pooler(&[modules], None).unwrap_err(), &["no p/config.json"]);
 
     let two = ("1_Pooling/config.json", r#"{"pooling_mode": ["cls", "max"]}"#);
-    let dense = ("modules.json", r#"[{"type": "sentence_transformers.models.Dense", "path": "2_Dense"}]"#);
-    for file in [two, dense] {
+    let recurrent = ("modules.json", r#"[{"type": "sentence_transformers.models.LSTM", "path": "2_LSTM"}]"#);
+    for file in [two, recurrent] {
         assert_says(pooler(&[file], None).unwrap_err(), &[file.0, "not supported"]);
         assert_says(pooler(&[file], Some(Pooling::Max)).unwrap(), &["max pooling (as requested)"]);
     }

@@ -17,6 +17,9 @@ use crate::{
     plan::{Call, Io, Planning, elements_mut},
 };
 
+/// With this many pixels in a batch, it pays to transform a filter for Winograd's algorithms on every run.
+const REPACKING_PIXELS: usize = 1024;
+
 /// A layout, and the factors folded into it.
 type Key = (FilterKey, Option<Constant>);
 pub(super) type StoredFilter = Arc<Packed<Key, PackedFilter>>;
@@ -148,7 +151,9 @@ impl Layer {
         let geometry =
             Geometry { batch, input, in_channels, out_channels, groups: self.groups, window: two_windows(windows) };
         let suits = |plan: &ConvPlan| Ok(self.packed(context, plan)?.is_none_or(|x| x.weights.suits_its_algorithm()));
-        crate::tuning::plan(context, &self.name, &geometry, self.weights.is_some(), &suits)
+        let repays =
+            self.weights.is_some() || batch.saturating_mul(input[0]).saturating_mul(input[1]) >= REPACKING_PIXELS;
+        crate::tuning::plan(context, &self.name, &geometry, repays, &suits)
     }
 
     pub(super) fn packed(&self, context: &Context, plan: &ConvPlan) -> Result<Option<StoredFilter>> {
