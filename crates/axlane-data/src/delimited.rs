@@ -144,7 +144,7 @@ pub(crate) fn rows(data: &Data, forms: Forms<'_>) -> Result<Vec<Row>, String> {
             ));
         }
         let cells =
-            row.cells.iter().map(|cell| if is_spaced { cell.trim() } else { cell }).chain(std::iter::repeat(""));
+            row.cells.iter().map(|cell| if is_spaced { cell.trim() } else { cell });
         let matters = |name: &str| forms.iter().any(|form| form.contains(&name));
         data.columns.fields(names.iter().copied().zip(cells.map(Value::from)), &matters)
     };

@@ -11,7 +11,8 @@ pub fn decode(bytes: &[u8]) -> io::Result<Cow<'_, str>> {
     let wrong = text.find(|character| character == '\0' || (is_damaged && character == char::REPLACEMENT_CHARACTER));
     let Some(at) = wrong else { return Ok(text) };
     let line = text[..at].split('\n').count();
-    Err(io::Error::other(format!("line {line} is not {} text; save the file as UTF-8", encoding.name())))
+    let problem = if text[at..].starts_with('\0') { "holds a zero byte, so it is not" } else { "is not" };
+    Err(io::Error::other(format!("line {line} {problem} {} text; save the file as UTF-8", encoding.name())))
 }
 
 /// As [`decode`], but what is not text becomes U+FFFD. For telling formats apart by their start.

@@ -143,7 +143,7 @@ fn bad_lines_are_named() {
             r#"{"system": "s", "messages": [{"role": "system", "content": "t"}, {"role": "assistant", "content": "a"}]}"#,
             "differs from the system turn",
         ),
-        (r#"{"prompt": "a", "completion": "b", "System": "s"}"#, "\"System\" needs the chat template"),
+        (r#"{"prompt": "a", "completion": "b", "System": "s"}"#, "\"system\" needs the chat template"),
         (r#"{"prompt": "a", "completion": "b", "label": false}"#, "\"label\" is false"),
         (r#"{"text": "a", "label": 1}"#, "\"label\" is 1"),
         (r#"{"text": "a", "weight": 0}"#, "\"weight\" is 0"),
