@@ -29,7 +29,7 @@ pub(crate) fn measure(
     let model = llm::load(model)?;
     let generator = Generator::new(&model, options.clone())?;
     let generate = |prompt: &[u32], count: usize| {
-        let settings = Settings::default().max_tokens(count).ignore_end(true);
+        let settings = Settings::default().max_tokens(count).ignore_end(true).reuse_prefix(false);
         generator.generate(prompt, &settings, &mut |_| ControlFlow::Continue(()))
     };
     generate(&prompt[..1], 1)?;

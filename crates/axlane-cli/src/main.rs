@@ -15,6 +15,7 @@ mod generate;
 mod inputs;
 mod model;
 mod repeat;
+mod writing;
 
 use std::process::ExitCode;
 

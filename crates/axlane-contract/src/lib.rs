@@ -40,7 +40,9 @@ mod tasks;
 mod weigh;
 mod weights;
 
-pub use attention::{Attention, AttentionBackward, AttentionSpec, HeadStrides, MaskedRows, Masks};
+pub use attention::{
+    Attention, AttentionBackward, AttentionSpec, HeadStrides, MaskedRows, Masks, Paged, PagedAttention, PagedSpec,
+};
 pub use axlane_simd as simd;
 pub use axlane_threads as threads;
 pub use blocks::{BlockGemm, PackedBlocks};

@@ -143,8 +143,7 @@ pub(crate) fn rows(data: &Data, forms: Forms<'_>) -> Result<Vec<Row>, String> {
                 "it has more cells than the header's {width}; put a cell that holds {separator:?} in quotes"
             ));
         }
-        let cells =
-            row.cells.iter().map(|cell| if is_spaced { cell.trim() } else { cell });
+        let cells = row.cells.iter().map(|cell| if is_spaced { cell.trim() } else { cell });
         let matters = |name: &str| forms.iter().any(|form| form.contains(&name));
         data.columns.fields(names.iter().copied().zip(cells.map(Value::from)), &matters)
     };

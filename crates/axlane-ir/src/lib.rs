@@ -42,7 +42,11 @@ mod revision;
 mod sizes;
 mod types;
 
-pub use assembler::{Assembler, random::random_word};
+pub use assembler::{
+    Assembler,
+    pages::{PAGE, Pages},
+    random::random_word,
+};
 pub use axlane_tensor::{Constant, DType, Encoding};
 pub use builder::{Builder, Comparison, Operand, Over, Sliding, Var, lora};
 pub use dim::{Dim, DimForm, Symbol};

@@ -30,6 +30,9 @@ pub enum Error {
          model needs f32 activations"
     )]
     NonFinite(usize),
+    /// A step of the engine failed, and another request got the cause itself.
+    #[error("{0}")]
+    Step(String),
     /// A program could not be built.
     #[error(transparent)]
     Program(#[from] axlane_ir::Error),

@@ -2,7 +2,7 @@
 //!
 //! A [`Model`] is a folder of `config.json`, safetensors and `tokenizer.json`, or a GGUF file. It gives three programs
 //! from one source: [logits](Model::logits_program), a [loss](Model::loss_program) to train on, and a [step](Model::step_program) with a
-//! key-value cache, which a [`Generator`] runs.
+//! key-value cache. An [`Engine`] continues many prompts at once, and a [`Generator`] is the simple way to use one.
 //!
 //! ```
 //! use std::ops::ControlFlow;
@@ -29,27 +29,32 @@
 
 #![forbid(unsafe_code)]
 
-mod cache;
+mod engine;
 mod error;
 mod export;
 mod generate;
 mod gguf;
+mod message;
 mod model;
 mod recipe;
 mod sample;
+mod schema;
 mod stream;
 mod template;
 // A tiny random model for this project's tests. It is no part of the public interface.
 #[doc(hidden)]
 pub mod testing;
 mod tokenizer;
+mod typed;
 
 pub use axlane_models::{Config, Finder};
 pub use axlane_runtime as runtime;
+pub use engine::{Engine, Event, Limits, Listener, Stop, Token};
 pub use error::Error;
 pub use export::{Export, FileType};
-pub use generate::{Generation, Generator, Stop, Stream};
+pub use generate::{Generation, Generator, Stream};
 pub use gguf::gguf_program;
+pub use message::Message;
 pub use model::Model;
 pub use sample::Settings;
-pub use tokenizer::{Example, Message, Tokenizer};
+pub use tokenizer::{Example, Tokenizer};

@@ -167,12 +167,18 @@ impl Model {
     ///
     /// If the rotary frequencies depend on the length of the text, that is one more input, `length: i64[]`.
     pub fn step_program(&self) -> Result<Program> {
-        let is_quantized = |(_, weight): (_, &Constant)| weight.encoding().is_some_and(Encoding::is_quantized);
-        self.step_program_with(if self.checkpoint.weights().any(is_quantized) { DType::F16 } else { DType::F32 })
+        self.cached_program(Purpose::Step, true)
     }
 
-    pub(crate) fn step_program_with(&self, cache: DType) -> Result<Program> {
-        let Some(saved) = &self.saved else { return Ok(self.checkpoint.program_for(Purpose::Step(cache))?) };
+    /// What an engine runs.
+    pub(crate) fn engine_program(&self, may_round: bool) -> Result<Program> {
+        self.cached_program(Purpose::Batch, may_round)
+    }
+
+    fn cached_program(&self, purpose: fn(DType) -> Purpose, may_round: bool) -> Result<Program> {
+        let is_quantized = |(_, weight): (_, &Constant)| weight.encoding().is_some_and(Encoding::is_quantized);
+        let cache = if may_round && self.checkpoint.weights().any(is_quantized) { DType::F16 } else { DType::F32 };
+        let Some(saved) = &self.saved else { return Ok(self.checkpoint.program_for(purpose(cache))?) };
         let program = self.adapter().map_or_else(|| Ok(Program::clone(saved)), |adapter| adapter.attach(saved))?;
         let b = Builder::continuing(&program);
         let logits = b.with_axes(b.value("logits")?, &["batch", "time", "vocab"])?;

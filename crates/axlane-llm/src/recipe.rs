@@ -47,6 +47,8 @@ pub(crate) struct Penalties {
     /// What is added to the logit of each sequence's last token, once the others have come.
     biases: Vec<(Vec<u32>, f32)>,
     repetition: f32,
+    /// Taken off once, and for each time, if a token has come after this many.
+    repeats: ([f32; 2], usize),
     /// No run of this many tokens may come twice, unless it is 0.
     unrepeated: usize,
     /// Tokens that are banned while the text is shorter than some length.
@@ -65,6 +67,13 @@ impl Recipe {
         let nothing = Fields::new(file.path(), Default::default());
         let file = if settings.uses_model_defaults { file } else { &nothing };
         refuse(file, &REFUSED)?;
+        if let Some((token, bias)) =
+            settings.biases.iter().find(|(token, bias)| *token as usize >= vocab_size || bias.is_nan())
+        {
+            return Err(crate::Error::Request(format!(
+                "token {token} has the bias {bias}; the model has {vocab_size} tokens"
+            )));
+        }
         let penalties = Penalties::parse(file, settings, end_tokens, prompt_length)?;
         if let Some(token) = penalties.biases.iter().flat_map(|bias| &bias.0).find(|&&t| t as usize >= vocab_size) {
             let problem = format!("it biases or bans token {token}, but the model has only {vocab_size}");
@@ -115,7 +124,7 @@ impl Sampling {
             temperature,
             top_k: settings.top_k.or(top_k.filter(|&count| count > 0)),
             top_p: settings.top_p.or(share("top_p")?).unwrap_or(1.0),
-            min_p: share("min_p")?.unwrap_or(0.0),
+            min_p: settings.min_p.or(share("min_p")?).unwrap_or(0.0),
         }))
     }
 }
@@ -127,6 +136,7 @@ impl Penalties {
         let words: Vec<Vec<u32>> = file.get("bad_words_ids", "lists of tokens")?.unwrap_or_default();
         let words = words.into_iter().filter(|word| !matches!(word[..], [only] if end_tokens.contains(&only)));
         biases.extend(words.map(|word| (word, f32::NEG_INFINITY)));
+        biases.extend(settings.biases.iter().map(|&(token, bias)| (vec![token], bias)));
 
         let count = |key| file.get::<usize>(key, "a whole number, 0 or more");
         let shortest = count("min_new_tokens")?.map(|new| new.saturating_add(prompt_length)).or(count("min_length")?);
@@ -138,6 +148,7 @@ impl Penalties {
         Ok(Self {
             biases,
             repetition: settings.repetition_penalty.or(repetition).unwrap_or(1.0) as f32,
+            repeats: ([settings.presence_penalty as f32, settings.frequency_penalty as f32], prompt_length),
             unrepeated: count("no_repeat_ngram_size")?.unwrap_or(0),
             early_bans,
         })
@@ -156,6 +167,14 @@ impl Penalties {
             for (&token, logit) in tokens.iter().zip(before) {
                 logits[token as usize] = if logit < 0.0 { logit * self.repetition } else { logit / self.repetition };
             }
+        }
+        let ([presence, frequency], prompt_length) = self.repeats;
+        if presence != 0.0 || frequency != 0.0 {
+            let mut generated = tokens[prompt_length..].to_vec();
+            generated.sort_unstable();
+            generated
+                .chunk_by(u32::eq)
+                .for_each(|same| logits[same[0] as usize] -= presence + frequency * same.len() as f32);
         }
         if self.unrepeated > 0 {
             let runs = tokens.windows(self.unrepeated).filter_map(<[u32]>::split_last);

@@ -45,3 +45,24 @@ impl TextStream {
         }
     }
 }
+
+/// Holds back the end of a text for as long as it may become a stop string.
+pub(crate) struct Stops {
+    strings: Vec<String>,
+    held: String,
+}
+
+impl Stops {
+    pub(crate) fn new(strings: &[String]) -> Self {
+        Self { strings: strings.to_vec(), held: String::new() }
+    }
+
+    /// The text that `piece` settles, and whether a stop string follows that.
+    pub(crate) fn pass(&mut self, piece: &str, is_last: bool) -> (String, bool) {
+        self.held += piece;
+        let stop = self.strings.iter().filter_map(|stop| self.held.find(stop)).min();
+        let may_start = |&at: &usize| !is_last && self.strings.iter().any(|stop| stop.starts_with(&self.held[at..]));
+        let end = stop.or_else(|| self.held.char_indices().map(|(at, _)| at).find(may_start));
+        (self.held.drain(..end.unwrap_or(self.held.len())).collect(), stop.is_some())
+    }
+}

@@ -1,53 +1,26 @@
 //! From texts and conversations to tokens, and back.
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::SystemTime};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, OnceLock},
+    time::SystemTime,
+};
 
 use axlane_tokenizer::{
     Loaded,
-    tokenizers::{self, Encoding},
+    tokenizers::{self, Encoding, Model, OffsetType, PreTokenizer},
 };
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::{
+    Message,
     error::{Error, Result},
     gguf::{Merging, Vocabulary},
     template::Template,
+    typed::{Guard, MARK},
 };
 use axlane_models::{Fields, Files};
-
-/// One turn of a conversation.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Message {
-    /// Who speaks: usually `system`, `user` or `assistant`.
-    pub role: String,
-    /// What they say.
-    pub content: String,
-    /// The turn's other keys, such as `name`. The chat template gets them too.
-    #[serde(flatten)]
-    pub(crate) other: Map<String, Value>,
-}
-
-impl Message {
-    /// A turn.
-    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into(), other: Map::new() }
-    }
-
-    /// With one more key for the chat template. A `weight` of 0 also keeps an answer from being
-    /// [marked](Tokenizer::encode_conversation).
-    #[must_use]
-    pub fn with(mut self, key: impl Into<String>, value: impl Into<Value>) -> Self {
-        self.other.insert(key.into(), value.into());
-        self
-    }
-
-    /// Whether the turn is one of the assistant's that a model should learn.
-    pub fn is_answer(&self) -> bool {
-        self.role == "assistant" && self.other.get("weight").and_then(Value::as_f64) != Some(0.0)
-    }
-}
 
 /// A conversation's tokens, to train on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +46,9 @@ struct Parts {
     vocab_size: usize,
     eos_token: Option<u32>,
     end_tokens: Vec<u32>,
+    guard: OnceLock<Guard>,
+    /// Whether its tokens spell each byte as a character.
+    is_byte_level: OnceLock<bool>,
 }
 
 impl Tokenizer {
@@ -94,7 +70,17 @@ impl Tokenizer {
         }
         let eos_token = named_eos.or(end_tokens.first().copied());
         let template = Template::load(files, &files.settings("tokenizer_config.json")?, named.clone())?;
-        Ok(Self(Arc::new(Parts { inner, merging: None, template, named, vocab_size, eos_token, end_tokens })))
+        Ok(Self(Arc::new(Parts {
+            inner,
+            merging: None,
+            template,
+            named,
+            vocab_size,
+            eos_token,
+            end_tokens,
+            guard: OnceLock::new(),
+            is_byte_level: OnceLock::new(),
+        })))
     }
 
     /// The tokenizer in a GGUF file, which gives the tokens that llama.cpp gives. The file needs no weights.
@@ -105,7 +91,17 @@ impl Tokenizer {
     pub(crate) fn from_gguf_for(file: &axlane_gguf::File, vocab_size: usize) -> Result<Self> {
         let Vocabulary { tokenizer: inner, merging, template, eos_token, end_tokens } = Vocabulary::read(file)?;
         let (merging, named) = (Some(merging), BTreeMap::new());
-        Ok(Self(Arc::new(Parts { inner, merging, template, named, vocab_size, eos_token, end_tokens })))
+        Ok(Self(Arc::new(Parts {
+            inner,
+            merging,
+            template,
+            named,
+            vocab_size,
+            eos_token,
+            end_tokens,
+            guard: OnceLock::new(),
+            is_byte_level: OnceLock::new(),
+        })))
     }
 
     /// The tokens of a text, with those that the tokenizer adds to every one, such as a start token.
@@ -153,9 +149,48 @@ impl Tokenizer {
         self.template()?.render(messages, &[], add_generation_prompt, SystemTime::now())
     }
 
-    /// The tokens of a conversation, up to where the assistant's next answer starts.
+    /// The tokens of a conversation, up to where the assistant's next answer starts. A special token in a message stays text.
     pub fn encode_prompt(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        self.encode_bare(&self.render_chat(messages, true)?)
+        self.encode_prompt_with_tools(messages, &[])
+    }
+
+    /// The same, for one in which the assistant may call the functions that `tools` describe.
+    pub fn encode_prompt_with_tools(&self, messages: &[Message], tools: &[Value]) -> Result<Vec<u32>> {
+        let guard = self.0.guard.get_or_init(|| Guard::new(&self.0.inner, &self.0.end_tokens));
+        let guarded = |message: &Message| Message {
+            role: guard.text(&message.role),
+            content: guard.text(&message.content),
+            other: message.other.iter().map(|(key, value)| (guard.text(key), guard.value(value))).collect(),
+        };
+        let (messages, tools) =
+            (Vec::from_iter(messages.iter().map(guarded)), Vec::from_iter(tools.iter().map(|tool| guard.value(tool))));
+        self.encode_bare(&self.template()?.render_with_tools(&messages, &tools, true, SystemTime::now())?)
+    }
+
+    /// The bytes that a token adds to a text, which may be a part of a character. A special token has none.
+    pub fn text_bytes(&self, token: u32) -> Option<Vec<u8>> {
+        let inner = &self.0.inner;
+        if let Some(added) = inner.get_added_vocabulary().get_added_tokens_decoder().get(&token) {
+            return (!added.special).then(|| added.content.clone().into_bytes());
+        }
+        let piece = inner.id_to_token(token)?;
+        let is_byte_level =
+            || serde_json::to_string(&inner.get_decoder()).is_ok_and(|steps| steps.contains("ByteLevel"));
+        if *self.0.is_byte_level.get_or_init(is_byte_level) {
+            // The bytes that do not print take the codes from 256 on, in order.
+            let unprinted = |index: u32| (0..=32).chain(127..=160).chain([173]).nth(index as usize);
+            return piece
+                .chars()
+                .map(|code| u8::try_from(code).ok().or_else(|| unprinted(u32::from(code) - 256)))
+                .collect();
+        }
+        let byte = piece.strip_prefix("<0x").and_then(|rest| u8::from_str_radix(rest.strip_suffix('>')?, 16).ok());
+        Some(byte.map_or_else(|| piece.replace('\u{2581}', " ").into_bytes(), |byte| vec![byte]))
+    }
+
+    /// A token as the vocabulary spells it.
+    pub fn spelling(&self, token: u32) -> Option<String> {
+        self.0.inner.id_to_token(token)
     }
 
     /// The tokens of a finished conversation, with its [answers](Message::is_answer) marked.
@@ -206,11 +241,20 @@ impl Tokenizer {
 
     fn encoding(&self, text: &str, add_special_tokens: bool) -> Result<Encoding> {
         let Parts { inner, merging, vocab_size, .. } = &*self.0;
-        let encoding = match merging {
-            Some(merging) => merging.encode(inner, text, add_special_tokens),
-            None => inner.encode(text, add_special_tokens),
+        // What the tokenizer itself does, but for the marks and a GGUF file's merges.
+        let encode = || {
+            let mut words = inner.get_added_vocabulary().extract_and_normalize(inner.get_normalizer(), text);
+            if text.contains(MARK) {
+                words.normalize(|part| part.replace(MARK, ""))?;
+            }
+            inner.get_pre_tokenizer().map(|splitter| splitter.pre_tokenize(&mut words)).transpose()?;
+            words.tokenize(|word| match merging {
+                Some(merging) => Ok(merging.tokens(word.get(), &|piece| inner.get_model().token_to_id(piece))),
+                None => inner.get_model().tokenize(word.get()),
+            })?;
+            inner.post_process(words.into_encoding(None, 0, OffsetType::Byte)?, None, add_special_tokens)
         };
-        let encoding = encoding.map_err(|cause| Error::Text(format!("cannot tokenize the text: {cause}")))?;
+        let encoding = encode().map_err(|cause| Error::Text(format!("cannot tokenize the text: {cause}")))?;
         match encoding.get_ids().iter().position(|&token| token as usize >= *vocab_size) {
             Some(at) => Err(Error::Text(format!(
                 "the tokenizer gives {:?} the number {}, but the model has only {vocab_size} embeddings",

@@ -28,6 +28,8 @@ pub struct Config {
     pub windows: Vec<Option<usize>>,
     /// A sequence that grows past this many tokens is rotated in another way, so a cache of its start is of no use.
     pub rotation_changes_after: Option<usize>,
+    /// Past this many tokens, how a token is rotated depends on the length of the text when it is read.
+    pub rotation_grows_after: Option<usize>,
 }
 
 impl Config {
@@ -45,7 +47,8 @@ impl Config {
             );
         }
         let (stated_context, slides) = (settings.count("max_position_embeddings", None)?, settings.sliding_layers()?);
-        let (context_length, rotation_changes_after) = Rope::reach(settings, stated_context, head_dim)?;
+        let (context_length, rotation_changes_after, rotation_grows_after) =
+            Rope::reach(settings, stated_context, head_dim)?;
         let window = slides.contains(&true).then(|| settings.count("sliding_window", None)).transpose()?;
         Ok(Self {
             model_type: settings.text("model_type")?.unwrap_or_default(),
@@ -59,6 +62,7 @@ impl Config {
             head_dim,
             context_length,
             rotation_changes_after,
+            rotation_grows_after,
         })
     }
 }

@@ -19,6 +19,8 @@ pub enum Purpose {
     Loss,
     /// From `tokens`, `positions` and a cache of this element type to the last token's `logits`.
     Step(DType),
+    /// The same for the tokens of many texts, with a cache in pages. It gives the logits of the last `picked` tokens.
+    Batch(DType),
 }
 
 pub(crate) fn write(
@@ -29,10 +31,14 @@ pub(crate) fn write(
     purpose: Purpose,
 ) -> Result<()> {
     let b = root.outside();
-    let tokens = b.input(if purpose == Purpose::Standard { "input_ids" } else { "tokens" }, "i64[batch, time]")?;
+    let is_paged = matches!(purpose, Purpose::Batch(_));
+    let ty = if is_paged { "i64[batch=1, time]" } else { "i64[batch, time]" };
+    let tokens = b.input(if purpose == Purpose::Standard { "input_ids" } else { "tokens" }, ty)?;
     let mut sequence = match purpose {
         Purpose::Standard => Sequence::whole(b, config, tokens, Some(b.input("attention_mask", "i64[batch, time]")?))?,
-        Purpose::Step(cache) => Sequence::cached(b, config, b.input("positions", "i64[time]")?, cache),
+        Purpose::Step(cache) | Purpose::Batch(cache) => {
+            Sequence::cached(b, config, b.input("positions", "i64[time]")?, cache, is_paged)
+        }
         Purpose::Logits | Purpose::Loss => Sequence::whole(b, config, tokens, None)?,
     };
     let mut x = body(&root.base(), &mut sequence, tokens)?;
@@ -55,6 +61,10 @@ pub(crate) fn write(
             return b.output("loss", b.reduce(Reduction::Sum, losses, ["batch", "time"])?);
         }
         Purpose::Step(_) => x = b.slice(x, "time", b.size(x, "time")? - 1, b.size(x, "time")?, 1)?,
+        Purpose::Batch(_) => {
+            let (all, picked) = (b.size(x, "time")?, b.size(b.input("picked", "bool[picked]")?, "picked")?);
+            x = b.slice(x, "time", &all - picked, all, 1)?;
+        }
         Purpose::Standard | Purpose::Logits => x = b.name(x, "last_hidden_state")?,
     }
     let mut logits = b.node(name).contract(x, weights, "embed")?;

@@ -1,4 +1,4 @@
-//! Computes only the row that is read.
+//! Computes only the rows that are read.
 //!
 //! A decoder wants its last token's logits, and a classifier its first token's state. Back from that slice, products,
 //! norms and elementwise steps whose other rows nothing reads are given that row alone.
@@ -9,11 +9,12 @@ use axlane_ir::{Dim, Instruction, Op, Program, Value};
 
 use crate::{Options, Result, Uses, rewriter::Rewriter};
 
-/// One position along an axis.
+/// One position along an axis, or a run of them.
 #[derive(Clone, PartialEq)]
 struct Row {
     axis: usize,
     position: Dim,
+    length: Dim,
 }
 
 pub(crate) fn to_read_rows(program: Program, options: &Options<'_>) -> Result<Program> {
@@ -28,9 +29,11 @@ pub(crate) fn to_read_rows(program: Program, options: &Options<'_>) -> Result<Pr
         let (&[result], false) = (&instruction.results[..], (options.is_pinned)(&instruction.op)) else { continue };
         if let Op::Slice { axis, start, length, step: 1 } = &instruction.op {
             let mut is_known_ahead = true;
-            start.for_each_symbol(&mut |symbol| is_known_ahead &= !defined.contains(symbol));
-            if length.is(1) && is_known_ahead && axis + 1 < program.type_of(result).rank() {
-                reads.insert(index, vec![Some(Row { axis: *axis, position: start.clone() })]);
+            [start, length]
+                .iter()
+                .for_each(|size| size.for_each_symbol(&mut |symbol| is_known_ahead &= !defined.contains(symbol)));
+            if is_known_ahead && axis + 1 < program.type_of(result).rank() {
+                reads.insert(index, vec![Some(Row { axis: *axis, position: start.clone(), length: length.clone() })]);
             }
             continue;
         }
@@ -53,9 +56,8 @@ pub(crate) fn to_read_rows(program: Program, options: &Options<'_>) -> Result<Pr
         for ((operand, old), row) in
             operands.iter_mut().zip(&instruction.operands).zip(reads.get(&index).into_iter().flatten())
         {
-            if let Some(Row { axis, position }) = row.clone().filter(|_| !narrowed.contains(old)) {
-                *operand =
-                    rewriter.push(Op::Slice { axis, start: position, length: 1.into(), step: 1 }, &[*operand])?[0];
+            if let Some(Row { axis, position, length }) = row.clone().filter(|_| !narrowed.contains(old)) {
+                *operand = rewriter.push(Op::Slice { axis, start: position, length, step: 1 }, &[*operand])?[0];
             }
         }
         match instruction.op {
@@ -81,7 +83,7 @@ fn operand_rows(program: &Program, instruction: &Instruction, row: &Row) -> Opti
         match axis.filter(|&axis| !ty.size(axis).is(1)) {
             // Stored weights must stay whole to be packed.
             Some(axis) if ty.size(axis) != size || program.constant(operand).is_some() => None,
-            axis => Some(axis.map(|axis| Row { axis, position: row.position.clone() })),
+            axis => Some(axis.map(|axis| Row { axis, ..row.clone() })),
         }
     };
     instruction

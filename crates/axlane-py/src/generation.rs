@@ -24,6 +24,12 @@ struct Sampling {
     top_p: Option<f64>,
     seed: Option<u64>,
     repetition_penalty: Option<f64>,
+    min_p: Option<f64>,
+    presence_penalty: f64,
+    frequency_penalty: f64,
+    stop: Vec<String>,
+    /// As JSON.
+    schema: Option<String>,
 }
 
 #[pyclass(frozen, module = "axlane._native")]
@@ -61,12 +67,13 @@ impl Generator {
         self.0.tokenizer().encode(text).map_err(error)
     }
 
-    /// The messages are a JSON array.
-    fn encode_chat(&self, messages: &str) -> PyResult<Vec<u32>> {
-        let messages = serde_json::from_str(messages).and_then(serde_json::from_value::<Vec<Message>>);
-        let expected =
-            |cause| error(format_args!("expected messages with a role and a text as their content: {cause}"));
-        self.0.tokenizer().encode_prompt(&messages.map_err(expected)?).map_err(error)
+    /// The messages and the tools, as a JSON array of two.
+    fn encode_chat(&self, conversation: &str) -> PyResult<Vec<u32>> {
+        let [turns, tools]: [Vec<serde_json::Value>; 2] = serde_json::from_str(conversation).map_err(error)?;
+        let read =
+            |(index, turn)| Message::from_json(turn).map_err(|cause| error(format_args!("message {index}: {cause}")));
+        let messages = turns.iter().enumerate().map(read).collect::<PyResult<Vec<_>>>()?;
+        self.0.tokenizer().encode_prompt_with_tools(&messages, &tools).map_err(error)
     }
 
     fn decode(&self, tokens: Vec<u32>) -> PyResult<String> {
@@ -74,11 +81,14 @@ impl Generator {
     }
 
     fn stream(&self, prompt: Vec<u32>, sampling: Sampling) -> PyResult<Stream> {
-        let Sampling { max_tokens, temperature, top_k, top_p, seed, repetition_penalty } = sampling;
+        let Sampling { max_tokens, temperature, top_k, top_p, min_p, seed, repetition_penalty, .. } = sampling;
+        let settings = Settings::default().sample(top_k.is_some() || top_p.or(min_p).is_some() || seed.is_some());
+        let settings = settings.temperature(temperature).top_k(top_k).top_p(top_p).min_p(min_p).seed(seed);
         let settings =
-            Settings::default().sample(top_k.is_some() || top_p.is_some() || seed.is_some()).seed(seed.unwrap_or(0));
-        let settings = settings.temperature(temperature).top_k(top_k).top_p(top_p);
-        let stream = self.1.stream(&prompt, &settings.max_tokens(max_tokens).repetition_penalty(repetition_penalty));
+            settings.presence_penalty(sampling.presence_penalty).frequency_penalty(sampling.frequency_penalty);
+        let schema = sampling.schema.map(|text| text.parse::<serde_json::Value>()).transpose().map_err(error)?;
+        let settings = settings.repetition_penalty(repetition_penalty).stop_strings(sampling.stop).schema(schema);
+        let stream = self.1.stream(&prompt, &settings.max_tokens(max_tokens));
         Ok(Stream(stream.map_err(error)?.into()))
     }
 }
@@ -88,13 +98,14 @@ pub(crate) struct Stream(Mutex<llm::Stream>);
 
 #[pymethods]
 impl Stream {
-    fn next(&self, py: Python<'_>) -> PyResult<Option<String>> {
-        detached(py, || Ok(self.lock().next().transpose()?))
+    /// The text of one step, which may be none.
+    fn advance(&self, py: Python<'_>) -> PyResult<Option<String>> {
+        detached(py, || Ok(self.lock().advance().transpose()?))
     }
 
     /// The text, its tokens, and why there are no more.
     fn finish(&self, py: Python<'_>) -> PyResult<(String, Vec<u32>, &'static str)> {
-        let generation = detached(py, || Ok(self.lock().finish()?))?;
+        let generation = detached(py, || Ok(self.lock().finish()))?;
         Ok((generation.text, generation.tokens, generation.stop.name()))
     }
 }

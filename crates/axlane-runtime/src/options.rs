@@ -113,6 +113,11 @@ impl Options {
         self.byte_activations
     }
 
+    /// Whether [`winograd`](Self::winograd) is on.
+    pub fn has_winograd(&self) -> bool {
+        self.winograd
+    }
+
     /// The registry in use.
     pub fn kernels(&self) -> &Registry {
         &self.registry

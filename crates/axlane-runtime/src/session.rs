@@ -33,7 +33,7 @@ type Revision = Arc<(Vec<String>, Variant)>;
 pub struct Session {
     original: Variant,
     revisions: Recent<Revision>,
-    pub(crate) context: Context,
+    pub(crate) context: Arc<Context>,
     draws: Draws,
     kernels: OnceCell<Kernels>,
     observer: Observer,
@@ -43,11 +43,24 @@ pub struct Session {
 impl Session {
     /// Fails if the options ask for a SIMD level or a thread count that cannot be had.
     pub fn new(program: impl Into<Arc<Program>>, options: Options) -> Result<Self, Error> {
-        let program = program.into();
-        options.check_pins(&program)?;
-        let (original, draws) = (Variant::new(program), Draws::new(options.seed));
+        Self::in_context(program.into(), Context::new(options)?.into())
+    }
+
+    /// A session of another program that shares this one's options, threads and arenas. Weights that both have are packed once.
+    pub fn sibling(&self, program: impl Into<Arc<Program>>) -> Result<Self, Error> {
+        Self::in_context(program.into(), self.context.clone())
+    }
+
+    /// The options that it was made with.
+    pub fn options(&self) -> &Options {
+        &self.context.options
+    }
+
+    fn in_context(program: Arc<Program>, context: Arc<Context>) -> Result<Self, Error> {
+        context.options.check_pins(&program)?;
+        let (original, draws) = (Variant::new(program), Draws::new(context.options.seed));
         let (revisions, kernels, observer, limits) = Default::default();
-        Ok(Self { original, revisions, context: Context::new(options)?, draws, kernels, observer, limits })
+        Ok(Self { original, revisions, context, draws, kernels, observer, limits })
     }
 
     /// Computes the program's outputs, in order. They are leased from the [I/O arena](Self::io_arena).
@@ -225,7 +238,7 @@ impl Session {
 
     /// The FMA rate and memory bandwidth of this session's threads, measured on the first call.
     pub fn limits(&self) -> Result<Limits, Error> {
-        let Context { isa, pool, .. } = &self.context;
+        let Context { isa, pool, .. } = &*self.context;
         let measure = || {
             let bandwidth = axlane_contract::measure_read_bandwidth(pool).explain()?;
             Limits::new(axlane_contract::measure_fma_gflops(*isa, pool), bandwidth).explain()

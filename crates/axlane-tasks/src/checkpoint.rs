@@ -39,6 +39,16 @@ pub fn prefer(spec: &ModelSpec, hub: &Hub) -> Result<ModelSource, crate::Error> 
     }
 }
 
+/// Whether a model is one to generate with: a decoder with its head, which sentence-transformers' files do not pool.
+pub fn writes_text(source: &ModelSource) -> Result<bool, crate::Error> {
+    if companions::gguf_of(source)?.is_some() || (source.is_local() && source.find(companions::METADATA)?.is_some()) {
+        return Ok(true);
+    }
+    let Some(settings) = source.find(NAMES[0])?.map(|path| Fields::read(&path)).transpose()? else { return Ok(false) };
+    let is_decoder = Checkpoint::describe(FAMILIES, settings).is_ok_and(|model| model.head() == Head::NextToken);
+    Ok(is_decoder && source.find(companions::FOR_VECTORS[1])?.is_none())
+}
+
 /// Reads a checkpoint that has been found, and downloads its weights if need be.
 pub fn read(source: &ModelSource) -> Result<Checkpoint, crate::Error> {
     if is_folder(source) {

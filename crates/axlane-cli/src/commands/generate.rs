@@ -1,20 +1,20 @@
 use std::{
     ffi::OsString,
-    io::{self, IsTerminal, Write},
     ops::ControlFlow,
     path::{Path, PathBuf},
 };
 
 use axlane::{
     data::Data,
-    llm::{Generation, Generator, Message, Model, Settings, Stop},
+    llm::{Generation, Generator, Message, Model, Stop},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     Result,
     model::{self, ComputeFlags},
     terminal,
+    writing::{self, WritingFlags},
 };
 
 #[derive(clap::Args)]
@@ -22,7 +22,14 @@ pub(crate) struct Generate {
     #[arg(help = model::LANGUAGE_MODEL_HELP)]
     model: OsString,
     /// The user's message, or with --raw the text to continue; - reads it from standard input
-    prompt: String,
+    #[arg(required_unless_present_any = ["file", "messages"])]
+    prompt: Option<String>,
+    /// Read the prompt from this file
+    #[arg(short, long, visible_alias = "prompt-file", conflicts_with = "prompt")]
+    file: Option<PathBuf>,
+    /// Go on from the conversation in this file: a JSON list of {"role", "content"}, or an object with "messages" and any "tools"
+    #[arg(long, value_name = "FILE", conflicts_with = "raw")]
+    messages: Option<PathBuf>,
     /// A LoRA adapter to apply, in place of any in the model's folder: a folder that `axlane finetune` or PEFT wrote
     #[arg(long, value_name = "DIR")]
     adapter: Option<PathBuf>,
@@ -35,56 +42,49 @@ pub(crate) struct Generate {
     /// A system message to put before the prompt
     #[arg(long, value_name = "TEXT", conflicts_with = "raw")]
     system: Option<String>,
-    /// Lower the logits of tokens that have come by this factor; 1 is no penalty [default: the model's, or 1]
-    #[arg(long, value_name = "X")]
-    repetition_penalty: Option<f64>,
-    /// Take nothing but the end tokens from the model's generation_config.json
-    #[arg(long)]
-    no_model_defaults: bool,
     /// Print JSON at the end, in place of the text as it comes
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    sampling: Sampling,
+    writing: WritingFlags,
     #[command(flatten)]
     compute: ComputeFlags,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Sampling (greedy without any of these)")]
-struct Sampling {
-    /// What the logits are divided by; 0 is greedy [default: with another of these flags, the model's or 1]
-    #[arg(long, value_name = "T")]
-    temperature: Option<f64>,
-    /// Sample from only the K likeliest tokens [default: the model's, or all]
-    #[arg(long, value_name = "K")]
-    top_k: Option<usize>,
-    /// Sample from only the likeliest tokens whose probabilities add up to P [default: the model's, or 1]
-    #[arg(long, value_name = "P")]
-    top_p: Option<f64>,
-    /// The same seed gives the same text [default: 0]
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
-}
-
-impl Sampling {
-    fn settings(&self) -> Settings {
-        let samples = self.top_k.is_some() || self.top_p.is_some() || self.seed.is_some();
-        let settings = Settings::default().sample(samples).temperature(self.temperature);
-        settings.top_k(self.top_k).top_p(self.top_p).seed(self.seed.unwrap_or(0))
-    }
+/// The messages and the tools in a file.
+fn conversation(path: &Path) -> Result<(Vec<Message>, Vec<Value>)> {
+    let data = Data::read(path)?;
+    let values =
+        serde_json::Deserializer::from_str(data.text()).into_iter().collect::<serde_json::Result<Vec<Value>>>();
+    let (turns, tools) = match &values.map_err(|cause| format!("{} is not valid JSON: {cause}", data.name()))?[..] {
+        [Value::Array(turns)] => (turns.clone(), Value::Null),
+        [Value::Object(whole)] if whole.get("messages").is_some_and(Value::is_array) => {
+            if let Some(key) = whole.keys().find(|key| !["messages", "model", "tools"].contains(&key.as_str())) {
+                bail!("{} has {key:?}, which would be ignored; expected only \"messages\" and \"tools\"", data.name());
+            }
+            (serde_json::from_value(whole["messages"].clone())?, whole.get("tools").cloned().unwrap_or_default())
+        }
+        turns => (turns.to_vec(), Value::Null),
+    };
+    let read = |(number, turn)| {
+        Message::from_json(turn).map_err(|cause| format!("{}, message {number}: {cause}", data.name()))
+    };
+    let tools = serde_json::from_value::<Option<_>>(tools)
+        .map_err(|_| format!("{}: expected \"tools\" to be a list", data.name()))?;
+    Ok(((1..).zip(&turns).map(read).collect::<std::result::Result<_, _>>()?, tools.unwrap_or_default()))
 }
 
 impl Generate {
     pub(crate) fn execute(mut self) -> Result {
-        let (options, settings) = (self.compute.options()?, self.sampling.settings().max_tokens(self.max_tokens));
-        let settings = settings.repetition_penalty(self.repetition_penalty).model_defaults(!self.no_model_defaults);
-        settings.check()?;
-        if self.prompt == "-" {
-            self.prompt = Data::read(Path::new("-"))?.text().to_owned();
+        let (options, settings) = (self.compute.options()?, self.writing.settings()?.max_tokens(self.max_tokens));
+        if let Some(path) =
+            self.file.as_deref().or(self.prompt.as_deref().filter(|&prompt| prompt == "-").map(Path::new))
+        {
+            self.prompt = Some(Data::read(path)?.text().to_owned());
         }
+        let earlier = self.messages.as_deref().map(conversation).transpose()?;
         let model = model::adapted_language_model(&self.model, self.adapter.as_deref())?;
-        let prompt = self.prompt_tokens(&model)?;
+        let prompt = self.prompt_tokens(&model, earlier)?;
         let generator = Generator::new(&model, options)?;
 
         let generation = if self.json {
@@ -92,7 +92,7 @@ impl Generate {
             terminal::print_json(&self.describe(&prompt, &generation, &generator))?;
             generation
         } else {
-            let generation = stream(&generator, &prompt, &settings)?;
+            let generation = writing::print(generator.stream(&prompt, &settings)?, &|| false)?;
             terminal::note(&summary(&prompt, &generation));
             generation
         };
@@ -103,16 +103,23 @@ impl Generate {
         Ok(())
     }
 
-    fn prompt_tokens(&self, model: &Model) -> Result<Vec<u32>> {
-        let tokenizer = model.tokenizer();
+    fn prompt_tokens(&self, model: &Model, earlier: Option<(Vec<Message>, Vec<Value>)>) -> Result<Vec<u32>> {
+        let (tokenizer, text) = (model.tokenizer(), self.prompt.as_deref().unwrap_or_default());
         if self.raw {
-            return Ok(tokenizer.encode(&self.prompt)?);
-        } else if self.system.is_none() && !tokenizer.has_chat_template() {
+            return Ok(tokenizer.encode(text)?);
+        } else if self.system.is_none() && earlier.is_none() && !tokenizer.has_chat_template() {
             terminal::note("The model has no chat template, so it continues the prompt as it is.");
-            return Ok(tokenizer.encode(&self.prompt)?);
+            return Ok(tokenizer.encode(text)?);
         }
-        let system = self.system.iter().map(|text| Message::new("system", text));
-        Ok(tokenizer.encode_prompt(&Vec::from_iter(system.chain([Message::new("user", &self.prompt)])))?)
+        let ((earlier, tools), turn) = (earlier.unwrap_or_default(), |role, text: &Option<String>| {
+            text.as_ref().map(|text| Message::new(role, text))
+        });
+        let messages =
+            Vec::from_iter(turn("system", &self.system).into_iter().chain(earlier).chain(turn("user", &self.prompt)));
+        if messages.is_empty() {
+            bail!("the conversation has no message");
+        }
+        Ok(tokenizer.encode_prompt_with_tools(&messages, &tools)?)
     }
 
     fn describe(&self, prompt: &[u32], generation: &Generation, generator: &Generator) -> serde_json::Value {
@@ -127,29 +134,6 @@ impl Generate {
             "p99_ms": decoding.map(|times| milliseconds(times.p99)),
         })
     }
-}
-
-/// Prints the text as it comes, and then a line break. A reader that has gone ends it, and is no failure.
-fn stream(generator: &Generator, prompt: &[u32], settings: &Settings) -> Result<Generation> {
-    let (mut out, mut written, mut is_started) = (io::stdout().lock(), Ok(()), false);
-    let is_terminal = out.is_terminal();
-    let generation = generator.generate(prompt, settings, &mut |text| {
-        let text = if is_terminal { &for_terminal(text) } else { text };
-        (written, is_started) = (out.write_all(text.as_bytes()).and_then(|()| out.flush()), true);
-        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    });
-    match written {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => bail!("cannot write to standard output: {error}"),
-        _ if is_started || generation.is_ok() => terminal::print("")?,
-        _ => {}
-    }
-    Ok(generation?)
-}
-
-/// Escapes the control characters that a terminal would obey, but for line breaks and tabs.
-fn for_terminal(text: &str) -> String {
-    let show = |c: char| if c.is_control() && !"\n\t".contains(c) { c.escape_debug().collect() } else { c.to_string() };
-    text.chars().map(show).collect()
 }
 
 fn summary(prompt: &[u32], generation: &Generation) -> String {

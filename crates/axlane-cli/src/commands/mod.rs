@@ -1,6 +1,7 @@
 //! The commands, one to a file.
 
 mod bench;
+mod chat;
 mod check;
 mod classify;
 mod convert;
@@ -15,6 +16,7 @@ mod profile;
 mod quantize;
 mod rerank;
 mod run;
+mod serve;
 mod tune;
 
 use crate::Result;
@@ -35,6 +37,10 @@ pub(crate) enum Command {
     Classify(classify::Classify),
     /// Continue a prompt with a language model
     Generate(generate::Generate),
+    /// Talk with a language model
+    Chat(chat::Chat),
+    /// Serve models over OpenAI's HTTP interface
+    Serve(serve::Serve),
     /// Train a language model or a classifier of texts: a LoRA adapter, or all weights
     Finetune(Box<finetune::Finetune>),
     /// Measure a language model's perplexity, or a classifier's accuracy, on some data
@@ -66,6 +72,8 @@ impl Command {
             Self::Merge(command) => command.execute(),
             Self::Classify(command) => command.execute(),
             Self::Generate(command) => command.execute(),
+            Self::Chat(command) => command.execute(),
+            Self::Serve(command) => command.execute(),
             Self::Finetune(command) => command.execute(),
             Self::Evaluate(command) => command.execute(),
             Self::Quantize(command) => command.execute(),

@@ -3,6 +3,7 @@
 mod backward;
 mod cached;
 mod masks;
+mod paged;
 mod softmax;
 mod split;
 mod task;
@@ -11,7 +12,11 @@ use axlane_simd::Isa;
 use axlane_tensor::f16;
 use axlane_threads::Pool;
 
-pub use self::{backward::AttentionBackward, masks::Masks};
+pub use self::{
+    backward::AttentionBackward,
+    masks::Masks,
+    paged::{Paged, PagedAttention, PagedSpec},
+};
 use self::{cached::Cached, split::Split, task::Operands};
 use crate::{
     Error, WeightType,

@@ -1,5 +1,6 @@
 //! Building a program by axis position, one checked instruction at a time.
 
+pub(crate) mod pages;
 pub(crate) mod random;
 mod shorthand;
 mod transposed;

@@ -4,7 +4,8 @@ use axlane_tensor::Tensor;
 
 use super::{Builder, Comparison, Over, Var, axes};
 use crate::{
-    Axis, BinaryFn, Binding, BindingKind, DType, Dim, Metadata, Op, Reduction, Type, error::Result, random_word,
+    Axis, BinaryFn, Binding, BindingKind, DType, Dim, EmptyRows, Metadata, Op, Pages, Real, Reduction, Type,
+    error::Result, random_word,
 };
 
 /// The bits of a word that make one random fraction: as many as an `f32` has.
@@ -116,6 +117,23 @@ impl Builder {
             }
             b.contract(b.masked_softmax(scores, last, &**key)?, v, &**key)
         })
+    }
+
+    /// [`Assembler::attend_to_pages`](crate::Assembler::attend_to_pages), by position.
+    pub fn attend_to_pages(&self, operands: [Var; 3], pages: Pages<Var>, scale: f64) -> Result<[Var; 3]> {
+        let Pages { stored: [keys, values], table, places, lengths, bias } = pages;
+        let own = self.own_all(&[&operands[..], &[keys, values, table, places, lengths], bias.as_slice()].concat())?;
+        let pages = Pages {
+            stored: [own[3], own[4]],
+            table: own[5],
+            places: own[6],
+            lengths: own[7],
+            bias: own.get(8).copied(),
+        };
+        let attend = |asm: &mut crate::Assembler| {
+            asm.attend_to_pages([own[0], own[1], own[2]], pages, Real(scale), EmptyRows::Nan)
+        };
+        Ok(self.record("attention", attend)?.map(|value| self.var(value)))
     }
 
     /// While the bank [`Binding::TRAINING`] is true, as a trainer makes it, each element is 0 with this probability and

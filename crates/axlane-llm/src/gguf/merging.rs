@@ -9,7 +9,7 @@ use std::{
     ops::Range,
 };
 
-use axlane_tokenizer::tokenizers::{self, Encoding, Model, OffsetType, PreTokenizer, Token, Tokenizer};
+use axlane_tokenizer::tokenizers::Token;
 
 /// Which neighbouring pieces of a word join, and which of them first.
 pub(crate) enum Merging {
@@ -32,15 +32,7 @@ impl Merging {
         Self::Pieces { ranks: scores.iter().map(rank).collect(), unknown }
     }
 
-    /// What `tokenizer` does with a text, with this in place of its own merges.
-    pub(crate) fn encode(&self, tokenizer: &Tokenizer, text: &str, is_framed: bool) -> tokenizers::Result<Encoding> {
-        let mut words = tokenizer.get_added_vocabulary().extract_and_normalize(tokenizer.get_normalizer(), text);
-        tokenizer.get_pre_tokenizer().map(|splitter| splitter.pre_tokenize(&mut words)).transpose()?;
-        words.tokenize(|word| Ok(self.tokens(word.get(), &|piece| tokenizer.get_model().token_to_id(piece))))?;
-        tokenizer.post_process(words.into_encoding(None, 0, OffsetType::Byte)?, None, is_framed)
-    }
-
-    fn tokens(&self, word: &str, id_of: &dyn Fn(&str) -> Option<u32>) -> Vec<Token> {
+    pub(crate) fn tokens(&self, word: &str, id_of: &dyn Fn(&str) -> Option<u32>) -> Vec<Token> {
         let pieces = match self {
             Self::Pairs { takes_whole_words: true, .. } if id_of(word).is_some() => Vec::from_iter(Some(0..word.len())),
             Self::Pairs { ranks, .. } => join(word, &|start, middle, end| {

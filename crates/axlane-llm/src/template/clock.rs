@@ -30,13 +30,17 @@ pub(super) fn strftime(format: &str, time: SystemTime) -> Result<String, String>
             text.push(next);
             continue;
         }
-        text += &match rest.next() {
+        let is_bare = rest.as_str().starts_with('-');
+        let part = match rest.nth(usize::from(is_bare)) {
             Some('Y') => year.to_string(),
             Some('y') => format!("{:02}", year % 100),
             Some('m') => format!("{:02}", month + 1),
             Some('B') => MONTHS[month].to_owned(),
             Some('b') => MONTHS[month][..3].to_owned(),
             Some('d') => format!("{:02}", day + 1),
+            Some('e') => format!("{:2}", day + 1),
+            Some('I') => format!("{:02}", (seconds / 3600 + 11) % 12 + 1),
+            Some('p') => ["AM", "PM"][(seconds / 43_200 % 2) as usize].to_owned(),
             Some('A') => weekday.to_owned(),
             Some('a') => weekday[..3].to_owned(),
             Some('H') => format!("{:02}", seconds / 3600 % 24),
@@ -45,6 +49,7 @@ pub(super) fn strftime(format: &str, time: SystemTime) -> Result<String, String>
             Some('%') => "%".to_owned(),
             _ => return Err(format!("the date format {format:?} is not implemented")),
         };
+        text += part.strip_prefix('0').filter(|_| is_bare).unwrap_or(&part);
     }
     Ok(text)
 }

@@ -6,6 +6,7 @@ use minijinja::{
 };
 
 use super::refusal;
+use crate::typed::MARK;
 
 const MAX_DEPTH: usize = 64;
 const MAX_INDENT: usize = 16;
@@ -14,6 +15,7 @@ struct Style {
     indent: Option<usize>,
     between_items: String,
     after_key: String,
+    sorts: bool,
 }
 
 pub(super) fn dumps(value: Value, options: Kwargs) -> Result<String, Error> {
@@ -23,11 +25,12 @@ pub(super) fn dumps(value: Value, options: Kwargs) -> Result<String, Error> {
         None => (if indent.is_some() { "," } else { ", " }.to_owned(), ": ".to_owned()),
     };
     let only_ascii = options.get::<Option<bool>>("ensure_ascii")? == Some(true);
-    // Objects are always sorted.
-    options.get::<Option<bool>>("sort_keys")?;
+    let sorts = options.get::<Option<bool>>("sort_keys")? == Some(true);
     options.assert_all_used()?;
-    let text = Style { indent, between_items, after_key }.write(&value, 0)?;
-    let escape = |unit: u16| if unit < 0x7f { char::from(unit as u8).to_string() } else { format!("\\u{unit:04x}") };
+    let text = Style { indent, between_items, after_key, sorts }.write(&value, 0)?;
+    let escape = |unit: u16| {
+        if unit < 0x7f || unit == MARK as u16 { String::from_utf16_lossy(&[unit]) } else { format!("\\u{unit:04x}") }
+    };
     Ok(if only_ascii { text.encode_utf16().map(escape).collect() } else { text })
 }
 
@@ -40,8 +43,11 @@ impl Style {
             _ => return serde_json::to_string(value).map_err(|cause| refusal(cause.to_string())),
         };
         let line = |depth: usize| self.indent.map_or(String::new(), |width| format!("\n{}", " ".repeat(width * depth)));
-        let mut items = Vec::new();
-        for item in value.try_iter()? {
+        let (mut parts, mut items) = (Vec::from_iter(value.try_iter()?), Vec::new());
+        if self.sorts && value.kind() == ValueKind::Map {
+            parts.sort();
+        }
+        for item in parts {
             let (label, item) = match value.kind() {
                 ValueKind::Map => (self.write(&item.to_string().into(), 0)? + &self.after_key, value.get_item(&item)?),
                 _ => (String::new(), item),

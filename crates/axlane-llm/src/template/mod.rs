@@ -2,6 +2,7 @@
 
 mod clock;
 mod json;
+mod methods;
 
 use std::{
     collections::BTreeMap,
@@ -75,8 +76,12 @@ impl Template {
         add_generation_prompt: bool,
         now: SystemTime,
     ) -> Result<String> {
+        // A server's clients get this message, and need not learn its folders.
         let failed = |cause: &dyn std::fmt::Display| {
-            Error::Text(format!("the chat template in {} failed: {cause}", self.path.display()))
+            Error::Text(format!(
+                "the chat template in {} failed: {cause}",
+                self.path.file_name().unwrap_or_default().display()
+            ))
         };
         let environment = self.environment.as_ref().map_err(|cause| failed(cause))?;
         let mut context = BTreeMap::from([
@@ -102,6 +107,20 @@ impl Template {
         }
     }
 
+    /// As `render`, but it fails if the template does not write the tools.
+    pub(crate) fn render_with_tools(
+        &self,
+        messages: &[Message],
+        tools: Tools<'_>,
+        add_generation_prompt: bool,
+        now: SystemTime,
+    ) -> Result<String> {
+        let text = self.render(messages, tools, add_generation_prompt, now)?;
+        let is_dropped = !tools.is_empty()
+            && self.render(messages, &[], add_generation_prompt, now).is_ok_and(|without| without == text);
+        if is_dropped { Err(dropped("\"tools\"")) } else { Ok(text) }
+    }
+
     /// A finished conversation, and where each of the assistant's answers lies in it.
     ///
     /// An answer is what changes when a marker takes its place. Comparing with the shorter conversation before it would
@@ -111,15 +130,10 @@ impl Template {
         messages: &[Message],
         tools: Tools<'_>,
     ) -> Result<(String, Vec<Range<usize>>)> {
-        let with_tools =
-            |messages: &[Message], tools| self.render(messages, tools, false, SystemTime::UNIX_EPOCH + TRAINING_DATE);
-        let render = |messages: &[Message]| with_tools(messages, tools);
-        let (text, mut marked, mut answers) = (render(messages)?, messages.to_vec(), Vec::new());
-        let dropped =
-            |what: &str| Error::Text(format!("the model's chat template does not write {what}, which would be lost"));
-        if !tools.is_empty() && with_tools(messages, &[]).is_ok_and(|without| without == text) {
-            return Err(dropped("\"tools\""));
-        }
+        let date = SystemTime::UNIX_EPOCH + TRAINING_DATE;
+        let render = |messages: &[Message]| self.render(messages, tools, false, date);
+        let (text, mut marked, mut answers) =
+            (self.render_with_tools(messages, tools, false, date)?, messages.to_vec(), Vec::new());
         for (index, message) in messages.iter().enumerate().filter(|(_, message)| message.is_answer()) {
             if marked[index].other.shift_remove("tool_calls").is_some()
                 && render(&marked).is_ok_and(|without| without == text)
@@ -137,6 +151,10 @@ impl Template {
         }
         Ok((text, answers))
     }
+}
+
+fn dropped(what: &str) -> Error {
+    Error::Text(format!("the model's chat template does not write {what}, which would be lost"))
 }
 
 /// One template, or the one named `default` in a list.
@@ -159,7 +177,9 @@ fn compile(source: &str) -> Result<Environment<'static>, minijinja::Error> {
     environment.set_lstrip_blocks(true);
     environment.set_fuel(Some(FUEL));
     environment.set_auto_escape_callback(|_| AutoEscape::None);
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.set_unknown_method_callback(methods::call);
+    // minijinja can iterate over none, and Python cannot.
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_filter("tojson", json::dumps);
     environment.add_function("raise_exception", |message: String| Err::<Value, _>(refusal(message)));
     // Jinja reads every kind of line end as a line feed.

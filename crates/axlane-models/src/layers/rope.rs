@@ -84,17 +84,22 @@ impl Rope {
         Self::parse(settings, &all.object(KINDS[0])?.filter(|own| !own.map.is_empty()).unwrap_or(all), head_dim)
     }
 
-    /// The longest sequence, and the length past which earlier tokens turn in another way.
-    pub(crate) fn reach(settings: &Fields, stated: usize, head_dim: usize) -> error::Result<(usize, Option<usize>)> {
+    /// The longest sequence; the length past which earlier tokens turn in another way; and that past which each length has its own.
+    pub(crate) fn reach(
+        settings: &Fields,
+        stated: usize,
+        head_dim: usize,
+    ) -> error::Result<(usize, Option<usize>, Option<usize>)> {
         if parameters(settings)?.map.is_empty() {
-            return Ok((stated, None));
+            return Ok((stated, None, None));
         }
+        let stretched =
+            |factor: f64, original: usize| stated.max((original as f64 * factor).min(i32::MAX.into()) as usize);
         Ok(match Self::main(settings, head_dim)?.scaling {
-            Scaling::Yarn { factor, original, .. } | Scaling::Dynamic { factor, original } => {
-                (stated.max((original as f64 * factor).min(i32::MAX.into()) as usize), None)
-            }
-            Scaling::Long { original, .. } => (stated, Some(original)),
-            Scaling::Linear(_) | Scaling::Each(_) => (stated, None),
+            Scaling::Yarn { factor, original, .. } => (stretched(factor, original), None, None),
+            Scaling::Dynamic { factor, original } => (stretched(factor, original), None, Some(original)),
+            Scaling::Long { original, .. } => (stated, Some(original), None),
+            Scaling::Linear(_) | Scaling::Each(_) => (stated, None, None),
         })
     }
 
@@ -186,13 +191,16 @@ impl Rope {
         (2 * pair) as f32 / self.dim as f32
     }
 
-    /// Its turns at `positions: i64[time]`. `length` gives the scalar count of the tokens so far, if that matters.
+    /// Its turns at `positions: i64[time]`. `length` gives the count of the tokens so far, if that matters.
     pub fn at(&self, b: &Builder, positions: Var, length: &mut dyn FnMut() -> Result<Var>) -> Result<Turns> {
         let by_pair = |value: &dyn Fn(usize) -> f32| {
             let values: Vec<_> = (0..self.dim).map(|element| value(element % (self.dim / 2))).collect();
             b.literal(&["dim"], Tensor::from_slice(&[self.dim], &values)?)
         };
         let divided = |divisors: &[f64]| by_pair(&|pair| (self.plain(pair) / divisors[pair % divisors.len()]) as f32);
+        let table =
+            ["batch=1", "head=1", &format!("time={}", b.size(positions, "time")?), &format!("dim={}", self.dim)];
+        let mut length = || b.broadcast(length()?, &table);
         let frequencies = match &self.scaling {
             Scaling::Linear(factor) => divided(&[*factor])?,
             Scaling::Each(divisors) | Scaling::Yarn { divisors, .. } => divided(divisors)?,
@@ -206,7 +214,6 @@ impl Rope {
                 b.div(1.0, b.zip(BinaryFn::Pow, base, by_pair(&|pair| self.exponent(pair))?)?)?
             }
         };
-        let table = ["batch=1", "head=1", "time", &format!("dim={}", self.dim)];
         let angles = b.mul(b.broadcast(b.cast(positions, DType::F32)?, &table)?, frequencies)?;
         let scaled =
             |function| b.map(function, angles).and_then(|x| if self.gain == 1.0 { Ok(x) } else { b.mul(x, self.gain) });

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use axlane_ir::{BinaryFn, Builder, Combine, Comparison, DType, EmptyRows, Error, Op, Real, Reduction, Var};
+use axlane_ir::{
+    BinaryFn, Builder, Combine, Comparison, DType, EmptyRows, Error, Op, PAGE, Pages, Real, Reduction, Var,
+};
 
 use super::{Module, Result, Rope, Turns};
 use crate::Config;
@@ -23,6 +25,11 @@ impl CacheNames {
             .map(|part| Self { input: format!("past.{layer}.{part}"), output: format!("present.{layer}.{part}") })
     }
 
+    /// The inputs that give each token its pages, and its number of keys in them, in the layers with this window.
+    pub fn of_pages(window: Option<usize>) -> [String; 2] {
+        ["pages", "lengths"].map(|name| window.map_or_else(|| name.into(), |window| format!("{name}_{window}")))
+    }
+
     /// The size that counts the slots of layers with this window.
     pub fn slots(window: Option<usize>) -> String {
         window.map_or_else(|| "slot".into(), |window| format!("slots_{window}"))
@@ -38,6 +45,8 @@ pub struct Sequence<'a> {
     b: &'a Builder,
     /// The element type of the cache, if there is one.
     cache: Option<DType>,
+    /// Whether the tokens are from many texts, and the cache is in pages.
+    is_paged: bool,
     /// `i64[batch, time]`, which is 0 for the tokens that none may see. Only without a cache.
     attention_mask: Option<Var>,
     /// By window. Layers share them.
@@ -61,14 +70,15 @@ impl<'a> Sequence<'a> {
             config,
             positions: b.positions(tokens, "time")?,
             cache: None,
+            is_paged: false,
             attention_mask,
             views: HashMap::new(),
         })
     }
 
     /// Earlier keys and values are inputs, and these tokens' join them at `positions`.
-    pub(crate) fn cached(b: &'a Builder, config: &'a Config, positions: Var, cache: DType) -> Self {
-        Self { b, config, positions, cache: Some(cache), attention_mask: None, views: HashMap::new() }
+    pub(crate) fn cached(b: &'a Builder, config: &'a Config, positions: Var, cache: DType, is_paged: bool) -> Self {
+        Self { b, config, positions, cache: Some(cache), is_paged, attention_mask: None, views: HashMap::new() }
     }
 
     /// How far each token is turned.
@@ -76,7 +86,9 @@ impl<'a> Sequence<'a> {
         let b = self.b;
         rope.at(b, self.positions, &mut || match self.cache {
             // A step may read only a part of a prompt.
-            Some(_) => b.input("length", "i64[]").or_else(|_| b.value("length")),
+            Some(_) => {
+                b.input("length", if self.is_paged { "i64[time]" } else { "i64[]" }).or_else(|_| b.value("length"))
+            }
             None => b.add(b.reduce(Reduction::Max, self.positions, "time")?, 1.0),
         })
     }
@@ -85,6 +97,12 @@ impl<'a> Sequence<'a> {
     /// key heads in groups. The scale is by default one over the root of a head's width.
     pub fn attend(&mut self, m: &Module<'_>, layer: usize, [q, k, v]: [Var; 3], scale: Option<f64>) -> Result<Var> {
         let (b, window, names) = (self.b, self.config.windows[layer], CacheNames::of_layer(layer));
+        let scale = Real(scale.unwrap_or((self.config.head_dim as f64).sqrt().recip()));
+        if let Some(dtype) = self.cache.filter(|_| self.is_paged) {
+            let [result, keys, values] = m.b.attend_to_pages([q, k, v], self.pages(&names, dtype, window)?, scale.0)?;
+            names.iter().zip([keys, values]).try_for_each(|(names, present)| b.output(&names.output, present))?;
+            return m.merge_heads(m.b.with_axes(result, &["batch", "head", "time", "dim"])?);
+        }
         let past = self
             .cache
             .map(|dtype| Ok::<_, Error>([self.past(&names[0], dtype, window)?, self.past(&names[1], dtype, window)?]));
@@ -108,10 +126,29 @@ impl<'a> Sequence<'a> {
             }
         }
         operands.extend(masks);
-        let scale = Real(scale.unwrap_or((self.config.head_dim as f64).sqrt().recip()));
         // Padding at the start of a row sees nothing, and a NaN there would reach the tokens after it.
         let empty_rows = if self.attention_mask.is_some() { EmptyRows::Zero } else { EmptyRows::Nan };
         m.merge_heads(m.b.apply(Op::Attention { scale, causal, empty_rows }, &operands)?[0])
+    }
+
+    /// A token lists its pages from the first that its window reaches.
+    fn pages(&self, names: &[CacheNames; 2], dtype: DType, window: Option<usize>) -> Result<Pages<Var>> {
+        let (b, Config { key_value_heads, head_dim, .. }, [table, lengths]) =
+            (self.b, self.config, CacheNames::of_pages(window));
+        let shared = |name: &str, ty: &str| b.value(name).or_else(|_| b.input(name, ty));
+        let outer = format!("{dtype}[page=all_{table}, group={key_value_heads}");
+        let keys = b.input(&names[0].input, &format!("{outer}, dim={head_dim}, slot={PAGE}]"))?;
+        let stored = [keys, b.input(&names[1].input, &format!("{outer}, slot={PAGE}, dim={head_dim}]"))?];
+        let (table, lengths) =
+            (shared(&table, &format!("i64[time, page=listed_{table}]"))?, shared(&lengths, "i64[time]")?);
+        let hide_older = |window: usize| {
+            let grid = ["time", "head=1", "query=1", &format!("key={}", b.size(table, "page")? * PAGE)];
+            let lengths = b.broadcast(lengths, &grid)?;
+            let is_shown =
+                b.compare(Comparison::LessEqual, b.sub(lengths, b.positions(lengths, "key")?)?, window as f64)?;
+            b.select(is_shown, b.scalar(DType::F32, 0.0)?, f64::NEG_INFINITY)
+        };
+        Ok(Pages { stored, table, places: b.sub(lengths, 1.0)?, lengths, bias: window.map(hide_older).transpose()? })
     }
 
     fn past(&self, names: &CacheNames, dtype: DType, window: Option<usize>) -> Result<Var> {

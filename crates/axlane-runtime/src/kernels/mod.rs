@@ -16,6 +16,7 @@ mod loss;
 mod map;
 mod movement;
 mod packing;
+mod paged;
 mod picks;
 mod quantized;
 mod quantized_batches;
@@ -40,6 +41,7 @@ pub(crate) const TUNED: &[Chooser] = &[
     blocks::product,
     experts::product,
     contract::strided,
+    paged::attention,
     attention::fused,
     quantized::packed,
     quantized_batches::product,

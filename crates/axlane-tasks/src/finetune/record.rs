@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::{
     data::Example,
-    turns::{ROLES, answered, turns},
+    turns::{answered, turns},
 };
 
 pub(super) const COLUMNS: Forms<'_> = &[
@@ -172,11 +172,13 @@ impl Record {
     fn set_system(&mut self, key: &str, system: String) -> Checked<()> {
         let is_held = self.holds(&system);
         match self {
-            Self::Conversation(turns, _) => match turns.iter().find(|turn| ROLES[..2].contains(&&*turn.role)) {
-                None => turns.insert(0, Message::new("system", system)),
-                Some(turn) if turn.content.trim() == system.trim() => {}
-                Some(turn) => return Err(format!("{key:?} differs from the {} turn; keep one of them", turn.role)),
-            },
+            Self::Conversation(turns, _) => {
+                match turns.iter().find(|turn| Message::ROLES[..2].contains(&&*turn.role)) {
+                    None => turns.insert(0, Message::new("system", system)),
+                    Some(turn) if turn.content.trim() == system.trim() => {}
+                    Some(turn) => return Err(format!("{key:?} differs from the {} turn; keep one of them", turn.role)),
+                }
+            }
             Self::Plain(..) if is_held => {}
             Self::Plain(..) => {
                 return Err(format!(

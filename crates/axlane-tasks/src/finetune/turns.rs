@@ -5,8 +5,6 @@ use serde_json::{Value, json};
 
 use super::record::{Checked, Fields, given, kind, listed, refuse, string};
 
-pub(super) const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
-
 /// What ShareGPT's `from` calls them.
 const SPEAKERS: [(&str, &str); 7] = [
     ("bard", "assistant"),
@@ -53,29 +51,27 @@ pub(super) fn answered(key: &str, value: &Value) -> Checked<Vec<Message>> {
 
 fn turn(fields: &Fields) -> Checked<Message> {
     refuse(fields, &REFUSED)?;
-    let is_shared = fields.contains_key("from") && !fields.contains_key("role");
-    let keys = if is_shared { ["from", "value"] } else { ["role", "content"] };
-    let required = |key: &str| fields.get(key).ok_or_else(|| format!("it has no {key:?}"));
-    let speaker = string(keys[0], required(keys[0])?)?;
-    let role = SPEAKERS.iter().find(|names| is_shared && names.0 == speaker).map_or(&*speaker, |names| names.1);
-    if !ROLES.contains(&role) {
-        return Err(format!("the role is {role:?}; expected one of {}", ROLES.join(", ")));
+    let mut usual = fields.clone();
+    if let Some(speaker) = fields.get("from").filter(|_| !fields.contains_key("role")) {
+        let (speaker, content) = (string("from", speaker)?, usual.shift_remove("value").ok_or("it has no \"value\"")?);
+        usual.shift_remove("from");
+        usual.insert(
+            "role".into(),
+            SPEAKERS.iter().find(|names| names.0 == speaker).map_or(&*speaker, |names| names.1).into(),
+        );
+        match content.as_str().filter(|_| speaker == "function_call") {
+            Some(text) => {
+                let call: Value = text.parse().map_err(|cause| format!("its call is not valid JSON: {cause}"))?;
+                usual.insert("tool_calls".into(), if call.is_array() { call } else { json!([call]) })
+            }
+            None => usual.insert("content".into(), content),
+        };
     }
-    let calls = given(fields, &["tool_calls"]).next().map(|(key, calls)| listed(key, calls)).transpose()?;
-    let (content, calls) = match (fields.get(keys[1]), calls) {
-        (None | Some(Value::Null), calls @ Some(_)) => (String::new(), calls),
-        (Some(Value::String(text)), None) if speaker == "function_call" => {
-            let call = text.parse().map_err(|cause| format!("its call is not valid JSON: {cause}"))?;
-            (String::new(), Some(if let Value::Array(calls) = call { calls } else { vec![call] }))
-        }
-        (_, calls) => (text_of(keys[1], required(keys[1])?)?, calls),
-    };
-    let others =
-        fields.iter().filter(|(key, value)| !keys.contains(&&key[..]) && *key != "tool_calls" && !value.is_null());
-    let mut turn = others.fold(Message::new(role, content), |turn, (key, value)| turn.with(key, value.clone()));
-    if let Some(calls) = calls {
-        turn = turn.with("tool_calls", calls.into_iter().map(tool_call).collect::<Checked<Vec<_>>>()?);
+    if let Some(calls) = fields.get("tool_calls") {
+        usual["tool_calls"] =
+            given(fields, &["tool_calls"]).next().map_or(Ok(Vec::new()), |_| listed("tool_calls", calls))?.into();
     }
+    let mut turn = Message::from_json(&usual.into()).map_err(|cause| cause.to_string())?;
     for (key, value) in given(fields, &SWITCHES) {
         if *value == 0.0 || *value == false {
             turn = turn.with("weight", 0);
@@ -86,29 +82,4 @@ fn turn(fields: &Fields) -> Checked<Message> {
         }
     }
     Ok(turn)
-}
-
-/// A string, or OpenAI's list of parts.
-fn text_of(key: &str, content: &Value) -> Checked<String> {
-    let Value::Array(parts) = content else { return string(key, content) };
-    let text = |part: &Value| match (part["type"].as_str(), part["text"].as_str()) {
-        (Some("text" | "input_text" | "output_text"), Some(text)) => Ok(text.to_owned()),
-        _ => Err(format!("a part of {key:?} has the type {}, and only text is implemented", part["type"])),
-    };
-    parts.iter().map(text).collect()
-}
-
-/// As chat templates take it: OpenAI has the arguments as JSON within a string.
-fn tool_call(mut call: Value) -> Checked<Value> {
-    if call.get("function").is_none() {
-        call = json!({"type": "function", "function": call});
-    }
-    if !call["function"]["name"].is_string() {
-        return Err("a tool call has no \"name\"".into());
-    }
-    if let Some(text) = call["function"]["arguments"].as_str() {
-        let arguments = text.parse().map_err(|cause| format!("a tool call's arguments are not valid JSON: {cause}"));
-        call["function"]["arguments"] = arguments?;
-    }
-    Ok(call)
 }

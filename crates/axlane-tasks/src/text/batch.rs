@@ -45,16 +45,27 @@ pub(super) fn pad(rows: &[Row], pad_id: u32, prompt_length: usize) -> Batch {
     batch
 }
 
-pub(super) fn group_by_length(mut rows: Vec<Row>, max_tokens: usize, pad_id: u32, prompt_length: usize) -> Vec<Batch> {
+/// `is_packed` says that the model will skip the padding, so that texts of any lengths may share a batch.
+pub(super) fn group_by_length(
+    mut rows: Vec<Row>,
+    (max_tokens, is_packed): (usize, bool),
+    pad_id: u32,
+    prompt_length: usize,
+) -> Vec<Batch> {
+    /// Even then, the inputs and the result are padded.
+    const MOST_PADDING: usize = 8;
     // Longest first, so that the first run sizes the arenas for the rest.
     rows.sort_by_key(|row| Reverse(row.ids.len()));
     let mut batches = Vec::new();
     let mut rest = &rows[..];
-    while let Some(longest) = rest.first().map(|row| row.ids.len()) {
-        // On a CPU padding costs as much as text, so a much shorter text starts a new batch.
-        let shortest = longest.saturating_sub((longest / 8).max(4));
-        let room = (max_tokens / longest.max(1)).max(1);
-        let count = rest.iter().take(room).take_while(|row| row.ids.len() >= shortest).count();
+    while let Some(longest) = rest.first().map(|row| row.ids.len().max(1)) {
+        // Otherwise padding costs as much as text, so a much shorter text starts a new batch.
+        let (shortest, mut tokens) = (longest.saturating_sub((longest / 8).max(4)), 0);
+        let fits = |row: &&Row| {
+            tokens += if is_packed { row.ids.len().max(longest.div_ceil(MOST_PADDING)) } else { longest };
+            tokens <= max_tokens && (is_packed || row.ids.len() >= shortest)
+        };
+        let count = rest.iter().take_while(fits).count().max(1);
         batches.push(pad(&rest[..count], pad_id, prompt_length));
         rest = &rest[count..];
     }

@@ -7,7 +7,7 @@ use axlane_runtime::{Options, Session};
 use super::encoder::Encoder;
 use super::files::Files;
 use super::ports::{gives_scores, inputs_of, vectors_of};
-use super::{Pooler, TextError, TextOptions, Tokenizer};
+use super::{Pooler, Scored, TextError, TextOptions, Tokenizer};
 use crate::{Error, Loader};
 
 /// Turns texts into vectors. `Display` gives the pooling and the maximum length, and where they came from.
@@ -25,6 +25,14 @@ pub struct Embeddings {
     pub vectors: Vec<Vec<f32>>,
     /// How many texts were cut to the maximum length.
     pub truncated: usize,
+    /// The tokens that the model read of them all.
+    pub tokens: usize,
+}
+
+impl From<Embeddings> for Scored<Vec<f32>> {
+    fn from(Embeddings { vectors, truncated, tokens }: Embeddings) -> Self {
+        Self { results: vectors, truncated, tokens }
+    }
 }
 
 impl Embedder {
@@ -49,7 +57,7 @@ impl Embedder {
         Ok(Self { encoder, pooler })
     }
 
-    /// Embeds the texts, in batches of similar length.
+    /// Embeds the texts, many in each run.
     pub fn embed(&self, texts: &[&str]) -> Result<Embeddings, Error> {
         self.embed_with_progress(texts, &mut |_| {})
     }
@@ -57,7 +65,7 @@ impl Embedder {
     /// As [`embed`](Self::embed), and calls `progress` after each batch with the number of texts done so far.
     pub fn embed_with_progress(&self, texts: &[&str], progress: &mut dyn FnMut(usize)) -> Result<Embeddings, Error> {
         let items = Vec::from_iter(texts.iter().map(|&text| (text, None)));
-        let (vectors, truncated) =
+        let Scored { results: vectors, truncated, tokens } =
             self.encoder.run(&items, progress, &|batch, values, width| match self.encoder.is_pooled {
                 true if width == 1 => Err(gives_scores(&self.encoder.output).into()),
                 true => Ok(values
@@ -66,7 +74,12 @@ impl Embedder {
                     .collect::<Result<_, _>>()?),
                 false => Ok(self.pooler.pool(batch, values)?),
             })?;
-        Ok(Embeddings { vectors, truncated })
+        Ok(Embeddings { vectors, truncated, tokens })
+    }
+
+    /// Whether it scales each vector to length 1.
+    pub fn normalizes(&self) -> bool {
+        self.pooler.normalizes()
     }
 
     /// The session that runs the model.

@@ -1,10 +1,11 @@
-//! Running a model on texts, in batches of similar length.
+//! Running a model on texts: packed without padding if it can be, and otherwise in batches of similar length.
 
+use axlane_passes::{Packing, pack_tokens};
 use axlane_runtime::Session;
-use axlane_tensor::{DType, Tensor};
+use axlane_tensor::{DType, Tensor, TensorView};
 
 use super::ports::{Feed, Inputs, inputs_of};
-use super::{Batch, TextError, Tokenizer};
+use super::{Batch, Scored, TextError, Tokenizer};
 use crate::Error;
 
 /// Enough rows to keep matrix products at full speed, and few enough to stay in cache.
@@ -26,36 +27,38 @@ pub(super) struct Encoder {
     pub(super) is_pooled: bool,
     inputs: Inputs,
     batch_tokens: usize,
+    is_packed: bool,
 }
 
 impl Encoder {
-    pub(super) fn new(session: Session, tokenizer: Tokenizer, output: String) -> Result<Self, TextError> {
+    pub(super) fn new(session: Session, tokenizer: Tokenizer, output: String) -> Result<Self, Error> {
         let (program, (inputs, can_batch)) = (session.program(), inputs_of(session.program())?);
-        let is_pooled = program.find(&output).is_some_and(|value| program.type_of(value).rank() == 2);
-        Ok(Self {
-            session,
-            tokenizer,
-            output,
-            is_pooled,
-            inputs,
-            batch_tokens: if can_batch { BATCH_TOKENS } else { 1 },
-        })
+        let value = program.locate(&output)?;
+        let is_pooled = program.type_of(value).rank() == 2;
+        let packed = pack_tokens(&axlane_passes::select(program, &[(output.clone(), value)], &[])?, "input_ids")
+            .filter(|_| can_batch);
+        // Without Winograd's algorithms a text has the same bits in any batch, which padding would break.
+        let (is_packed, may_pad) = (packed.is_some(), can_batch && session.options().has_winograd());
+        let session = packed.map(|packed| session.sibling(packed)).transpose()?.unwrap_or(session);
+        let batch_tokens = if is_packed || may_pad { BATCH_TOKENS } else { 1 };
+        Ok(Self { session, tokenizer, output, is_pooled, inputs, batch_tokens, is_packed })
     }
 
-    /// What `finish` makes of each item, in order, and how many were cut. It gets a batch, its output, and that one's
+    /// What `finish` makes of each item, in order. It gets a batch, its output, and that one's
     /// width. `progress` hears the number of items done so far.
     pub(super) fn run(
         &self,
         items: &[Item<'_>],
         progress: &mut dyn FnMut(usize),
         finish: &dyn Fn(&Batch, &[f32], usize) -> Result<Vec<Vec<f32>>, Error>,
-    ) -> Result<(Vec<Vec<f32>>, usize), Error> {
-        let (mut results, mut truncated, mut done) = (vec![Vec::new(); items.len()], 0, 0);
+    ) -> Result<Scored<Vec<f32>>, Error> {
+        let (mut results, [mut truncated, mut tokens, mut done]) = (vec![Vec::new(); items.len()], [0; 3]);
         for (items, results) in items.chunks(WINDOW).zip(results.chunks_mut(WINDOW)) {
-            let batches = self.tokenizer.batches_of(items, self.batch_tokens).map_err(|error| match error {
-                TextError::Tokenize { index, reason } => TextError::Tokenize { index: done + index, reason },
-                other => other,
-            })?;
+            let batches =
+                self.tokenizer.batches_of(items, (self.batch_tokens, self.is_packed)).map_err(|error| match error {
+                    TextError::Tokenize { index, reason } => TextError::Tokenize { index: done + index, reason },
+                    other => other,
+                })?;
             for batch in batches {
                 let (values, width) = self.run_batch(&batch)?;
                 batch
@@ -64,6 +67,7 @@ impl Encoder {
                     .zip(finish(&batch, &values, width)?)
                     .for_each(|(&index, row)| results[index] = row);
                 truncated += batch.truncated;
+                tokens += batch.mask.iter().sum::<i64>() as usize;
                 done += batch.indices.len();
                 progress(done);
             }
@@ -71,7 +75,7 @@ impl Encoder {
         if results.iter().any(|row| row.len() != results[0].len()) {
             return Err(TextError::Model(format!("the width of {:?} depends on the text", self.output)).into());
         }
-        Ok((results, truncated))
+        Ok(Scored { results, truncated, tokens })
     }
 
     fn run_batch(&self, batch: &Batch) -> Result<(Vec<f32>, usize), Error> {
@@ -87,7 +91,13 @@ impl Encoder {
             Tensor::from_i64(*dtype, &shape, values)
         };
         let tensors = self.inputs.iter().map(tensor).collect::<Result<Vec<_>, _>>()?;
-        let inputs: Vec<_> = self.inputs.iter().zip(&tensors).map(|(input, x)| (&*input.0, x.view())).collect();
+        let mut inputs: Vec<_> = self.inputs.iter().zip(&tensors).map(|(input, x)| (&*input.0, x.view())).collect();
+        let lengths =
+            Vec::from_iter(batch.mask.chunks(batch.length).map(|row| row.iter().sum::<i64>().max(1) as usize));
+        let packing = self.is_packed.then(|| Packing::new(&lengths, batch.length));
+        for (name, shape, values) in packing.iter().flat_map(Packing::inputs) {
+            inputs.push((name, TensorView::from_slice(shape, values)?));
+        }
         let output = self.session.run_for(&[&self.output], &inputs)?.remove(0);
 
         let leading = &shape[..if self.is_pooled { 1 } else { 2 }];
@@ -95,6 +105,7 @@ impl Encoder {
             let problem = format!("{:?} has shape {:?} for tokens of shape {shape:?}", self.output, output.shape());
             return Err(TextError::Model(problem).into());
         };
-        Ok((output.view().to_f64_vec().into_iter().map(|value| value as f32).collect(), width))
+        let converted = |_| output.view().to_f64_vec().into_iter().map(|value| value as f32).collect();
+        Ok((output.as_slice().map_or_else(converted, <[f32]>::to_vec), width))
     }
 }

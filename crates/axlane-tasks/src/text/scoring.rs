@@ -23,18 +23,16 @@ pub struct Scored<T> {
     pub results: Vec<T>,
     /// How many texts were cut to the maximum length.
     pub truncated: usize,
+    /// The tokens that the model read of them all.
+    pub tokens: usize,
 }
 
-fn encoder(session: Session, files: &Files<'_>, options: &TextOptions) -> Result<Encoder, TextError> {
+fn encoder(session: Session, files: &Files<'_>, options: &TextOptions) -> Result<Encoder, Error> {
     let output = scores_of(session.program(), files)?;
     Encoder::new(session, Tokenizer::from_files(files, options)?, output)
 }
 
-fn scores(
-    encoder: &Encoder,
-    items: &[Item<'_>],
-    progress: &mut dyn FnMut(usize),
-) -> Result<(Vec<Vec<f32>>, usize), Error> {
+fn scores(encoder: &Encoder, items: &[Item<'_>], progress: &mut dyn FnMut(usize)) -> Result<Scored<Vec<f32>>, Error> {
     encoder.run(items, progress, &|_, values, width| Ok(values.chunks(width).map(<[f32]>::to_vec).collect()))
 }
 
@@ -74,11 +72,11 @@ impl Classifier {
         count: usize,
         progress: &mut dyn FnMut(usize),
     ) -> Result<Scored<Vec<Prediction>>, Error> {
-        let (scores, truncated) =
+        let Scored { results: scores, truncated, tokens } =
             scores(&self.encoder, &Vec::from_iter(texts.iter().map(|&text| (text, None))), progress)?;
         let best =
             |scores: &Vec<f32>| self.labels.check_count(scores.len()).and_then(|()| self.scoring.top_k(scores, count));
-        Ok(Scored { results: scores.iter().map(best).collect::<Result<_, _>>()?, truncated })
+        Ok(Scored { results: scores.iter().map(best).collect::<Result<_, _>>()?, truncated, tokens })
     }
 
     /// The names of the classes.
@@ -135,7 +133,7 @@ impl Reranker {
 
     /// The score of each text; higher is better. `progress` hears the number of texts done so far.
     pub fn score(&self, query: &str, texts: &[&str], progress: &mut dyn FnMut(usize)) -> Result<Scored<f32>, Error> {
-        let (scores, truncated) =
+        let Scored { results: scores, truncated, tokens } =
             scores(&self.encoder, &Vec::from_iter(texts.iter().map(|&text| (query, Some(text)))), progress)?;
         let score = |scores: Vec<f32>| match scores[..] {
             [score] if score.is_nan() => Err(Error::from(ClassError::NotFinite(0))),
@@ -145,7 +143,7 @@ impl Reranker {
                     .into())
             }
         };
-        Ok(Scored { results: scores.into_iter().map(score).collect::<Result<_, _>>()?, truncated })
+        Ok(Scored { results: scores.into_iter().map(score).collect::<Result<_, _>>()?, truncated, tokens })
     }
 
     /// The session that runs the model.

@@ -144,11 +144,11 @@ impl Tokenizer {
     ///
     /// A batch holds at most `max_tokens` tokens, padding included, unless it is a single text.
     pub fn batches(&self, texts: &[&str], max_tokens: usize) -> Result<Vec<Batch>, TextError> {
-        self.batches_of(&alone(texts), max_tokens)
+        self.batches_of(&alone(texts), (max_tokens, false))
     }
 
-    pub(super) fn batches_of(&self, items: &[Item<'_>], max_tokens: usize) -> Result<Vec<Batch>, TextError> {
-        Ok(batch::group_by_length(self.encode(items)?, max_tokens, self.pad_id, self.prompt_length))
+    pub(super) fn batches_of(&self, items: &[Item<'_>], room: (usize, bool)) -> Result<Vec<Batch>, TextError> {
+        Ok(batch::group_by_length(self.encode(items)?, room, self.pad_id, self.prompt_length))
     }
 
     pub(crate) fn encode(&self, items: &[Item<'_>]) -> Result<Vec<Row>, TextError> {

@@ -142,6 +142,11 @@ impl Adapter {
         Self { labels, ..self }
     }
 
+    /// PEFT's `base_model_name_or_path`.
+    pub fn base_model(&self) -> Option<&str> {
+        self.base_model.as_deref()
+    }
+
     /// PEFT's `task_type`.
     pub fn task(&self) -> Option<&str> {
         self.task.as_deref()

@@ -1,14 +1,64 @@
-//! The keys and values of the tokens so far.
+//! Steps of an edited program, which reads one text at a time: with a cache of its own, or all of it for each token.
+
+use std::time::Instant;
 
 use axlane_ir::Program;
 use axlane_models::layers::CacheNames;
 use axlane_runtime::Donated;
-use axlane_tensor::{DType, Tensor};
+use axlane_tensor::{DType, Tensor, TensorView};
 
-use crate::{Config, error::Result};
+use super::{Shared, request::Request, schedule::PROMPT_CHUNK};
+use crate::{
+    Config,
+    error::{Error, Result},
+};
 
 /// The fewest slots that a cache grows by.
 const BUCKET: usize = 128;
+
+pub(super) fn step(shared: &Shared, request: &mut Request) {
+    let start = Instant::now();
+    let outcome = read(shared, request).and_then(|outputs| {
+        request.time += start.elapsed();
+        if request.cached == request.tokens.len() {
+            let wrong = "the step program's first output besides the cache must be the last position's logits";
+            let logits = outputs.into_iter().next().filter(|logits| logits.shape() == [1, 1, shared.config.vocab_size]);
+            request.advance(shared, logits.ok_or_else(|| Error::Request(wrong.to_owned()))?.as_mut_slice()?);
+        }
+        Ok(())
+    });
+    outcome.unwrap_or_else(|error| request.end(Err(error)));
+}
+
+/// Runs the program on the next of a request's tokens.
+fn read(Shared { session, config, .. }: &Shared, request: &mut Request) -> Result<Vec<Tensor>> {
+    let (Request { tokens, cached, own_cache, prompt_len, .. }, program) = (request, session.program());
+    let ids = |tokens: &[u32]| Vec::from_iter(tokens.iter().map(|&token| i64::from(token)));
+    if program.find("input_ids").is_some() {
+        let (shape, values) = ([1, tokens.len()], [ids(tokens), vec![1; tokens.len()]]);
+        let [ids, mask] = values.each_ref().map(|values| TensorView::from_slice(&shape, values));
+        *cached = tokens.len();
+        return Ok(session.run(&[("input_ids", ids?), ("attention_mask", mask?)])?);
+    }
+    if config.rotation_changes_after == Some(*cached) && *cached + 1 == tokens.len() && tokens.len() > *prompt_len {
+        (*own_cache, *cached) = (None, 0);
+    }
+    let cache = match own_cache {
+        Some(cache) => cache,
+        None => own_cache.insert(Cache::new(config, program, PROMPT_CHUNK, tokens.len())?),
+    };
+    let (end, length) = (tokens.len().min(*cached + PROMPT_CHUNK), [tokens.len() as i64]);
+    cache.reserve(end)?;
+    let (chunk, positions) = (ids(&tokens[*cached..end]), Vec::from_iter(*cached as i64..end as i64));
+    let shape = [1, chunk.len()];
+    let inputs = [
+        ("tokens", TensorView::from_slice(&shape, &chunk)?),
+        ("positions", TensorView::from_slice(&shape[1..], &positions)?),
+        ("length", TensorView::from_slice(&[], &length)?),
+    ];
+    *cached = end;
+    Ok(session.run_donating(&inputs[..2 + usize::from(program.find("length").is_some())], &mut cache.donate())?)
+}
 
 struct Part {
     names: CacheNames,
@@ -19,7 +69,7 @@ struct Part {
 }
 
 /// It has spare slots, so that its shapes, and with them the plan, seldom change.
-pub(crate) struct Cache {
+pub(super) struct Cache {
     parts: Vec<Part>,
     tokens: usize,
 }
@@ -28,7 +78,7 @@ impl Cache {
     /// An empty cache of the types that `step` takes, for at most `chunk` tokens at a time.
     ///
     /// It has room for a prompt and the start of an answer, so that a short text never waits for it to grow.
-    pub(crate) fn new(config: &Config, step: &Program, chunk: usize, prompt_len: usize) -> Result<Self> {
+    fn new(config: &Config, step: &Program, chunk: usize, prompt_len: usize) -> Result<Self> {
         let mut cache = Self { parts: Vec::new(), tokens: 0 };
         for (layer, &window) in config.windows.iter().enumerate() {
             for names in CacheNames::of_layer(layer) {
@@ -46,7 +96,7 @@ impl Cache {
     }
 
     /// Makes room for this many tokens. Growing by a share of the size keeps the copying per token constant.
-    pub(crate) fn reserve(&mut self, tokens: usize) -> Result<()> {
+    fn reserve(&mut self, tokens: usize) -> Result<()> {
         if tokens <= self.tokens {
             return Ok(());
         }
@@ -65,7 +115,7 @@ impl Cache {
         Ok(())
     }
 
-    pub(crate) fn donate(&mut self) -> Vec<Donated<'_>> {
+    fn donate(&mut self) -> Vec<Donated<'_>> {
         self.parts
             .iter_mut()
             .map(|Part { names, tensor, .. }| Donated::new(&names.input, &names.output, tensor))
