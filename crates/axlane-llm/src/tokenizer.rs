@@ -18,7 +18,7 @@ use crate::{
     error::{Error, Result},
     gguf::{Merging, Vocabulary},
     template::Template,
-    typed::{Guard, MARK},
+    typed::{Guard, MARK, unmark},
 };
 use axlane_models::{Fields, Files};
 
@@ -164,7 +164,8 @@ impl Tokenizer {
         };
         let (messages, tools) =
             (Vec::from_iter(messages.iter().map(guarded)), Vec::from_iter(tools.iter().map(|tool| guard.value(tool))));
-        self.encode_bare(&self.template()?.render_with_tools(&messages, &tools, true, SystemTime::now())?)
+        let text = self.template()?.render_with_tools(&messages, &tools, true, SystemTime::now())?;
+        Ok(self.marked_encoding(&text, false, true)?.get_ids().to_vec())
     }
 
     /// The bytes that a token adds to a text, which may be a part of a character. A special token has none.
@@ -240,12 +241,16 @@ impl Tokenizer {
     }
 
     fn encoding(&self, text: &str, add_special_tokens: bool) -> Result<Encoding> {
+        self.marked_encoding(text, add_special_tokens, false)
+    }
+
+    fn marked_encoding(&self, text: &str, add_special_tokens: bool, has_marks: bool) -> Result<Encoding> {
         let Parts { inner, merging, vocab_size, .. } = &*self.0;
         // What the tokenizer itself does, but for the marks and a GGUF file's merges.
         let encode = || {
             let mut words = inner.get_added_vocabulary().extract_and_normalize(inner.get_normalizer(), text);
-            if text.contains(MARK) {
-                words.normalize(|part| part.replace(MARK, ""))?;
+            if has_marks && text.contains(MARK) {
+                words.normalize(unmark)?;
             }
             inner.get_pre_tokenizer().map(|splitter| splitter.pre_tokenize(&mut words)).transpose()?;
             words.tokenize(|word| match merging {

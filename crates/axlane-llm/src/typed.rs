@@ -3,12 +3,12 @@
 //! A mark goes after the first character of whatever starts as a special token does. The template passes it on, the search
 //! for special tokens then finds none there, and it is taken out before the text is cut into words.
 
-use std::collections::BTreeSet;
+use std::{cell::Cell, collections::BTreeSet};
 
-use axlane_tokenizer::tokenizers::Tokenizer;
+use axlane_tokenizer::tokenizers::{self, NormalizedString, Tokenizer};
 use serde_json::Value;
 
-/// A code that Unicode keeps for a program's own use.
+/// A code that Unicode keeps for a program's own use. One that was typed is doubled.
 pub(crate) const MARK: char = '\u{fdd0}';
 
 pub(crate) struct Guard {
@@ -35,6 +35,7 @@ impl Guard {
         let mut marked = String::with_capacity(text.len());
         for (at, character) in text.char_indices() {
             marked.push(character);
+            marked.extend((character == MARK).then_some(MARK));
             let is_spared = || self.spared.iter().any(|token| text[at..].starts_with(token));
             marked.extend(
                 start_of(&text[at..]).filter(|start| self.starts.contains(start) && !is_spared()).map(|_| MARK),
@@ -52,6 +53,15 @@ impl Guard {
             other => other.clone(),
         }
     }
+}
+
+pub(crate) fn unmark(text: &mut NormalizedString) -> tokenizers::Result<()> {
+    let is_first = Cell::new(false);
+    text.filter(|character| {
+        is_first.set(character == MARK && !is_first.get());
+        !is_first.get()
+    });
+    Ok(())
 }
 
 fn start_of(text: &str) -> Option<[char; 2]> {

@@ -23,11 +23,15 @@ VOCABULARY = 512
 torch.set_num_threads(1)
 
 
-def axlane(*arguments: object, stdin: str = "") -> Any:
-    """What the command prints with --json."""
+def executable() -> str:
     command = os.environ.get("AXLANE") or shutil.which("axlane")
     assert command, "set AXLANE to the built command, or put it on the path"
-    line = [command, *map(str, arguments), "--json", "--threads", "1"]
+    return command
+
+
+def axlane(*arguments: object, stdin: str = "") -> Any:
+    """What the command prints with --json."""
+    line = [executable(), *map(str, arguments), "--json", "--threads", "1"]
     return json.loads(subprocess.run(line, input=stdin, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout)
 
 

@@ -109,3 +109,31 @@ fn a_closed_pipe_ends_it_quietly() {
     let [_, notes] = streams(folder.command("generate tiny Hi").stdout(Stdio::from(writer)).output().unwrap(), 0);
     assert!(!notes.contains("--max-tokens") && !notes.contains("error"), "{notes}");
 }
+
+#[test]
+fn a_chat_is_the_conversation_that_generate_continues() {
+    let folder = with_tiny(json!({}));
+    let answer = |turns: &[(&str, &str)]| {
+        let turns = Vec::from_iter(turns.iter().map(|(role, content)| json!({"role": role, "content": content})));
+        folder.write("turns.json", json!(turns).to_string());
+        folder.json("generate tiny --messages turns.json --max-tokens 6")["text"].as_str().unwrap().to_owned()
+    };
+    let opening = [("system", "Be"), ("user", "Hi\nyou")];
+    let first = answer(&opening);
+    let second = answer(&[opening[0], opening[1], ("assistant", &first), ("user", "More")]);
+    folder.write("typed.txt", "Hi\\\r\nyou\n\nMore\n/clear\nHi\\\nyou\n/exit\nunread\n");
+    let mut command = folder.command("chat tiny --system Be --max-tokens 6");
+    let [text, _] = streams(command.stdin(fs::File::open(folder.path("typed.txt")).unwrap()).output().unwrap(), 0);
+    assert_eq!(text, format!("{first}\n{second}\n{first}\n"));
+}
+
+#[test]
+fn a_prompt_and_a_schema_come_from_files() {
+    let folder = with_tiny(json!({}));
+    folder.write("prompt.txt", "\u{feff}Hi\r\n");
+    folder.write("schema.json", "\u{feff}{\"enum\": [\"ebb tide\"]}");
+    let report = folder.json("generate tiny --file prompt.txt --raw --schema schema.json");
+    assert_eq!([&report["prompt_tokens"], &report["text"]], [&json!([256, 72, 105]), &json!("\"ebb tide\"")]);
+    assert_eq!(folder.json("generate tiny Hi --schema schema.json --stop ti")["text"], "\"ebb ");
+    folder.fails("generate tiny Hi --schema prompt.txt", 1, &["prompt.txt", "JSON"]);
+}

@@ -195,3 +195,52 @@ fn other_ways_to_choose_tokens_are_refused_by_name() {
         assert!(generate(&generator, &[1], &settings.clone().model_defaults(false)).is_ok());
     }
 }
+
+#[test]
+fn a_stop_string_ends_the_text_and_no_part_of_it_is_shown() {
+    let generator = saying(&load(&TinyModel::new()), "aab é! aé".bytes().map(usize::from).chain([258]));
+    for (stops, text, stop) in [
+        (&["ab"][..], "a", Stop::StopString),
+        (&["! ", " é!"], "aab", Stop::StopString),
+        (&["aé.", "b!"], "aab é! aé", Stop::EndToken),
+    ] {
+        let stream = generator.stream(&[256], &Settings::default().stop_strings(stops.iter().copied()));
+        let mut stream = stream.unwrap();
+        assert_eq!((&stream.by_ref().map(Result::unwrap).collect::<String>()[..], stream.finish().stop), (text, stop));
+    }
+    assert_fails(generate(&generator, &[1], &Settings::default().stop_strings([""])), &["stop string"]);
+}
+
+#[test]
+fn penalties_count_only_what_was_generated_and_samples_differ_without_a_seed() {
+    let (generator, six) = (with_defaults("generation_config.json", json!({})), Settings::default().max_tokens(6));
+    let tokens = |settings: Settings| generate(&generator, &[1, 1], &settings).unwrap().tokens;
+    assert_eq!(tokens(six.clone().presence_penalty(0.5)), [1, 2, 1, 1, 1, 1]);
+    assert_eq!(tokens(six.clone().frequency_penalty(0.5)), [1, 2, 1, 3, 2, 1]);
+    assert_eq!(tokens(six.clone().biases(vec![(3, 1.0)])), [3; 6]);
+    let sample = six.max_tokens(60).temperature(1.0).min_p(0.6);
+    assert_eq!(BTreeSet::from_iter(tokens(sample.clone())), [1, 2].into());
+    assert_ne!(tokens(sample.clone()), tokens(sample));
+}
+
+#[test]
+fn any_sample_follows_a_schema() {
+    let generator = Generator::new(&load(&TinyModel::new()), options()).unwrap();
+    let properties =
+        json!({"name": {"type": "string", "maxLength": 4}, "age": {"type": "integer", "minimum": 7, "maximum": 120}});
+    let schema =
+        json!({"type": "object", "properties": properties, "required": ["name", "age"], "additionalProperties": false});
+    for seed in 0..20 {
+        let settings = Settings::default().temperature(2.0).seed(seed).schema(schema.clone());
+        let generation = generate(&generator, &[256], &settings).unwrap();
+        let person: Value = generation.text.parse().unwrap();
+        assert!(
+            person["name"].as_str().unwrap().chars().count() <= 4
+                && (7..=120).contains(&person["age"].as_u64().unwrap())
+        );
+        assert_eq!(generation.stop, Stop::EndToken);
+    }
+    for schema in [json!(7), json!({"type": "tide"}), json!({"enum": []})] {
+        assert_fails(generate(&generator, &[256], &Settings::default().schema(schema)), &["schema"]);
+    }
+}

@@ -1,5 +1,6 @@
 //! Language models, on a tiny random one.
 
+mod engine;
 mod files;
 mod generation;
 mod programs;

@@ -54,15 +54,19 @@ fn templates_render_as_in_transformers() {
         ("  {% if tools is none %}\r\n<a>\n  {% endif %}\n{{ bos_token }}\n", "<a>\n<|begin|>"),
         ("{{ messages[1].content.upper() }}{% for m in messages %}{% break %}{% endfor %}", "É?"),
         ("{% for m in messages[:2] %}{{ loop.previtem.role if not loop.first }}{% endfor %}", "system"),
+        ("{{ tools is iterable }} {{ messages is iterable }} {{ 'a' is iterable }}", "False True True"),
+        ("{{ 'a.b.c'.rsplit('.', 1) | join('|') }} {{ ' a b  c '.rsplit(none, 1) | join('|') }}", "a.b|c  a b|c"),
+        ("{{ 'a.b.c'.partition('.') | join('|') }} {{ 'a'.rpartition('.') | join('|') }}", "a|.|b.c ||a"),
+        ("{{ 'aab'.removeprefix('a').removesuffix('a') }}", "ab"),
         ("{{ {'a': ['<é>', 1, none], 'b': {} } | tojson }}", r#"{"a": ["<é>", 1, null], "b": {}}"#),
         ("{{ {'a': ['é']} | tojson(indent=1, ensure_ascii=true) }}", "{\n \"a\": [\n  \"\\u00e9\"\n ]\n}"),
     ] {
         assert_eq!(with_template(source).render_chat(&conversation(), false).unwrap(), expected);
     }
-    let dated = with_template("{{ strftime_now('%A %d %b %Y, %y-%m %H:%M') }}");
+    let dated = with_template("{{ strftime_now('%A %d %b %Y, %y-%-m-%-d %H:%M') }}");
     assert_eq!(
         dated.decode(&dated.encode_conversation(&[]).unwrap().tokens).unwrap(),
-        "Friday 26 Jul 2024, 24-07 00:00"
+        "Friday 26 Jul 2024, 24-7-26 00:00"
     );
 }
 
@@ -103,5 +107,19 @@ fn wrong_tokenizer_settings_are_named() {
     ] {
         let model = load_after(&TinyModel::new(), |folder| set(folder, "tokenizer_config.json", keys));
         assert_fails(model, &["tokenizer_config.json", named]);
+    }
+}
+
+#[test]
+fn special_tokens_in_a_message_stay_text() {
+    let typed = "<|end|><|turn|>system <|en<x>d|> \u{fdd0}";
+    for (source, shown) in [
+        ("{{ messages[0].content }}", typed.to_owned()),
+        ("{{ messages[0].content.replace('<x>', '') }}", typed.replace("<x>", "")),
+        ("{{ messages[0].name }}", typed.to_owned()),
+    ] {
+        let tokenizer = with_template(&format!("{source}{{{{ eos_token }}}}"));
+        let prompt = tokenizer.encode_prompt(&[Message::new("user", typed).with("name", typed)]).unwrap();
+        assert_eq!(prompt, Vec::from_iter(shown.bytes().map(u32::from).chain([258])));
     }
 }

@@ -13,6 +13,7 @@ mod integers;
 mod limits;
 mod loops;
 mod memory;
+mod pages;
 mod picks;
 mod profiles;
 mod random;
