@@ -1,6 +1,6 @@
 //! Multiplies rounded rows by one panel.
 //!
-//! A single row unpacks the weights as it goes. For more, the panel is spread out to bytes first. Integer sums are
+//! A few rows unpack the weights as they go. For more, the panel is spread out to bytes first. Integer sums are
 //! exact and the floats are added in one order, so a row has the same bits either way.
 
 #![expect(clippy::needless_range_loop, reason = "indexing by constants keeps the sums in registers")]
@@ -16,15 +16,26 @@ use super::{
     strip::{Strip, TILE_ROWS},
 };
 
-/// Multiplies a single row by the panel as it is packed.
-pub(super) struct OneRow<'a, const BITS: usize, const SIGNED: bool, const HALVES: bool>(pub &'a Strip);
+/// Multiplies a few rows by the panel as it is packed.
+pub(super) struct FewRows<'a, const BITS: usize, const SIGNED: bool, const HALVES: bool>(pub &'a Strip);
 
-impl<const BITS: usize, const SIGNED: bool, const HALVES: bool> DotOp for OneRow<'_, BITS, SIGNED, HALVES> {
+impl<const BITS: usize, const SIGNED: bool, const HALVES: bool> DotOp for FewRows<'_, BITS, SIGNED, HALVES> {
     #[inline(always)]
     unsafe fn run<S: Simd, D: Dot>(self, simd: S) {
-        let panel = Packed::<S, BITS, SIGNED>::new(simd, self.0.form, self.0.panel, true);
-        // SAFETY: the strip's maker vouches for its pointers.
-        unsafe { tile::<S, D, _, 1, SIGNED, HALVES>(simd, self.0, panel, 0) }
+        let (strip, panel) = (self.0, Packed::<S, BITS, SIGNED>::new(simd, self.0.form, self.0.panel, true));
+        // SAFETY: each tile lies within the strip's rows.
+        unsafe {
+            let rest = strip.rows % TILE_ROWS;
+            for row in (0..strip.rows - rest).step_by(TILE_ROWS) {
+                tile::<S, D, _, TILE_ROWS, SIGNED, HALVES>(simd, strip, panel, row);
+            }
+            if rest > 1 {
+                tile::<S, D, _, 2, SIGNED, HALVES>(simd, strip, panel, strip.rows - rest);
+            }
+            if rest % 2 == 1 {
+                tile::<S, D, _, 1, SIGNED, HALVES>(simd, strip, panel, strip.rows - 1);
+            }
+        }
     }
 }
 

@@ -19,7 +19,7 @@ pub use self::weights::PackedBlocks;
 use self::{
     activations::{Round, rounded_len},
     form::VECTORS,
-    strip::{Method, Strip, TILE_ROWS},
+    strip::{FEWEST_SPREAD, Method, Strip, TILE_ROWS},
 };
 use crate::{
     Epilogue, Error, GemmShape,
@@ -33,8 +33,6 @@ use crate::{
 const BAND_GROUPS: usize = 5 << 10;
 /// With fewer rows in a task, spreading each panel out would cost more than A's trips to L3 do.
 const SHORTEST_BAND: usize = 64;
-/// From this many rows, it pays to widen a panel for crossed products.
-const FEWEST_CROSSED: usize = 8;
 /// Sums in a block of the output, which stays in cache until its epilogue.
 const BLOCK_SUMS: usize = 8 << 10;
 
@@ -94,7 +92,7 @@ impl BlockGemm {
     /// overlap, or a size overflows.
     pub fn in_bytes(shape: GemmShape, weights: &PackedBlocks, threads: usize) -> Result<Self, Error> {
         let method = match Unit::of(weights.isa) {
-            Some(Unit::Pairs) if weights.form.centre().is_none() && shape.m >= FEWEST_CROSSED => Method::Crossed,
+            Some(Unit::Pairs) if weights.form.centre().is_none() && shape.m >= FEWEST_SPREAD => Method::Crossed,
             Some(unit) => Method::Bytes(unit),
             None => return Err(Error::Invalid(format!("{} has no products of bytes", weights.isa))),
         };
@@ -120,7 +118,7 @@ impl BlockGemm {
         let task_rows = even_size(m, (BAND_GROUPS / groups).max(SHORTEST_BAND), TILE_ROWS);
         let across = useful_tasks(work, threads).div_ceil(m.div_ceil(task_rows).max(1)).next_multiple_of(threads);
         let row_len = groups * rounded_len(method);
-        let spreads = m > 1 || method == Method::Floats;
+        let spreads = m >= FEWEST_SPREAD || method == Method::Floats;
         Ok(Self {
             isa,
             encoding,

@@ -8,13 +8,15 @@ use super::{
     dot::dispatch,
     floats::Floats,
     form::{Form, VECTORS},
-    kernel::{OneRow, Tiles},
+    kernel::{FewRows, Tiles},
     spread::{SPREAD_VECTORS, Spreading},
 };
 use crate::bytes::Unit;
 
 /// The rows of the tallest tile.
 pub(super) const TILE_ROWS: usize = 4;
+/// From this many rows, it pays to spread a panel out, and to widen it for crossed products.
+pub(super) const FEWEST_SPREAD: usize = 16;
 
 /// How activations meet weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +47,7 @@ pub(super) struct Strip {
     pub a_row_stride: usize,
     pub rows: usize,
     pub panel: *const u8,
-    /// Room for the panel when it is spread out, unless there is one row of bytes.
+    /// Room for the panel when it is spread out, unless there are few rows of bytes.
     pub spread: *mut f32,
     pub out: *mut f32,
     pub out_row_stride: usize,
@@ -73,11 +75,11 @@ impl Strip {
         }
         // SAFETY: the caller vouches for the strip, and the constants are those of its form.
         unsafe {
-            if let (Method::Bytes(unit), 1) = (self.method, self.rows) {
-                macro_rules! one_row {
-                    ($($form:tt)*) => { dispatch(isa, unit, OneRow::<$($form)*>(&self)) };
+            if let (Method::Bytes(unit), ..FEWEST_SPREAD) = (self.method, self.rows) {
+                macro_rules! few_rows {
+                    ($($form:tt)*) => { dispatch(isa, unit, FewRows::<$($form)*>(&self)) };
                 }
-                return by_form!(one_row);
+                return by_form!(few_rows);
             }
             macro_rules! spread {
                 ($bits:tt, $signed:tt, $halves:tt) => {

@@ -142,7 +142,7 @@ proptest! {
     fn bytes_give_the_product_of_the_rounded_rows_in_any_batch(
         isa in prop::sample::select(byte_levels()),
         encoding in quantized().prop_filter("it has a byte kernel", is_packed),
-        (m, n, blocks) in (0..14usize, size(), 1..4usize),
+        (m, n, blocks) in (0..24usize, size(), 1..4usize),
         parts in parts(),
         seed in 0..1u64 << 32,
     ) {
