@@ -167,7 +167,9 @@ def soak(options: argparse.Namespace) -> None:
         while time.monotonic() < deadline:
             index, kind = draw.randrange(len(bodies)), draw.choice(["good", "good", "good", "leaving", "bad"])
             if kind == "leaving":
-                connection = server.send("chat/completions", bodies[index] | {"stream": index % 2 == 0, "max_tokens": 999})
+                connection = server.send(
+                    "chat/completions", bodies[index] | {"stream": index % 2 == 0, "max_tokens": 999}
+                )
                 time.sleep(draw.random() * 4)
                 connection.close()
                 outcomes[kind] += 1

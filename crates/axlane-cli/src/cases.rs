@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use axlane::{Program, ir::Datum};
+use axlane::{
+    Program,
+    ir::{Datum, Vocabulary},
+};
 
 use crate::{Result, inputs::Inputs, terminal::plural};
 
@@ -33,13 +36,16 @@ pub(crate) fn data_sets(case: &Path) -> Result<Vec<PathBuf>> {
 
 /// A tensor goes to the input or weight whose name it has. Names are often empty, and then the file's position counts
 /// among the inputs that have no stored tensor.
-pub(crate) fn inputs(data_set: &Path, program: &Program) -> Result<Inputs> {
+pub(crate) fn inputs(data_set: &Path, program: &Program, strings: &mut Vocabulary) -> Result<Inputs> {
     let (ports, mut inputs) = (program.input_ports(), Vec::new());
     let path = |index: usize| data_set.join(format!("input_{index}.pb"));
     for index in (0..).take_while(|&index| index < ports.len() || path(index).exists()) {
         let port = ports.get(index);
         axlane::tensor::files::protect(&path(index));
-        if let Some(port) = port.filter(|port| port.parts.len() > 1) {
+        if let Some(port) = port.filter(|port| port.has_strings) {
+            inputs.push((port.name.clone(), axlane::onnx::read_strings(&path(index), strings)?));
+            continue;
+        } else if let Some(port) = port.filter(|port| port.parts.len() > 1) {
             let datum = axlane::onnx::read_datum(&path(index), port.structure)?;
             inputs.extend(port.parts.iter().cloned().zip(port.split(&datum.view())?));
             continue;
@@ -55,15 +61,20 @@ pub(crate) fn inputs(data_set: &Path, program: &Program) -> Result<Inputs> {
     Ok(Inputs(inputs))
 }
 
-pub(crate) fn outputs(data_set: &Path, program: &Program) -> Result<Vec<Datum>> {
+pub(crate) fn outputs(data_set: &Path, program: &Program, strings: &mut Vocabulary) -> Result<Vec<Datum>> {
     let ports = program.output_ports();
     let (count, path) = (ports.len(), |index: usize| data_set.join(format!("output_{index}.pb")));
     if path(count).exists() {
         bail!("the model has {}, but there is also {}", plural(count, "output"), path(count).display());
     }
-    let read = |index| {
+    let read = |index: usize| {
         axlane::tensor::files::protect(&path(index));
-        Ok(axlane::onnx::read_datum(&path(index), ports[index].structure)?)
+        Ok(match &ports[index] {
+            port if port.has_strings && port.parts.len() == 1 => {
+                Datum::Tensor(axlane::onnx::read_strings(&path(index), strings)?)
+            }
+            port => axlane::onnx::read_datum(&path(index), port.structure)?,
+        })
     };
     (0..count).map(read).collect()
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use axlane::{
     Program, Tensor, TensorView,
     hub::ModelSource,
+    ir::Vocabulary,
     tensor::{files::protect, npy, safetensors},
 };
 
@@ -45,8 +46,9 @@ fn name_and_file(text: &str) -> std::result::Result<(String, PathBuf), &'static 
 }
 
 impl GivenInputs {
-    pub(crate) fn read(&self) -> Result<Inputs> {
-        let mut tensors = Vec::new();
+    /// An input of strings comes from a .pb file, and `strings` learns any that are new.
+    pub(crate) fn read(&self, program: &Program, strings: &mut Vocabulary) -> Result<Inputs> {
+        let (mut tensors, ports) = (Vec::new(), program.input_ports());
         for path in &self.inputs {
             protect(path);
             let file = safetensors::File::open(path)?;
@@ -57,7 +59,13 @@ impl GivenInputs {
         }
         for (name, path) in &self.input {
             protect(path);
-            let tensor = if has_extension(path, "pb") { axlane::onnx::read_tensor(path)?.1 } else { npy::load(path)? };
+            let tensor = match has_extension(path, "pb") {
+                true if ports.iter().any(|port| port.name == *name && port.has_strings) => {
+                    axlane::onnx::read_strings(path, strings)?
+                }
+                true => axlane::onnx::read_tensor(path)?.1,
+                false => npy::load(path)?,
+            };
             tensors.push((name.clone(), tensor));
         }
         Ok(Inputs(tensors))
@@ -85,10 +93,11 @@ fn name_and_size(text: &str) -> std::result::Result<(String, u32), &'static str>
 impl SampleInputs {
     /// The given tensors and generated ones for the rest or, if no flag says otherwise, the model's test data.
     pub(crate) fn gather(&self, source: &ModelSource, program: &Program) -> Result<Inputs> {
-        let mut inputs = self.given.read()?;
+        let strings = &mut program.vocabulary();
+        let mut inputs = self.given.read(program, strings)?;
         let test_data = source.path().with_file_name("test_data_set_0");
         if inputs.0.is_empty() && self.dim.is_empty() && test_data.is_dir() {
-            match cases::inputs(&test_data, program) {
+            match cases::inputs(&test_data, program, strings) {
                 Ok(inputs) => {
                     terminal::note(&format!("Using the inputs in {}", test_data.display()));
                     return Ok(inputs);

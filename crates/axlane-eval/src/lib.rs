@@ -44,6 +44,7 @@ mod recurrent;
 mod scalar;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod trees;
 mod walk;
 mod window;
 

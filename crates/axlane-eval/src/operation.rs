@@ -14,6 +14,7 @@ use crate::{
     movement,
     program::{Evaluated, call},
     recurrent::recurrent,
+    trees::forest,
     window::{conv, pool},
 };
 
@@ -149,6 +150,9 @@ fn primitive(op: &Op, operands: &[TensorView], result: &mut TensorViewMut) -> Re
             result.as_mut_slice()?.chunks_exact_mut(*len).zip(rows).for_each(|(out, row)| encoding.decode(row, 0, out));
         }
         Op::Recurrent { cell, activations, clip } => recurrent(operands, *cell, activations, clip.0, result)?,
+        Op::Forest { combine, targets } => {
+            result.bytes_mut().copy_from_slice(forest(operands, *combine, *targets)?.bytes())
+        }
         Op::SuppressOverlaps => suppress_overlaps(operands, result.as_mut_slice()?)?,
         _ => bail!("the evaluator cannot run {op}"),
     }

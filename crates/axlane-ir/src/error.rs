@@ -10,13 +10,13 @@ pub struct Error(String);
 impl Error {
     /// An error with this message.
     pub fn new(message: impl Display) -> Self {
-        Self(message.to_string())
+        Self(crate::dim::display::without_formulas(&message))
     }
 
     /// Puts where it happened before the message.
     #[must_use]
     pub fn at(self, place: impl Display) -> Self {
-        Self(format!("{place}: {}", self.0))
+        Self::new(format_args!("{place}: {}", self.0))
     }
 }
 

@@ -41,6 +41,7 @@ mod program;
 mod revision;
 mod sizes;
 mod types;
+mod vocabulary;
 
 pub use assembler::{
     Assembler,
@@ -66,3 +67,4 @@ pub use program::{Binding, BindingKind, Instruction, Metadata, Origin, Output, P
 pub use revision::{Assumption, Assumptions};
 pub use sizes::Sizes;
 pub use types::{Axis, MAX_RANK, Type};
+pub use vocabulary::Vocabulary;

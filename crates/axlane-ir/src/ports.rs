@@ -1,4 +1,4 @@
-//! Inputs and outputs that are sequences or optional values, each held in a few tensors.
+//! Inputs and outputs that are sequences, optional values, maps or strings, each held in a few tensors.
 
 use std::collections::HashMap;
 
@@ -22,10 +22,13 @@ pub enum Structure {
     OptionalTensor,
     /// A sequence or nothing: its parts, and the `bool` scalar `NAME.present`.
     OptionalSequence,
+    /// A sequence of maps with the same keys. `NAME.elements` has a row of values for each, and `NAME.keys` is `i64`.
+    Maps,
 }
 
 impl Structure {
-    const NAMED: [(Self, &str); 3] = [
+    const NAMED: [(Self, &str); 4] = [
+        (Self::Maps, "maps"),
         (Self::Sequence, "sequence"),
         (Self::OptionalTensor, "optional tensor"),
         (Self::OptionalSequence, "optional sequence"),
@@ -45,6 +48,7 @@ impl Structure {
     pub fn part_names(self, name: &str) -> Vec<String> {
         let suffixes: &[_] = match self {
             Self::Tensor => &[""],
+            Self::Maps => &[".elements", ".keys"],
             Self::Sequence => &[".elements", ".shapes"],
             Self::OptionalTensor | Self::OptionalSequence => &[".elements", ".shapes", ".present"],
         };
@@ -60,6 +64,8 @@ pub enum Datum<T = Tensor> {
     Tensor(T),
     /// A sequence, or an optional one that is there.
     Sequence(Vec<T>),
+    /// The values and the keys of [maps](Structure::Maps).
+    Maps([T; 2]),
     /// An empty optional.
     Absent,
 }
@@ -70,6 +76,7 @@ impl<T> Datum<T> {
         match self {
             Self::Tensor(tensor) => std::slice::from_ref(tensor),
             Self::Sequence(tensors) => tensors,
+            Self::Maps(parts) => parts,
             Self::Absent => &[],
         }
     }
@@ -79,6 +86,7 @@ impl<T> Datum<T> {
         match self {
             Self::Tensor(_) => "a tensor".into(),
             Self::Sequence(tensors) => format!("a sequence of {}", tensors.len()),
+            Self::Maps(_) => "maps".into(),
             Self::Absent => "nothing".into(),
         }
     }
@@ -90,6 +98,7 @@ impl Datum {
         match self {
             Self::Tensor(tensor) => Datum::Tensor(tensor.view()),
             Self::Sequence(tensors) => Datum::Sequence(tensors.iter().map(Tensor::view).collect()),
+            Self::Maps(parts) => Datum::Maps(parts.each_ref().map(Tensor::view)),
             Self::Absent => Datum::Absent,
         }
     }
@@ -124,6 +133,8 @@ pub struct Port {
     pub dtype: DType,
     /// The names of the program's inputs or outputs that hold it.
     pub parts: Vec<String>,
+    /// Whether its last part holds [codes](crate::Vocabulary) that stand for strings.
+    pub has_strings: bool,
 }
 
 impl Port {
@@ -164,10 +175,14 @@ impl Port {
     /// The value that tensors for [`parts`](Self::parts) hold.
     pub fn join(&self, mut parts: Vec<Tensor>) -> Result<Datum> {
         let (name, structure) = (&self.name, self.structure);
-        let expected = structure.part_names(name).len();
+        let expected = self.parts.len();
         ensure!(parts.len() == expected, "{name:?} has {expected} parts, found {}", parts.len());
         if structure == Structure::Tensor {
             return Ok(Datum::Tensor(parts.remove(0)));
+        } else if structure == Structure::Maps {
+            let fits = matches!((parts[0].shape(), parts[1].shape()), ([_, columns], [keys]) if columns == keys);
+            ensure!(fits, "the values of {name:?} must have a column for each key");
+            return Ok(Datum::Maps([parts.remove(0), parts.remove(0)]));
         }
         if parts.get(2).is_some_and(|present| present.bytes() == [0]) {
             return Ok(Datum::Absent);
@@ -201,10 +216,15 @@ impl Assembler {
     pub fn group_outputs(&mut self, name: &str, structure: Structure) {
         self.metadata_mut().insert(format!("{NOTES}output.{name}"), structure.name().into());
     }
+
+    /// Records that the input or output of this name [has strings](Port::has_strings).
+    pub fn mark_strings(&mut self, name: &str) {
+        self.metadata_mut().insert(format!("{NOTES}strings.{name}"), String::new());
+    }
 }
 
 impl Program {
-    /// False if every port is a plain tensor. It is cheap enough to ask on every run.
+    /// False if every port is a plain tensor of numbers. It is cheap enough to ask on every run.
     #[inline]
     pub fn has_groups(&self) -> bool {
         let from_notes = (std::ops::Bound::Included(NOTES), std::ops::Bound::Unbounded);
@@ -246,6 +266,7 @@ impl Program {
                 structure,
                 dtype: self.type_of(value).dtype,
                 parts: structure.part_names(name),
+                has_strings: self.metadata.contains_key(&format!("{NOTES}strings.{name}")),
             })
         };
         tensors.iter().filter_map(port).collect()

@@ -58,6 +58,7 @@ impl fmt::Display for Op {
             Self::Permute(order) => Listed(order).to_string(),
             Self::Slice { axis, start, length, step } => format!("axis {axis}, {length} from {start} by {step}"),
             Self::Pad(padding) => format!("{padding:?}"),
+            Self::Forest { combine, targets } => format!("{targets} targets, {combine:?}"),
             Self::Scatter { axis, combine } => format!("axis {axis}, {combine:?}"),
             Self::ArgSort { axis, descending } => {
                 format!("axis {axis}{}", if *descending { ", descending" } else { "" })

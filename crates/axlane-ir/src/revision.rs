@@ -15,6 +15,8 @@ use crate::{Binding, BindingKind, Constant, Dim, Error, Program, Sizes, Source, 
 pub enum Assumption {
     /// Only the type that the model declares. Each run supplies the tensor.
     Declared,
+    /// Shapes that are like this one: of its rank, and for which the model takes the same decisions.
+    Like(Vec<usize>),
     /// This shape. Each run supplies the tensor.
     Shape(Vec<usize>),
     /// This tensor.
@@ -35,6 +37,8 @@ pub(crate) struct Reimport {
     conditions: Vec<Dim>,
     /// Whether inputs that all have elements can break one.
     binds_always: bool,
+    /// Whether the program only stands in for those that its inputs will call for.
+    awaits_inputs: bool,
 }
 
 impl PartialEq for Reimport {
@@ -57,6 +61,9 @@ impl Binding {
 
     /// The key of the note that marks a bank as a [default](Self::is_default), whatever its text.
     pub const DEFAULT: &str = "axlane.default";
+
+    /// The key of the note that marks an input whose rank the model leaves open, whatever its text.
+    pub const UNRANKED: &str = "axlane.unranked";
 
     /// Whether the program was made from this bank's stored tensor, and is wrong for any other.
     pub fn is_folded(&self) -> bool {
@@ -82,9 +89,26 @@ impl Program {
     ) -> Self {
         let without_zeros = |condition: &Dim| condition.substitute(&|symbol| Some(Dim::from(symbol.clone()) + 1));
         let binds_always = !conditions.iter().all(|condition| Dim::fixed(0).known_at_most(&without_zeros(condition)));
-        self.reimport = Reimport { import: Some(Arc::new(import)), conditions, binds_always };
+        self.reimport = Reimport { import: Some(Arc::new(import)), conditions, binds_always, awaits_inputs: false };
         self
     }
+
+    /// For an importer: the same program, [with its way back](Self::with_reimport), as one that suits no inputs at all.
+    #[must_use]
+    pub fn awaiting_inputs(mut self) -> Self {
+        self.reimport.awaits_inputs = true;
+        self
+    }
+
+    /// Fails if the program has only its model's interface, because ranks or steps depend on the inputs' shapes.
+    pub fn check_is_whole(&self) -> Result<()> {
+        ensure!(!self.reimport.awaits_inputs, "{}", Self::AWAITING);
+        Ok(())
+    }
+
+    /// Why such a program cannot be saved or edited.
+    pub const AWAITING: &str = "the model's ranks or steps depend on its inputs' shapes, so it can be run only as it was \
+        loaded; to save or edit it, declare those shapes in the model";
 
     /// `change(self)`, which must keep the bindings. When the model is imported again, `change` is applied again.
     pub fn derive(&self, change: impl Fn(&Self) -> Result<Self> + Send + Sync + 'static) -> Result<Self> {
@@ -102,12 +126,37 @@ impl Program {
     /// Whether the sizes of its inputs can contradict it. If not, only a supplied bank can.
     #[inline]
     pub fn assumes_sizes(&self) -> bool {
-        !self.reimport.conditions.is_empty()
+        self.reimport.awaits_inputs || !self.reimport.conditions.is_empty()
     }
 
     /// Whether these inputs need a [revision](Self::revised_for). Those that are simply invalid do not.
     pub fn is_contradicted_by(&self, inputs: &Inputs<'_>) -> bool {
-        self.contradicted_bank(inputs).is_some() || self.breaks_condition(inputs)
+        self.reimport.awaits_inputs || self.contradicted_bank(inputs).is_some() || self.breaks_condition(inputs)
+    }
+
+    /// Whether all that is wrong with these inputs is that sizes of one name differ. They too can have a revision, and
+    /// a run fails on them before it does anything.
+    pub fn is_untied_by(&self, inputs: &Inputs<'_>) -> bool {
+        self.reimport.import.is_some()
+            && self.bind(inputs, &|binding| binding.stored().is_none()).is_err()
+            && self.check_each(inputs).is_ok()
+    }
+
+    /// Checks the inputs without defaults, but not the sizes that have names.
+    fn check_each(&self, inputs: &Inputs<'_>) -> Result<()> {
+        for binding in self.inputs() {
+            let (name, ty) = (&binding.name, self.type_of(binding.value));
+            let Some((_, x)) = inputs.iter().find(|input| input.0 == name) else {
+                ensure!(!self.reimport.awaits_inputs, "missing input {name:?}");
+                continue;
+            };
+            let fits = |(size, &found): (&Dim, &usize)| size.as_size().is_none_or(|size| size == found);
+            let has_shape = ty.rank() == x.shape().len() && ty.sizes().zip(x.shape()).all(fits);
+            if ty.dtype != x.dtype() || !(has_shape || binding.metadata.contains_key(Binding::UNRANKED)) {
+                Sizes::default().bind(&[(name, ty, x.dtype(), x.shape())])?;
+            }
+        }
+        Ok(())
     }
 
     /// Whether these inputs have its bindings' types, and contradict nothing.
@@ -117,26 +166,30 @@ impl Program {
 
     /// The model imported again, to [suit](Self::suits) these inputs and as many like them as can be.
     pub fn revised_for(&self, inputs: &Inputs<'_>) -> Result<Self> {
-        self.bind(inputs, &|binding| !binding.is_default())?;
+        self.check_each(inputs)?;
+        self.bind(inputs, &|binding| !binding.is_default() && binding.stored().is_some())?;
         let (banks, required): (Vec<(&str, TensorView<'_>)>, Vec<_>) =
             inputs.iter().partition(|(name, _)| self.binding(name).and_then(Binding::stored).is_some());
-        let shape = |x: &TensorView<'_>| Ok(Assumption::Shape(x.shape().to_vec()));
-        let value = |x: &TensorView<'_>| Ok(Assumption::Value(x.to_tensor()?.into()));
-        let attempt = |of_bank: &dyn Fn(&TensorView<'_>) -> Result<Assumption>, shaped: &Inputs<'_>| {
-            let banks = banks.iter().map(|(name, x)| Ok((name.to_string(), of_bank(x)?)));
-            let shaped = shaped.iter().map(|(name, x)| Ok((name.to_string(), shape(x)?)));
-            let revised = self.imported_again(banks.chain(shaped).collect::<Result<_>>()?)?;
+        type Assume<'a> = &'a dyn Fn(&TensorView<'_>) -> Result<Assumption>;
+        let (declared, like): (Assume, Assume) =
+            (&|_| Ok(Assumption::Declared), &|x| Ok(Assumption::Like(x.shape().to_vec())));
+        let (shape, value): (Assume, Assume) =
+            (&|x| Ok(Assumption::Shape(x.shape().to_vec())), &|x| Ok(Assumption::Value(x.to_tensor()?.into())));
+        let attempt = |of_bank: Assume, of_input: Assume| {
+            let all = banks.iter().map(|bank| (bank, of_bank)).chain(required.iter().map(|input| (input, of_input)));
+            let revised = self.imported_again(
+                all.map(|((name, x), assume)| Ok((name.to_string(), assume(x)?))).collect::<Result<_>>()?,
+            )?;
+            revised.check_is_whole()?;
             revised.bind(inputs, &|_| true)?;
             ensure!(!revised.is_contradicted_by(inputs), "{STRANDED}");
             Ok(revised)
         };
         let revised = match banks[..] {
-            [] => attempt(&value, &required),
-            _ => attempt(&|_| Ok(Assumption::Declared), &[])
-                .or_else(|_| attempt(&shape, &[]))
-                .or_else(|_| attempt(&value, &[]))
-                .or_else(|_| attempt(&value, &required)),
+            [] => attempt(value, like),
+            _ => attempt(declared, like).or_else(|_| attempt(shape, like)).or_else(|_| attempt(value, like)),
         };
+        let revised = revised.or_else(|_| attempt(value, shape));
         revised.map_err(|error| match self.contradicted_bank(inputs) {
             Some(name) => error.at(format_args!("input {name:?} differs from its stored tensor")),
             None => error,
@@ -150,6 +203,7 @@ impl Program {
         defaults().find(|bank| bank.is_folded())?;
         let open = |bank: &Binding| Some((bank.name.clone(), Assumption::Shape(bank.stored()?.shape().to_vec())));
         let mut unfolded = self.imported_again(defaults().filter_map(open).collect()).ok()?;
+        unfolded.check_is_whole().ok()?;
         for bank in defaults() {
             let index = unfolded.binding_index(&bank.name)?;
             unfolded.bindings[index].kind = bank.kind.clone();
@@ -163,7 +217,7 @@ impl Program {
         self.with_reimport(Vec::new(), move |assumptions| {
             assumptions.iter().try_fold(unfolded.clone(), |program, (name, assumption)| match assumption {
                 Assumption::Value(tensor) => program.holding(name, tensor.clone()),
-                Assumption::Declared | Assumption::Shape(_) => Ok(program),
+                Assumption::Declared | Assumption::Like(_) | Assumption::Shape(_) => Ok(program),
             })
         })
     }

@@ -64,8 +64,14 @@ impl Sizes {
     pub fn evaluate(&self, dim: &Dim) -> Result<i64> {
         let value = dim.substitute(&|symbol| self.get(symbol).map(Dim::fixed));
         value.as_fixed().ok_or_else(|| match value.is_valid() {
-            true => Error::new(format_args!("no input determines the size {value}")),
-            false => Error::new(format_args!("the size {dim} is undefined for {self}")),
+            true => {
+                let mut missing = None;
+                value.for_each_symbol(&mut |symbol| missing = Some(Dim::from(symbol.clone())));
+                Error::new(format_args!("no input determines the size {}", missing.unwrap_or(value)))
+            }
+            false => {
+                Error::new(format_args!("a size is undefined for {self}: the shapes that it comes from do not fit"))
+            }
         })
     }
 

@@ -37,7 +37,7 @@ use std::{
     sync::Arc,
 };
 
-use axlane_ir::{Datum, Program, Structure};
+use axlane_ir::{Datum, Program, Structure, Vocabulary};
 use axlane_tensor::{SharedBytes, Tensor};
 
 pub use axlane_ir::{self as ir, TypeRule};
@@ -90,6 +90,19 @@ pub fn read_tensor(path: &Path) -> Result<(String, Tensor), Error> {
         Ok((proto.name, tensor))
     };
     read().map_err(|cause| Error::new(cause).in_file(path))
+}
+
+/// Reads a `.pb` file that holds one tensor of strings, as their codes.
+pub fn read_strings(path: &Path, vocabulary: &mut Vocabulary) -> Result<Tensor, Error> {
+    let bytes = SharedBytes::from_file(path).map_err(Error::new)?;
+    let tensors = file::Tensors::new(bytes.clone(), Some(path), None);
+    tensors.vocabulary.replace(vocabulary.clone());
+    let read = || -> error::Result<_> {
+        let proto: file::proto::Tensor = file::decode(&bytes, "tensor")?;
+        ensure!(proto.data_type == file::STRING, "expected a tensor of strings");
+        Ok(tensors.constant_or_codes(&proto)?.to_tensor()?)
+    };
+    read().map_err(|cause| Error::new(cause).in_file(path)).inspect(|_| *vocabulary = tensors.vocabulary.take())
 }
 
 /// Reads a `.pb` file that holds the value of a [`Port`](axlane_ir::Port) of this structure: a `TensorProto`, a

@@ -64,6 +64,7 @@ fn multiplications(op: &Op, operands: &[&Constant], shape: &[usize]) -> usize {
             product(&[product(&shape[..3]), operands[1].shape()[2], 64 + shape[3] + operands[0].shape()[3]])
         }
         Op::Recurrent { .. } | Op::SuppressOverlaps => largest.saturating_mul(largest),
+        Op::Forest { .. } => shape[0].saturating_mul(largest),
         _ => largest,
     }
 }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::{
     array::{Dense, descriptor, into_array},
     error::{at, error, expected},
-    groups,
+    groups::{Exchange, Groups},
 };
 
 /// Enough for most models' inputs and outputs to stay off the heap.
@@ -22,11 +22,21 @@ pub(crate) struct Feeds<'py>(SmallVec<[(Bound<'py, PyString>, Dense<'py>); USUAL
 
 impl<'py> Feeds<'py> {
     /// Adds the items of a mapping.
-    #[inline]
     pub(crate) fn read(&mut self, feeds: &Bound<'py, PyAny>, program: &Program) -> PyResult<()> {
+        self.read_with(feeds, program, Groups::of(program).as_ref().map(Groups::exchange).as_mut())
+    }
+
+    /// The same, for a caller that keeps the program's groups.
+    #[inline]
+    pub(crate) fn read_with(
+        &mut self,
+        feeds: &Bound<'py, PyAny>,
+        program: &Program,
+        exchange: Option<&mut Exchange<'_>>,
+    ) -> PyResult<()> {
         let py = feeds.py();
         let dict = feeds.cast_exact::<PyDict>().cloned().or_else(|_| as_dict(feeds))?;
-        for (name, object) in if program.has_groups() { groups::split_feeds(&dict, program)? } else { dict } {
+        for (name, object) in exchange.map(|exchange| exchange.split(&dict)).transpose()?.unwrap_or(dict) {
             let name = string(name, "a str as an input's name")?;
             let is_number = object.is_exact_instance_of::<PyFloat>()
                 || object.is_exact_instance_of::<PyInt>()

@@ -12,7 +12,7 @@ use crate::{
     array::into_array,
     error::{at, error, expected, shielded},
     feeds::{Feeds, Names},
-    groups::Wanted,
+    groups::{self, Groups},
     interrupt::{Interrupts, deadline},
     profile::Profile,
     program::Program,
@@ -21,7 +21,7 @@ use crate::{
 
 /// The base class of `axlane.Session`, so that `run` has no Python code in front of it.
 #[pyclass(frozen, subclass, module = "axlane._native")]
-pub(crate) struct Session(pub(crate) axlane::Session);
+pub(crate) struct Session(pub(crate) axlane::Session, Option<Groups>);
 
 #[pymethods]
 impl Session {
@@ -47,7 +47,8 @@ impl Session {
         if let Some(plans) = plan_cache {
             options = options.plan_cache(plans);
         }
-        axlane::Session::new(program.0.clone(), crate::tuning::apply(options, tuning)?).map(Self).map_err(error)
+        let session = axlane::Session::new(program.0.clone(), crate::tuning::apply(options, tuning)?).map_err(error)?;
+        Ok(Self(session, Groups::of(&program.0)))
     }
 
     /// Computes the outputs, or the values that `output_names` lists, as a list of arrays.
@@ -69,13 +70,16 @@ impl Session {
             let names = output_names.map(Names::read).transpose()?;
             let names = names.as_ref().map(Names::texts).transpose()?;
             let mut feeds = Feeds::default();
-            let has_groups = session.program().has_groups();
-            let nothing = has_groups.then(|| PyDict::new(py).into_any());
-            input_feed.or(nothing.as_ref()).map(|mapping| feeds.read(mapping, session.program())).transpose()?;
+            let mut exchange = self.1.as_ref().map(Groups::exchange);
+            let nothing = exchange.is_some().then(|| PyDict::new(py).into_any());
+            input_feed
+                .or(nothing.as_ref())
+                .map(|mapping| feeds.read_with(mapping, session.program(), exchange.as_mut()))
+                .transpose()?;
             // To onnxruntime, an empty list means every output.
             let names = names.as_deref().filter(|names| !names.is_empty());
-            let wanted = has_groups.then(|| Wanted::new(session.program(), names));
-            let parts = wanted.as_ref().map(Wanted::parts);
+            let wanted = self.1.as_ref().map(|groups| groups.wanted(names));
+            let parts = wanted.as_deref().map(groups::parts);
             let names = parts.as_deref().or(names);
             let deadline = timeout.map(deadline).transpose()?.flatten();
             if let Some(cancel) = cancel.as_ref().filter(|cancel| !cancel.hasattr("is_set").unwrap_or(false)) {
@@ -89,8 +93,8 @@ impl Session {
             };
             let outputs =
                 feeds.with_views(|inputs| py.detach(|| run(inputs)).map_err(|failure| interrupts.explain(failure)))?;
-            match &wanted {
-                Some(wanted) => wanted.join(py, outputs),
+            match exchange.zip(wanted) {
+                Some((exchange, wanted)) => exchange.join(py, &wanted, outputs),
                 None => PyList::new(py, outputs.into_iter().map(Output)),
             }
         })
@@ -100,11 +104,11 @@ impl Session {
         py.detach(|| self.0.optimized_program().cloned()).map(Program::from).map_err(error)
     }
 
-    /// The name, structure and parts of each input and of each output that is not a plain tensor.
-    fn _groups(&self) -> [Vec<(String, &'static str, Vec<String>)>; 2] {
+    /// The name, structure and parts of each input and each output that is no plain tensor, and whether it has strings.
+    fn _groups(&self) -> [Vec<(String, &'static str, Vec<String>, bool)>; 2] {
         [self.0.program().input_ports(), self.0.program().output_ports()].map(|ports| {
-            let groups = ports.into_iter().filter(|port| port.parts.len() > 1);
-            groups.map(|port| (port.name, port.structure.name(), port.parts)).collect()
+            let groups = ports.into_iter().filter(|port| port.parts.len() > 1 || port.has_strings);
+            groups.map(|port| (port.name, port.structure.name(), port.parts, port.has_strings)).collect()
         })
     }
 

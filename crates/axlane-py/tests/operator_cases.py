@@ -14,6 +14,7 @@ from torch_operators import (
     aligned_region,
     attend,
     attend_merged,
+    bumps,
     deformed,
     delta_rule,
     determinant,
@@ -39,6 +40,8 @@ from torch_operators import (
 )
 
 IMAGE, ROWS, SQUARE = (2, 4, 3, 3), (4, 5), (4, 4)
+ML, TWO_CLASSES = "ai.onnx.ml.", {"coefficients": [2.0, -1.0], "classlabels_ints": [0, 1]}
+BUMPS = {"kernel_type": "RBF", "kernel_params": [0.5, 0.0, 0.0], "support_vectors": [0.0, 1.0], "rho": [0.0]}
 CHANNELS = [ordinary(4), ordinary(4)]
 LAST = ints(-1)
 HEADS = [(1, 2, 3, 4), ordinary(1, 2, 3, 4), ordinary(1, 2, 3, 4)]
@@ -297,6 +300,27 @@ CASES = [
     Case("Tile", [ROWS, ints(2, 3)], lambda x: x.repeat(2, 3)),
     Case("DepthToSpace", [IMAGE], lambda x: F.pixel_shuffle(x, 2), {"blocksize": 2, "mode": "CRD"}),
     Case("SpaceToDepth", [(1, 1, 4, 4)], lambda x: F.pixel_unshuffle(x, 2), {"blocksize": 2}),
+    Case("Affine", [ROWS], lambda x: 0.5 * x + 2, {"alpha": 0.5, "beta": 2.0}),
+    Case("ScaledTanh", [ROWS], lambda x: 0.5 * (2 * x).tanh(), {"alpha": 0.5, "beta": 2.0}),
+    Case("ParametricSoftplus", [ROWS], lambda x: 0.5 * F.softplus(2 * x), {"alpha": 0.5, "beta": 2.0}),
+    Case("ImageScaler", [IMAGE], lambda x: 0.5 * x + 1, {"scale": 0.5, "bias": [1.0] * 4}),
+    Case("Crop", [IMAGE], lambda x: x[..., :2, 1:], {"border": [1, 0, 0, 1]}),
+    Case("DynamicSlice", [ROWS, ints(1), ints(3)], lambda x: x[1:3]),
+    Case("ai.onnx.preview.FlexAttention", HEADS, attend),
+    Case(ML + "ArrayFeatureExtractor", [ROWS, ints(3, 1, 3)], lambda x: x[:, [3, 1, 3]]),
+    Case(ML + "FeatureVectorizer", [ROWS], lambda x: F.pad(x, (0, 1)), {"inputdimensions": [6]}),
+    Case(ML + "Imputer", [ROWS], lambda x: x.masked_fill(x == 0, 2), {"imputed_value_floats": [2.0]}),
+    Case(ML + "Normalizer", [Positive(ROWS)], F.normalize, {"norm": "L2"}),
+    Case(ML + "Scaler", [ROWS], lambda x: (x - 1) * 2, {"offset": [1.0], "scale": [2.0]}),
+    Case(ML + "LinearRegressor", [(4, 1)], lambda x: 2 * x, {"coefficients": [2.0]}),
+    Case(ML + "LinearClassifier", [(4, 1)], lambda x: x * torch.tensor([2, -1]), TWO_CLASSES),
+    Case(ML + "SVMRegressor", [(4, 1)], bumps, BUMPS | {"coefficients": [2.0, -1.0], "n_supports": 2}),
+    Case(
+        ML + "SVMClassifier",
+        [(4, 1)],
+        lambda x: bumps(x) * torch.tensor([-1, 1]),
+        BUMPS | TWO_CLASSES | {"vectors_per_class": [1, 1]},
+    ),
     Case(TRAINING + "Adagrad", [*STEP, Positive((8,))], lambda x, g, h: x - 0.125 * g / ((g * g + h).sqrt() + 1e-6)),
     Case(TRAINING + "Adam", [*STEP, (8,), Positive((8,))], adam, {"alpha": 0.5, "beta": 0.75}),
     Case(

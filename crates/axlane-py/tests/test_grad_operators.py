@@ -17,7 +17,8 @@ torch.set_num_threads(1)
 # One operation of the program each, or none. The tests of axlane-grad check those rules.
 PLAIN = """Abs Acos Acosh Add Asin Asinh Atan Atanh Cast CastLike Ceil Concat Cos Cosh Div Erf Exp Expand Expm1 Flatten
 Floor Gather GlobalAveragePool Identity If Log Log1p Loop MatMul Mod Mul Neg Reciprocal ReduceMean ReduceSum Relu
-Reshape Round Sigmoid Sign Sin Sinh Sqrt Squeeze Sub Tan Tanh Transpose Unsqueeze Where com.microsoft.Gelu"""
+Reshape Round Sigmoid Sign Sin Sinh Sqrt Squeeze Sub Tan Tanh Transpose Unsqueeze Where com.microsoft.Gelu
+ai.onnx.ml.ZipMap"""
 
 # These only hand tensors on. One test takes them together.
 CONTAINERS = """ConcatFromSequence Optional OptionalGetElement Scan SequenceAt SequenceConstruct SequenceEmpty
@@ -26,7 +27,8 @@ SequenceErase SequenceInsert SequenceMap SplitToSequence"""
 # No float result varies smoothly with a float input, or the activations are quantised.
 DISCRETE = r"""And Arg(Max|Min) Bernoulli Bit.* .*Window Constant.* .*Integer.* .*\bQuantizeLinear .*DynamicQuantize.*
 DequantizePacked Equal EyeLike Greater.* Hardmax Is(Inf|NaN) Less.* MelWeightMatrix Non(MaxSuppression|Zero) Not Or
-OptionalHasElement Pack (.*\.)?Q(Linear|Attention|Embed|Gemm).* Random.* SequenceLength Shape Size Unpack Xor"""
+OptionalHasElement Pack (.*\.)?Q(Linear|Attention|Embed|Gemm).* Random.* SequenceLength Shape Size Unpack Xor
+ai.onnx.ml.(Binarizer|CategoryMapper|.*Encoder|Tree.*)"""
 
 
 def parsed(graph, opset=23):
@@ -44,7 +46,8 @@ def program_of(case):
             inputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, given))
         elif given is not None:
             stored.append(onnx.numpy_helper.from_array(np.asarray(given), name))
-    node = helper.make_node(operator, names, outputs, domain=domain, **case.attributes)
+    labels = ["label"] * operator.endswith("Classifier")
+    node = helper.make_node(operator, names, labels + outputs, domain=domain, **case.attributes)
     graph = helper.make_graph([node], "g", inputs, [helper.make_empty_tensor_value_info(y) for y in outputs], stored)
     opsets = [helper.make_opsetid(domain, 1 if domain else case.opset)]
     model = helper.make_model(graph, opset_imports=opsets).SerializeToString()

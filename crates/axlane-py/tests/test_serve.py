@@ -89,7 +89,9 @@ def test_a_stream_has_the_same_text_and_stops_alike(client):
     whole = client.chat.completions.create(messages=HELLO, **GREEDY).choices[0].message.content
     for stop in [None, whole[5:9]]:
         usage = {"include_usage": True}
-        *parts, last = client.chat.completions.create(messages=HELLO, stream=True, stream_options=usage, stop=stop, **GREEDY)
+        *parts, last = client.chat.completions.create(
+            messages=HELLO, stream=True, stream_options=usage, stop=stop, **GREEDY
+        )
         assert "".join(part.choices[0].delta.content for part in parts) == (whole.split(stop)[0] if stop else whole)
         assert parts[-1].choices[0].finish_reason == ("stop" if stop else "length")
         assert last.usage.prompt_tokens_details.cached_tokens == last.usage.prompt_tokens - 1
@@ -140,12 +142,16 @@ def test_tools_are_shown_called_and_answered(client, tokenizer):
     result = {"role": "tool", "tool_call_id": call.id, "content": "low"}
     later = client.chat.completions.create(messages=[*HELLO, answer.choices[0].message, result], **GREEDY)
     called = {"function": {"name": "Tide", "arguments": json.loads(call.function.arguments)}}
-    assert later.usage.prompt_tokens == len(prompt_of(tokenizer, [*HELLO, {"role": "assistant", "tool_calls": [called]}, result]))
+    assert later.usage.prompt_tokens == len(
+        prompt_of(tokenizer, [*HELLO, {"role": "assistant", "tool_calls": [called]}, result])
+    )
 
 
 def test_a_typed_special_token_stays_text(client, tokenizer):
     def count(text):
-        return client.chat.completions.create(messages=[{"role": "user", "content": text}], **GREEDY).usage.prompt_tokens
+        return client.chat.completions.create(
+            messages=[{"role": "user", "content": text}], **GREEDY
+        ).usage.prompt_tokens
 
     assert count("</s>") - count("") == len(tokenizer.encode("</s>", split_special_tokens=True)) > 1
 
@@ -162,7 +168,12 @@ def test_embeddings(client, folder):
         assert client.embeddings.create(model="embedder", input=text).data[0].embedding == vector.tolist()
     with pytest.raises(openai.BadRequestError, match="truncate"):
         client.embeddings.create(model="embedder", input="tide " * 200)
-    assert client.embeddings.create(model="embedder", input="tide " * 200, extra_body={"truncate": True}).usage.total_tokens == 128
+    assert (
+        client.embeddings.create(
+            model="embedder", input="tide " * 200, extra_body={"truncate": True}
+        ).usage.total_tokens
+        == 128
+    )
 
 
 def test_reranking(client, folder):
@@ -182,7 +193,11 @@ def test_requests_together_have_the_bits_that_they_have_alone(server):
         assert list(pool.map(choices, TEXTS[:24])) == list(map(choices, TEXTS[:24]))
     metrics = server.metrics()
     assert metrics['axlane_generated_tokens_total{model="tiny"}'] > 48
-    assert 0 < metrics['axlane_token_seconds{model="tiny",quantile="0.5"}'] <= metrics['axlane_token_seconds{model="tiny",quantile="0.99"}']
+    assert (
+        0
+        < metrics['axlane_token_seconds{model="tiny",quantile="0.5"}']
+        <= metrics['axlane_token_seconds{model="tiny",quantile="0.99"}']
+    )
 
 
 @pytest.mark.parametrize(
@@ -196,11 +211,23 @@ def test_requests_together_have_the_bits_that_they_have_alone(server):
         ({"n": 17}, 400, "`n`"),
         ({"logit_bias": {"9999": 1}}, 400, "9999"),
         ({"messages": []}, 400, "messages"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "a.png"}}]}]}, 400, "messages[0]"),
+        (
+            {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "a.png"}}]}]},
+            400,
+            "messages[0]",
+        ),
         ({"messages": [{"role": "user", "content": "tide, " * 20_000}]}, 400, "16384"),
         ({"messages": [{"role": "user", "content": "a" * 2**21}]}, 413, "2097152"),
-        ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"$ref": "other.json"}}}}, 400, "schema"),
-        ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"uniqueItems": True}}}}, 400, "uniqueItems"),
+        (
+            {"response_format": {"type": "json_schema", "json_schema": {"schema": {"$ref": "other.json"}}}},
+            400,
+            "schema",
+        ),
+        (
+            {"response_format": {"type": "json_schema", "json_schema": {"schema": {"uniqueItems": True}}}},
+            400,
+            "uniqueItems",
+        ),
         ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"title": "a" * 2**16}}}}, 400, "65536"),
     ],
 )
@@ -219,12 +246,18 @@ def test_other_mistakes_have_the_same_form(server):
 
 def test_web_pages_are_refused(server):
     for headers in [{"Origin": "null"}, {"Host": "tides.example"}, {"Sec-Fetch-Site": "cross-site"}]:
-        assert server.ask("/v1/models", headers=headers)[0] == server.ask(CHAT, {"messages": HELLO} | GREEDY, headers)[0] == 403
+        assert (
+            server.ask("/v1/models", headers=headers)[0]
+            == server.ask(CHAT, {"messages": HELLO} | GREEDY, headers)[0]
+            == 403
+        )
     assert server.ask("/v1/models", headers={"Host": "localhost:1"})[0] == 200
 
 
 def test_other_hosts_need_a_key(folder):
-    refused = subprocess.run([executable(), "serve", folder / "tiny", "--host", "0.0.0.0"], capture_output=True, text=True, timeout=60)
+    refused = subprocess.run(
+        [executable(), "serve", folder / "tiny", "--host", "0.0.0.0"], capture_output=True, text=True, timeout=60
+    )
     assert (refused.returncode, "--api-key" in refused.stderr) == (1, True)
     with serving(folder / "tiny", "--api-key", "sesame") as server:
         assert server.client("sesame").models.list().data[0].id == "tiny"
@@ -253,5 +286,8 @@ def test_sigterm_lets_a_request_finish_and_no_prompt_is_logged(folder):
         response = server.send(CHAT, ENDLESS | {"max_tokens": 500}).getresponse()
         server.process.send_signal(signal.SIGTERM)
         *_, last, done = response.read().decode().strip().split("\n\n")
-        assert (json.loads(last.removeprefix("data: "))["choices"][0]["finish_reason"], done) == ("length", "data: [DONE]")
+        assert (json.loads(last.removeprefix("data: "))["choices"][0]["finish_reason"], done) == (
+            "length",
+            "data: [DONE]",
+        )
         assert (server.process.wait(60), server.process.stderr.read()) == (0, "")

@@ -1,6 +1,7 @@
 """A tokenizer's settings give the tokens that they give in transformers."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -102,8 +103,10 @@ def assert_same_tokens(folder: Path) -> None:
     theirs = transformers.AutoTokenizer.from_pretrained(folder)
     for text in PROMPT, PROMPT.strip():
         assert axlane("generate", folder, text, "--raw", "--max-tokens", 0)["prompt_tokens"] == theirs.encode(text)
-    chat = theirs.apply_chat_template([{"role": "user", "content": PROMPT}], add_generation_prompt=True)
-    assert axlane("generate", folder, PROMPT, "--max-tokens", 0)["prompt_tokens"] == chat["input_ids"]
+    # In a message, special tokens stay text.
+    message = re.sub(r"<.*?>|\[.*?\]", "", PROMPT)
+    chat = theirs.apply_chat_template([{"role": "user", "content": message}], add_generation_prompt=True)
+    assert axlane("generate", folder, message, "--max-tokens", 0)["prompt_tokens"] == chat["input_ids"]
 
 
 @pytest.mark.parametrize("case", CASES)

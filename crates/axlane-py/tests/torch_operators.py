@@ -64,6 +64,10 @@ def attend_merged(q, k, v, groups=2, **settings):
     return attend(heads(q, 2), heads(k, groups), heads(v, groups), **settings).transpose(1, 2).flatten(2)
 
 
+def bumps(x):
+    return 2 * (-0.5 * x**2).exp() - (-0.5 * (x - 1) ** 2).exp()
+
+
 def rotate(x, cos, sin):
     front, back = x.chunk(2, -1)
     return torch.cat([front * cos - back * sin, back * cos + front * sin], -1)

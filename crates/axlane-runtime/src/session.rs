@@ -111,20 +111,44 @@ impl Session {
         options: &RunOptions<'_>,
         inputs: &[(&str, TensorView<'_>)],
         state: &mut [Donated<'_>],
+        mut steps: Option<&mut Vec<Step>>,
+    ) -> Result<Vec<Tensor>, Error> {
+        let is_bare = state.is_empty() && self.original.required.includes_all(inputs);
+        let program = &self.original.program;
+        if (!is_bare || program.assumes_sizes()) && program.is_contradicted_by(&with_state(inputs, state)) {
+            let revision = self.revision(&with_state(inputs, state))?;
+            return self.execute_in((&revision.1, false), options, inputs, state, steps);
+        }
+        // Few runs give one name two sizes, so the others do not pay for a check.
+        match self.execute_in((&self.original, is_bare), options, inputs, state, steps.as_deref_mut()) {
+            Err(Error::Program(unequal)) if program.is_untied_by(&with_state(inputs, state)) => {
+                let revision = self.revision(&with_state(inputs, state));
+                match revision.and_then(|revision| self.execute_in((&revision.1, false), options, inputs, state, steps))
+                {
+                    Err(Error::Program(cause)) => {
+                        Err(cause.at(format_args!("{unequal}; taken as another size")).into())
+                    }
+                    outcome => outcome,
+                }
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// It `is_bare` if the inputs are just those that the variant requires.
+    fn execute_in(
+        &self,
+        (variant, mut is_bare): (&Variant, bool),
+        options: &RunOptions<'_>,
+        inputs: &[(&str, TensorView<'_>)],
+        state: &mut [Donated<'_>],
         steps: Option<&mut Vec<Step>>,
     ) -> Result<Vec<Tensor>, Error> {
-        let (revision, other, words);
-        let mut with_draws;
-        let (mut variant, mut inputs) = (&self.original, inputs);
-        let mut is_bare = state.is_empty() && variant.required.includes_all(inputs);
-        if (!is_bare || variant.program.assumes_sizes())
-            && let Some(found) = self.revision(&with_state(inputs, state))?
-        {
-            revision = found;
-            (variant, is_bare) = (&revision.1, false);
-        }
+        let (other, words);
+        let (mut with_draws, mut inputs) = (Vec::new(), inputs);
         if !variant.random_banks.is_empty() {
-            (words, with_draws) = (self.draws.next(variant.random_banks.len()), inputs.to_vec());
+            words = self.draws.next(variant.random_banks.len());
+            with_draws.extend_from_slice(inputs);
             let given = with_state(inputs, state);
             let is_given = |bank: &str| given.iter().any(|(name, _)| *name == bank);
             for (bank, words) in variant.random_banks.iter().zip(&words).filter(|(bank, _)| !is_given(bank)) {
@@ -149,17 +173,14 @@ impl Session {
     }
 
     /// The program for a run that contradicts the original.
-    fn revision(&self, given: &[(&str, TensorView<'_>)]) -> Result<Option<Revision>, Error> {
-        if !self.program().is_contradicted_by(given) {
-            return Ok(None);
-        }
+    fn revision(&self, given: &[(&str, TensorView<'_>)]) -> Result<Revision, Error> {
         let banks = self.original.supplied_banks(given);
         if let Some(kept) = self.revisions.find(|kept| kept.0 == banks[..] && kept.1.program.suits(given)) {
-            return Ok(Some(kept));
+            return Ok(kept);
         }
         let variant = Variant::new(self.program().revised_for(given)?.into());
         let banks = banks.iter().map(|&name| name.to_owned()).collect();
-        Ok(Some(self.revisions.insert(Arc::new((banks, variant)), KEPT_REVISIONS)))
+        Ok(self.revisions.insert(Arc::new((banks, variant)), KEPT_REVISIONS))
     }
 
     fn compiler(&self) -> Compiler<'_> {

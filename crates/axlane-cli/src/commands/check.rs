@@ -67,7 +67,9 @@ impl Check {
         *phase = "data";
         for data_set in cases::data_sets(case)? {
             *phase = "data";
-            let (inputs, expected) = (cases::inputs(&data_set, program)?, cases::outputs(&data_set, program)?);
+            let strings = &mut program.vocabulary();
+            let (inputs, expected) =
+                (cases::inputs(&data_set, program, strings)?, cases::outputs(&data_set, program, strings)?);
             let place = data_set.file_name().unwrap_or_default().display();
             *phase = "run";
             let results = session.run(&inputs.views()).map_err(|error| format!("{place}: {error}"))?;

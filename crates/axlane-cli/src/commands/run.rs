@@ -6,6 +6,7 @@ use std::{
 
 use axlane::{
     Tensor, TensorView,
+    ir::Vocabulary,
     tensor::{Constant, npy, safetensors},
 };
 use serde_json::json;
@@ -57,12 +58,20 @@ impl Run {
         if names.is_empty() {
             names.extend(session.program().outputs().iter().map(|output| output.name.as_str()));
         }
-        let results = session.run_for(&names, &self.inputs.read()?.views())?;
+        let (program, mut strings) = (session.program(), session.program().vocabulary());
+        let results = session.run_for(&names, &self.inputs.read(program, &mut strings)?.views())?;
+        let coded = HashSet::<_>::from_iter(
+            program.output_ports().into_iter().filter(|port| port.has_strings).filter_map(|mut port| port.parts.pop()),
+        );
 
         let wanted = if self.json || self.outputs.is_none() { &results[..] } else { &[] };
-        let summaries: Vec<_> = names.iter().zip(wanted).map(|(name, x)| Summary::of(name, x.view())).collect();
+        let summaries: Vec<_> = names
+            .iter()
+            .zip(wanted)
+            .map(|(name, x)| Summary::of(name, x.view(), coded.contains(*name).then_some(&strings)))
+            .collect();
         if let Some(path) = &self.outputs {
-            save(path, &names, results)?;
+            save(path, &names, results, &strings)?;
         }
         if self.json {
             return terminal::print_json(&json!({"outputs": Vec::from_iter(summaries.iter().map(Summary::json))}));
@@ -71,7 +80,7 @@ impl Run {
     }
 }
 
-fn save(path: &Path, names: &[&str], results: Vec<Tensor>) -> Result {
+fn save(path: &Path, names: &[&str], results: Vec<Tensor>, strings: &Vocabulary) -> Result {
     if has_extension(path, "npy") {
         let [only] = &results[..] else {
             bail!("a .npy file holds one tensor, not {}: use .safetensors, or choose with --value", results.len());
@@ -79,7 +88,9 @@ fn save(path: &Path, names: &[&str], results: Vec<Tensor>) -> Result {
         return Ok(npy::save(path, only.view())?);
     }
     let results: Vec<_> = results.into_iter().map(Constant::from).collect();
-    Ok(safetensors::save(path, &names.iter().copied().zip(&results).collect::<Vec<_>>(), &[])?)
+    let notes = Vec::from_iter(strings.notes());
+    let notes = Vec::from_iter(notes.iter().map(|(key, string)| (&**key, &**string)));
+    Ok(safetensors::save(path, &names.iter().copied().zip(&results).collect::<Vec<_>>(), &notes)?)
 }
 
 struct Summary<'a> {
@@ -88,27 +99,32 @@ struct Summary<'a> {
     shape: Vec<usize>,
     count: usize,
     first: Vec<f64>,
+    /// What those stand for, if they are codes.
+    strings: Option<Vec<&'a str>>,
     /// The minimum, mean and maximum of the finite elements, if there are any.
     range: Option<[f64; 3]>,
     non_finite: usize,
 }
 
 impl<'a> Summary<'a> {
-    fn of(name: &'a str, tensor: TensorView<'_>) -> Self {
+    fn of(name: &'a str, tensor: TensorView<'_>, strings: Option<&'a Vocabulary>) -> Self {
         // By pieces, since the whole as `f64` may be eight times what the memory limit allowed.
         let (dtype, count) = (tensor.dtype(), tensor.shape().iter().product());
         let pieces = tensor.bytes().chunks(PIECE * dtype.size()).flat_map(|piece| {
             TensorView::new(dtype, &[piece.len() / dtype.size()], piece).expect("whole, aligned elements").to_f64_vec()
         });
-        let first = pieces.clone().take(SHOWN).collect();
+        let first = Vec::from_iter(pieces.clone().take(SHOWN));
+        let strings = strings
+            .and_then(|strings| first.iter().map(|&code| strings.string(code as i64)).collect::<Option<Vec<_>>>());
         let (mut finite, mut min, mut sum, mut max) = (0, f64::INFINITY, 0.0, f64::NEG_INFINITY);
         for value in pieces.filter(|value| value.is_finite()) {
             (finite, min, sum, max) = (finite + 1, min.min(value), sum + value, max.max(value));
         }
-        let range = (finite > 0).then(|| [min, sum / finite as f64, max]);
+        let range = (finite > 0 && strings.is_none()).then(|| [min, sum / finite as f64, max]);
         Self {
             name,
-            dtype: dtype.name(),
+            dtype: if strings.is_some() { "string" } else { dtype.name() },
+            strings,
             shape: tensor.shape().to_vec(),
             count,
             first,
@@ -119,7 +135,10 @@ impl<'a> Summary<'a> {
 
     fn text(&self) -> String {
         let mut text = format!("{}: {}{:?}", axlane::ir::printable(self.name), self.dtype, self.shape);
-        let first: Vec<_> = self.first.iter().copied().map(number).collect();
+        let first: Vec<_> = match &self.strings {
+            Some(strings) => strings.iter().map(|string| format!("{string:?}")).collect(),
+            None => self.first.iter().copied().map(number).collect(),
+        };
         text += &format!("\n  [{}{}]", first.join(", "), if self.count > SHOWN { ", ..." } else { "" });
         if let Some([min, mean, max]) = self.range.filter(|_| self.count > SHOWN).map(|range| range.map(number)) {
             text += &format!("\n  min {min}, mean {mean}, max {max}");
@@ -132,8 +151,9 @@ impl<'a> Summary<'a> {
 
     fn json(&self) -> serde_json::Value {
         let [min, mean, max] = self.range.map_or([None; 3], |range| range.map(Some));
+        let first = self.strings.as_ref().map_or_else(|| json!(self.first), |strings| json!(strings));
         json!({
-            "name": self.name, "dtype": self.dtype, "shape": self.shape, "first": self.first,
+            "name": self.name, "dtype": self.dtype, "shape": self.shape, "first": first,
             "min": min, "mean": mean, "max": max, "non_finite": self.non_finite,
         })
     }

@@ -1,9 +1,21 @@
 //! The text of a [`Dim`]: `2*S + min(512, S) - 1`.
 
-use std::fmt;
+use std::{cell::Cell, fmt};
 
 use super::{Atom, Dim, Function, Repr, Symbol};
 use crate::print::{Listed, Name};
+
+thread_local! {
+    static IS_IN_MESSAGE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The text of `message`, with `?` for each size whose formula calls a function: such a formula tells a user nothing.
+pub(crate) fn without_formulas(message: &dyn fmt::Display) -> String {
+    let outer = IS_IN_MESSAGE.replace(true);
+    let text = message.to_string();
+    IS_IN_MESSAGE.set(outer);
+    text
+}
 
 impl fmt::Display for Symbol {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -35,6 +47,11 @@ impl fmt::Display for Dim {
             Repr::Invalid => return f.write_str("(invalid)"),
             Repr::Sum(sum) => sum,
         };
+        if IS_IN_MESSAGE.get()
+            && sum.terms.iter().flat_map(|term| &term.factors).any(|atom| matches!(atom, Atom::Call(..)))
+        {
+            return f.write_str("?");
+        }
         for (index, term) in sum.terms.iter().enumerate() {
             f.write_str(match (index, term.coefficient < 0) {
                 (0, false) => "",

@@ -4,7 +4,7 @@
 
 mod arithmetic;
 mod bounds;
-mod display;
+pub(crate) mod display;
 mod form;
 
 use std::sync::Arc;

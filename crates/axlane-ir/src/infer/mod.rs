@@ -72,6 +72,7 @@ impl Op {
             }
             Self::Recurrent { cell, activations, clip } => sequential::recurrent(operands, *cell, activations, clip.0)?,
             Self::SuppressOverlaps => sequential::suppress_overlaps(exactly(operands)?)?,
+            Self::Forest { combine, targets } => sequential::forest(exactly(operands)?, *combine, *targets)?,
             Self::Decode { encoding, len, block, .. } => composites::decode(operands, *encoding, *len, *block)?,
             Self::Contract(labels) => {
                 let [lhs, rhs] = exactly(operands)?;

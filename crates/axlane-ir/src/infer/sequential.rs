@@ -1,7 +1,7 @@
 //! Typing rules of the operations in which each step depends on those before it.
 
 use super::common_dtype;
-use crate::{Cell, DType, Dim, Type, UnaryFn, error::Result, op::Domain};
+use crate::{Cell, Combine, DType, Dim, Type, UnaryFn, error::Result, op::Domain};
 
 fn expect_sizes(x: &Type, what: &str, sizes: &[&Dim]) -> Result<()> {
     let fits = x.rank() == sizes.len() && !x.sizes().zip(sizes).any(|(a, b)| a.known_to_differ(b));
@@ -37,4 +37,25 @@ pub(super) fn suppress_overlaps([boxes, eligible, threshold, limit]: [&Type; 4])
     ensure!([eligible, threshold, limit].map(Type::rank) == [2, 0, 0], "expected a matrix and two scalars");
     expect_sizes(boxes, "boxes", &[eligible.size(0), eligible.size(1), &Dim::fixed(4)])?;
     Ok(eligible.clone())
+}
+
+pub(super) fn forest(
+    [x, roots, links, bounds, columns, values]: [&Type; 6],
+    combine: Combine,
+    targets: usize,
+) -> Result<Type> {
+    let dtype = common_dtype(&[x, bounds, values], Domain::Float)?;
+    ensure!(dtype.size() >= 4, "expected f32 or f64, found {dtype}");
+    ensure!(
+        [roots, links, columns].iter().all(|table| table.dtype == DType::I32),
+        "expected roots, links and columns of i32"
+    );
+    ensure!(
+        [x, roots, bounds, values].map(Type::rank) == [2, 1, 1, 2],
+        "expected matrices of rows and of values, and vectors of roots and of bounds"
+    );
+    ensure!(matches!(combine, Combine::Add | Combine::Max | Combine::Min), "trees cannot combine by {combine:?}");
+    expect_sizes(links, "links", &[bounds.size(0), &Dim::fixed(4)])?;
+    expect_sizes(columns, "columns", &[values.size(0)])?;
+    Ok(Type::new(dtype, [x.axes[0].clone(), targets.into()]))
 }

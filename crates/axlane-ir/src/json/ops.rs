@@ -63,6 +63,7 @@ table! {
     "bit_cast" BitCast(to);
     "recurrent" Recurrent { cell, activations, clip };
     "suppress_overlaps" SuppressOverlaps;
+    "forest" Forest { combine, targets };
     "decode" Decode { encoding, len, block, byte_activations };
     "softmax" Softmax { axis, empty_rows };
     "log_softmax" LogSoftmax(axis);

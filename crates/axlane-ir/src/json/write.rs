@@ -40,6 +40,7 @@ fn tall_object(entries: &[(&str, String)]) -> String {
 
 /// The text, and the tensors that it expects in `weights_file`. Without that, they are all written out in the text.
 pub(super) fn document(program: &Program, weights_file: Option<&str>) -> Result<(String, Weights)> {
+    program.check_is_whole()?;
     let mut writer = Writer { weights: weights_file.map(|_| Weights::default()), place: String::new(), depth: 0 };
     let mut content = writer.program(program)?;
     let unfolded = program.unfolded().map(|unfolded| writer.body(&unfolded)).transpose()?;

@@ -119,6 +119,18 @@ pub enum Op {
     /// In order, and until `limit` are, an eligible one is unless its intersection over union with a kept one exceeds
     /// `threshold`. A box is its two low coordinates, then its two high ones.
     SuppressOverlaps,
+    /// `(x[N, F], roots: i32[T], links: i32[M, 4], bounds[M], columns: i32[L], values[L, W])`: `[N, targets]`, what
+    /// decision trees say of each row. The floats are all `f32`, or all `f64`.
+    ///
+    /// A node's links are its feature, where a value of at most its bound goes, where any other goes, and 1 if NaN goes
+    /// with the others or else 0. A root or a link names a later node, or if it is negative, the leaf `-1 - link`. The
+    /// leaves' values meet the `W` targets from their columns on, in the trees' order. Anything out of range fails the run.
+    Forest {
+        /// `Add`, `Max` or `Min`. The targets start at 0, or at the infinity that yields to any value.
+        combine: Combine,
+        /// The results for a row.
+        targets: usize,
+    },
     /// `(codes)`: the `f32` values that each row of bytes, along the last axis, stands for.
     ///
     /// With a `block` it is a composite of `(codes, scales)`, and optionally `zero_points` and then `blocks: i64[len]`,
@@ -287,6 +299,7 @@ impl Op {
             Self::BitCast(_) => "bit_cast",
             Self::Recurrent { .. } => "recurrent",
             Self::SuppressOverlaps => "suppress_overlaps",
+            Self::Forest { .. } => "forest",
             Self::Decode { .. } => "decode",
             Self::Softmax { .. } => "softmax",
             Self::LogSoftmax(_) => "log_softmax",
@@ -324,7 +337,7 @@ impl Op {
             Constant(_) | Sizes(_) | Iota(_) | Unary(_) | Binary(_) | Select | Cast(_) | BitCast(_) => true,
             Reduce { .. } | CumulativeSum(_) | Contract(_) | Conv { .. } | Pool { .. } | Recurrent { .. } => true,
             Reshape(_) | Permute(_) | Broadcast(_) | Slice { .. } | Concat(_) | Pad(_) => true,
-            Gather(_) | Scatter { .. } | ArgSort { .. } | SuppressOverlaps => true,
+            Gather(_) | Scatter { .. } | ArgSort { .. } | SuppressOverlaps | Forest { .. } => true,
             Decode { block, .. } => *block == 0,
             Softmax { .. } | LogSoftmax(_) | Norm { .. } | Attention { .. } | Rotary | ProjectedCrossEntropy => false,
             SoftmaxBackward(_) | LogSoftmaxBackward(_) | NormBackward { .. } | AttentionBackward { .. } => false,
@@ -404,7 +417,7 @@ impl Op {
             Softmax { .. } | LogSoftmax(_) | Norm { .. } | Attention { .. } | Rotary => vec![],
             SoftmaxBackward(_) | LogSoftmaxBackward(_) | NormBackward { .. } | AttentionBackward { .. } => vec![],
             DynamicQuantize | Quantize | Dequantize | Decode { .. } | IntegerContract(_) => vec![],
-            Require(_) | Barrier | Composite(_) | ReadSizes(_) | NonZero(_) => vec![],
+            Require(_) | Barrier | Composite(_) | Forest { .. } | ReadSizes(_) | NonZero(_) => vec![],
         };
         for dim in dims {
             *dim = map(dim);

@@ -58,12 +58,21 @@ pub(super) fn build(program: &Program, opset: Option<i64>) -> std::result::Resul
         producer_name: text("axlane"),
         producer_version: text(env!("CARGO_PKG_VERSION")),
         doc_string: text(note("doc_string").unwrap_or_default()),
+        domain: text(note("domain").unwrap_or_default()),
+        model_version: note("model_version").and_then(|text| text.parse().ok()).unwrap_or(0),
         opset_import: opsets.map(|(version, domain)| proto::OperatorSet { domain, version }).collect(),
         metadata_props: entries(notes.iter().filter(|(key, _)| !describes_header(key))),
         ..Default::default()
     };
     let name = text(note("graph_name").filter(|name| !name.is_empty()).unwrap_or("main"));
-    let graph = proto::Graph { node: written.nodes, name, input, output, ..Default::default() };
+    let graph = proto::Graph {
+        node: written.nodes,
+        name,
+        input,
+        output,
+        doc_string: text(note("graph_doc_string").unwrap_or_default()),
+        ..Default::default()
+    };
     Ok(Model { header, graph, weights: written.weights })
 }
 
@@ -82,7 +91,16 @@ fn ir_version(opset: i64) -> i64 {
 
 /// Whether the importer made this note from something other than one of the model's properties.
 fn describes_header(key: &str) -> bool {
-    let fields = ["ir_version", "producer_name", "producer_version", "doc_string", "graph_name"];
+    let fields = [
+        "ir_version",
+        "producer_name",
+        "producer_version",
+        "doc_string",
+        "graph_name",
+        "graph_doc_string",
+        "domain",
+        "model_version",
+    ];
     key.starts_with("axlane.structure.")
         || key
             .strip_prefix("onnx.")
@@ -102,6 +120,11 @@ fn least_opset(program: &Program) -> i64 {
 
 /// Writes the program, and gives the descriptions of its inputs and of its outputs.
 fn interface(writer: &Writer, program: &Program) -> Result<(Vec<proto::ValueInfo>, Vec<proto::ValueInfo>)> {
+    program.check_is_whole()?;
+    let mut edges = program.input_ports().into_iter().chain(program.output_ports());
+    if let Some(port) = edges.find(|port| port.has_strings || port.structure == Structure::Maps) {
+        bail!("{:?} holds strings or maps, which cannot be written", port.name);
+    }
     ensure!(!program.outputs().is_empty(), "the program has no outputs");
     ensure!(program.outputs().iter().all(|output| !output.name.is_empty()), "an output's name is empty");
     let returned: Vec<_> = program.outputs().iter().map(|output| output.value).collect();

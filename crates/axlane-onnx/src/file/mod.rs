@@ -6,7 +6,7 @@ mod values;
 
 use axlane_tensor::SharedBytes;
 use prost::{Message, bytes::Bytes};
-pub(crate) use tensors::{Opened, Tensors, element_type};
+pub(crate) use tensors::{Opened, STRING, Tensors, element_type};
 pub(crate) use values::datum;
 
 use crate::error::Result;

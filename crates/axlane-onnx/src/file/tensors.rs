@@ -6,12 +6,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use axlane_ir::{Constant, DType, MAX_RANK};
+use axlane_ir::{Constant, DType, MAX_RANK, Vocabulary};
 use axlane_tensor::{SharedBytes, Tensor, byte_count, files::protect_part};
 use prost::bytes::Bytes;
 
 use super::proto;
 use crate::{Resolver, error::Result};
+
+/// The value of `TensorProto.DataType` for strings.
+pub(crate) const STRING: i32 = 8;
 
 /// The element type for a value of `TensorProto.DataType`.
 pub(crate) fn element_type(code: i64) -> Result<DType> {
@@ -58,11 +61,12 @@ pub(crate) struct Tensors<'a> {
     path: Option<&'a Path>,
     resolver: Option<&'a Resolver>,
     external: RefCell<Opened>,
+    pub(crate) vocabulary: RefCell<Vocabulary>,
 }
 
 impl<'a> Tensors<'a> {
     pub(crate) fn new(model: SharedBytes, path: Option<&'a Path>, resolver: Option<&'a Resolver>) -> Self {
-        Self { model, path, resolver, external: RefCell::default() }
+        Self { model, path, resolver, external: RefCell::default(), vocabulary: RefCell::default() }
     }
 
     /// Takes these files as they were, and does not look for them again.
@@ -72,6 +76,24 @@ impl<'a> Tensors<'a> {
 
     pub(crate) fn opened(&self) -> Opened {
         self.external.borrow().clone()
+    }
+
+    pub(crate) fn codes(&self, strings: &[Bytes]) -> Vec<i64> {
+        strings.iter().map(|bytes| self.vocabulary.borrow_mut().code(&proto::text(bytes))).collect()
+    }
+
+    /// As [`constant`](Self::constant), but a tensor of strings gives their codes.
+    pub(crate) fn constant_or_codes(&self, tensor: &proto::Tensor) -> Result<Constant> {
+        const INT64: i32 = 7;
+        if tensor.data_type != STRING {
+            return self.constant(tensor);
+        }
+        self.constant(&proto::Tensor {
+            dims: tensor.dims.clone(),
+            data_type: INT64,
+            int64_data: self.codes(&tensor.string_data),
+            ..Default::default()
+        })
     }
 
     pub(crate) fn constant(&self, tensor: &proto::Tensor) -> Result<Constant> {

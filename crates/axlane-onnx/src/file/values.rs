@@ -21,6 +21,7 @@ pub(crate) fn datum(bytes: &SharedBytes, tensors: &Tensors, structure: Structure
     match structure {
         Structure::Tensor => tensor(&decode(bytes, "tensor")?).map(Datum::Tensor),
         Structure::Sequence => sequence(&decode(bytes, "sequence")?),
+        Structure::Maps => bail!("a file of maps cannot be read"),
         _ => match decode(bytes, "optional value")? {
             proto::Optional { tensor_value: Some(content), .. } => tensor(&content).map(Datum::Tensor),
             proto::Optional { sequence_value: Some(content), .. } => sequence(&content),

@@ -5,6 +5,7 @@ use std::{cell::RefCell, collections::HashSet, rc::Rc};
 use axlane_ir::{Dim, Program, Value};
 
 use super::{Graph, Val};
+use crate::error::Result;
 
 type Values = Rc<RefCell<HashSet<Value>>>;
 
@@ -62,6 +63,43 @@ impl Graph {
         if self.is_known_ahead(&condition) && !Dim::fixed(0).known_at_most(&condition) {
             self.shared.borrow_mut().conditions.insert(condition);
         }
+    }
+
+    /// Records the value of an input's size in the run that this import is for. Says whether it had no other.
+    pub(crate) fn note_example(&self, size: &Dim, value: usize) -> bool {
+        let examples = &mut self.shared.borrow_mut().examples;
+        size.as_symbol().is_none_or(|symbol| *examples.entry(symbol.clone()).or_insert(value) == value)
+    }
+
+    /// The value of `size` in that run, if there is one.
+    pub(crate) fn example(&self, size: &Dim) -> Option<i64> {
+        size.substitute(&|symbol| self.shared.borrow().examples.get(symbol).map(|&value| value.into())).as_fixed()
+    }
+
+    /// A number for a size that decides a rank or the steps of a program; inputs that give another get an import of their
+    /// own. `None` if it depends on data. Without a run to go by, the node is [unfinished](Self::unfinished).
+    pub(crate) fn decide(&self, size: &Dim) -> Result<Option<i64>> {
+        if !self.is_known_ahead(size) {
+            return Ok(None);
+        }
+        let value = self.example(size).ok_or_else(|| self.unfinished())?;
+        [size - value, -size + value].iter().for_each(|condition| self.assume_not_negative(condition));
+        Ok(Some(value))
+    }
+
+    /// The same for a count.
+    pub(crate) fn decide_count(&self, count: &Dim) -> Result<Option<usize>> {
+        Ok(self.decide(count)?.and_then(|count| count.try_into().ok()))
+    }
+
+    /// Ends a node that has no fault of its own: it awaits the inputs' shapes, or its body's problems are reported.
+    pub(crate) fn unfinished(&self) -> axlane_ir::Error {
+        self.shared.borrow_mut().is_unfinished = true;
+        failure!("{}", Program::AWAITING)
+    }
+
+    pub(crate) fn take_unfinished(&self) -> bool {
+        std::mem::take(&mut self.shared.borrow_mut().is_unfinished)
     }
 
     pub(crate) fn conditions(&self) -> Vec<Dim> {

@@ -58,6 +58,9 @@ struct Shared {
     short_symbols: HashSet<Symbol>,
     input_symbols: HashSet<Symbol>,
     conditions: BTreeSet<Dim>,
+    /// Their values in the run that this import is for, if it is for one.
+    examples: HashMap<Symbol, usize>,
+    is_unfinished: bool,
     unrolled_steps: usize,
     seeds: u64,
 }
@@ -200,8 +203,8 @@ impl Graph {
 
     /// Permission to write out a loop of `length` steps.
     pub(crate) fn unroll(&self, length: &Dim) -> Result<usize> {
-        let Some(steps) = length.as_size() else {
-            bail!("it takes one step for each of {length} positions, and only a fixed number of steps is supported");
+        let Some(steps) = self.decide_count(length)? else {
+            bail!("it takes one step for each position, and their number must not depend on data");
         };
         let total = &mut self.shared.borrow_mut().unrolled_steps;
         *total = total.saturating_add(steps);

@@ -22,12 +22,12 @@ impl Graph {
 
     /// Gives a symbol to each element of an integer tensor that is known only when the program runs.
     fn read(&self, x: Val, symbol: fn(&str) -> Symbol) -> Result<Vec<Dim>> {
-        let count = x.count().as_size().filter(|&count| count <= MAX_PARAMETER);
+        let count = self.decide_count(&x.count())?.filter(|&count| count <= MAX_PARAMETER);
         let Some(count) = count else { bail!("expected a short list of known length, found {}", x.ty()) };
         let symbols: Vec<_> = (0..count).map(|_| symbol(&self.fresh_name("n"))).collect();
         let dims: Vec<Dim> = symbols.iter().cloned().map(Dim::from).collect();
         if count > 0 {
-            self.push(Op::ReadSizes(symbols), &[x])?;
+            self.push(Op::ReadSizes(symbols), &[if x.ty().shape().is_some() { x } else { x.reshape([count])? }])?;
         }
         self.knowledge.borrow_mut().learn(x.value, &dims);
         Ok(dims)

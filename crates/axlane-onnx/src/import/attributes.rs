@@ -3,11 +3,12 @@
 use std::{cell::Cell, collections::BTreeMap};
 
 use axlane_ir::{Attribute, Constant, DType, Real};
+use axlane_tensor::Tensor;
 
 use crate::{
     error::Result,
     file::{
-        Tensors, element_type,
+        STRING, Tensors, element_type,
         proto::{self, kind},
     },
 };
@@ -151,6 +152,28 @@ impl<'m> Attributes<'m> {
     pub(crate) fn tensor(&self, name: &str) -> Result<Option<Constant>> {
         let tensor = self.get(name, kind::TENSOR, "a tensor")?.and_then(|attribute| attribute.t.as_deref());
         tensor.map(|tensor| self.tensors.constant(tensor)).transpose()
+    }
+
+    /// The codes of a string, of a list of them or of a tensor of them. `None` for an attribute of any other kind.
+    pub(super) fn codes(&self, name: &str) -> Result<Option<Constant>> {
+        let Some((attribute, read)) = self.entries.get(name) else { return Ok(None) };
+        let list = |shape: &[usize], strings: &[_]| Tensor::from_slice(shape, &self.tensors.codes(strings));
+        let codes = match (kind_of(attribute), &attribute.t) {
+            (kind::STRING, _) => list(&[], &[attribute.s.clone().unwrap_or_default()])?.into(),
+            (kind::STRINGS, _) => list(&[attribute.strings.len()], &attribute.strings)?.into(),
+            (kind::TENSOR, Some(tensor)) if tensor.data_type == STRING => self.tensors.constant_or_codes(tensor)?,
+            _ => return Ok(None),
+        };
+        read.set(true);
+        Ok(Some(codes))
+    }
+
+    pub(crate) fn code(&self, string: &str) -> i64 {
+        self.tensors.vocabulary.borrow_mut().code(string)
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.entries.contains_key(name)
     }
 
     pub(crate) fn declared_type(&self, name: &str) -> Result<Option<&'m proto::Type>> {

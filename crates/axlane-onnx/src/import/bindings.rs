@@ -18,7 +18,7 @@ pub(super) fn declare<'m>(scope: &mut Scope<'m, '_>, main: &'m proto::Graph, ver
     for info in required {
         let declared = input(graph, info, assumptions.get(&info.name));
         let declared = declared.map_err(|cause| cause.at(format_args!("input {:?}", info.name)));
-        scope.define(&info.name, declared.inspect_err(|cause| scope.importer.report(None, cause)).ok());
+        scope.define(&info.name, declared.inspect_err(|cause| scope.importer.report(None, cause)).ok().flatten());
     }
     let defaults = defaults.into_iter().filter(|_| version >= FIRST_WITH_DEFAULTS);
     let defaults: HashMap<_, _> = defaults.map(|info| (info.name.as_str(), info)).collect();
@@ -27,28 +27,57 @@ pub(super) fn declare<'m>(scope: &mut Scope<'m, '_>, main: &'m proto::Graph, ver
     });
 }
 
-fn input(graph: &Graph, info: &proto::ValueInfo, assumption: Option<&Assumption>) -> Result<Value> {
-    let dtype = match ports::form_of(info)? {
+/// `None` if it has no rank until a run gives it one.
+fn input(graph: &Graph, info: &proto::ValueInfo, assumption: Option<&Assumption>) -> Result<Option<Value>> {
+    let dtype = match ports::edge_form(graph, info)? {
         Some(form) if form.structure == Structure::Tensor => form.dtype,
-        Some(form) => return ports::declare_input(graph, info, &form),
+        Some(form) => return ports::declare_input(graph, info, &form).map(Some),
         None => bail!("it must be declared as a dense tensor, a sequence or an optional value, with an element type"),
     };
-    let ty = match assumption {
-        Some(Assumption::Shape(shape)) => Type::fixed(dtype, shape),
-        _ => Type::new(dtype, declared_sizes(graph, info)?),
+    let mut notes = proto::notes(&info.metadata_props);
+    let (sizes, has_rank) = match assumption {
+        Some(Assumption::Shape(shape)) => (shape.iter().map(|&size| size.into()).collect(), true),
+        Some(Assumption::Like(shape)) => (sizes_like(graph, info, shape), true),
+        _ => (declared_sizes(graph, info), dimensions(info).is_some()),
     };
-    graph.edit(|asm| asm.binding(&info.name, ty, BindingKind::Input, proto::notes(&info.metadata_props)))
+    notes.extend((!has_rank).then(|| (Binding::UNRANKED.to_owned(), String::new())));
+    let value = graph.edit(|asm| asm.binding(&info.name, Type::new(dtype, sizes), BindingKind::Input, notes))?;
+    Ok(has_rank.then_some(value))
 }
 
-fn declared_sizes(graph: &Graph, info: &proto::ValueInfo) -> Result<Vec<Dim>> {
-    let Some(dimensions) = dimensions(info) else { bail!("its rank must be declared") };
+/// Converters write these for sizes that have nothing to do with each other.
+pub(super) fn is_placeholder(name: &str) -> bool {
+    matches!(name, "?" | "*" | "None" | "-1")
+}
+
+fn own_size(graph: &Graph, info: &proto::ValueInfo, axis: usize) -> Dim {
+    Dim::symbol(&graph.fresh_name(&format!("{}_{axis}", info.name)))
+}
+
+fn declared_sizes(graph: &Graph, info: &proto::ValueInfo) -> Vec<Dim> {
     let size = |(axis, dim): (usize, &proto::Dimension)| match (dim.dim_value, dim.dim_param.as_str()) {
         (Some(size @ 0..), _) => Dim::fixed(size),
-        // Converters write these for sizes that have nothing to do with each other.
-        (_, "" | "?" | "*" | "None" | "-1") => Dim::symbol(&graph.fresh_name(&format!("{}_{axis}", info.name))),
+        (_, name) if name.is_empty() || is_placeholder(name) => own_size(graph, info, axis),
         (_, name) => Dim::symbol(name),
     };
-    Ok(dimensions.iter().enumerate().map(size).inspect(|size| graph.note_as_input_size(size)).collect())
+    dimensions(info)
+        .unwrap_or_default()
+        .iter()
+        .enumerate()
+        .map(size)
+        .inspect(|size| graph.note_as_input_size(size))
+        .collect()
+}
+
+/// The declared sizes, with a new symbol for each that is undeclared, or whose name has another value in this run.
+fn sizes_like(graph: &Graph, info: &proto::ValueInfo, shape: &[usize]) -> Vec<Dim> {
+    let declared = declared_sizes(graph, info);
+    let size = |(axis, &found): (usize, &usize)| {
+        let fits = |size: &Dim| graph.note_example(size, found);
+        let new = || Some(own_size(graph, info, axis)).filter(fits).inspect(|size| graph.note_as_input_size(size));
+        declared.get(axis).cloned().filter(fits).or_else(new).unwrap_or(found.into())
+    };
+    shape.iter().enumerate().map(size).collect()
 }
 
 /// An initializer, as the file has it.
@@ -65,9 +94,9 @@ impl Weight<'_> {
         let (dtype, own) = (self.stored.dtype(), self.stored.shape());
         let (ty, tensor) = match (assumption, self.declared) {
             (None, _) => (Type::fixed(dtype, own), Some(self.stored.clone())),
-            (Some(Assumption::Declared), Some(info)) => (Type::new(dtype, declared_sizes(graph, info)?), None),
+            (Some(Assumption::Declared), Some(info)) => (Type::new(dtype, declared_sizes(graph, info)), None),
             (Some(Assumption::Declared), None) => (Type::fixed(dtype, own), None),
-            (Some(Assumption::Shape(shape)), _) => (self.with_shape(shape)?, None),
+            (Some(Assumption::Shape(shape) | Assumption::Like(shape)), _) => (self.with_shape(shape)?, None),
             (Some(Assumption::Value(tensor)), _) => (self.with_shape(tensor.shape())?, Some(tensor.clone())),
         };
         // An exported program says which of its weights the import before it read.

@@ -108,11 +108,14 @@ impl<'m, 'g> Scope<'m, 'g> {
         let is_one_bool = condition.dtype() == DType::Bool && !condition.count().known_to_differ(&1.into());
         ensure!(is_one_bool, "the condition must be one bool, found {}", condition.ty());
         let outer = self.outer(&bodies);
+        let take = |scope: &mut Self, taken: i64| {
+            let mut inner = scope.enter_with(scope.graph, origin, &outer, &outer.values)?;
+            let results = inner.add_body(bodies[usize::from(taken == 0)], &[])?;
+            scope.inner_names.extend(inner.into_names());
+            Ok(results)
+        };
         if let Some(&[taken]) = condition.known_ints().as_deref() {
-            let mut scope = self.enter_with(self.graph, origin, &outer, &outer.values)?;
-            let results = scope.add_body(bodies[usize::from(taken == 0)], &[])?;
-            self.inner_names.extend(scope.into_names());
-            return Ok(results);
+            return take(self, taken);
         }
         let (captures, graphs) =
             (Captures::new(self.graph, outer.named(&outer.values))?, [(); 2].map(|()| self.graph.nested()));
@@ -129,6 +132,11 @@ impl<'m, 'g> Scope<'m, 'g> {
         });
         let joined = a.iter().zip(&b).map(|(a, b)| a.join(b)).collect::<Option<Vec<_>>>();
         let Some(forms) = joined.filter(|_| a.len() == b.len()) else {
+            if let Some([by_sizes]) = condition.known_dims().as_deref()
+                && let Some(taken) = self.graph.decide(by_sizes)?
+            {
+                return take(self, taken);
+            }
             bail!("the branches give {a:?} and {b:?}, which must agree in number, element type and rank");
         };
         let [if_true, if_false] = [0, 1].map(|side| {

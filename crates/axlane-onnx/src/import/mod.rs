@@ -9,6 +9,7 @@ mod node;
 mod ports;
 mod repeat;
 mod scope;
+mod strings;
 
 use std::{
     collections::HashSet,
@@ -20,6 +21,7 @@ use axlane_ir::{Assumptions, Binding, Metadata, Program};
 use axlane_tensor::SharedBytes;
 pub(crate) use node::{Node, axes, axis};
 pub(crate) use ports::declared_form;
+pub(crate) use repeat::{Exit, Repeat};
 use scope::{Importer, Scope};
 
 use crate::{
@@ -59,7 +61,9 @@ fn import(source: &Source, assumptions: &Assumptions) -> Result<Program, Error> 
         ));
     }
     let tensors = Tensors::new(bytes.clone(), path.as_deref(), options.resolver.as_ref()).with_opened(opened.clone());
-    let importer = Importer::new(&model, &tensors, options);
+    let vocabulary = strings::vocabulary(main);
+    tensors.vocabulary.replace(vocabulary.clone());
+    let importer = Importer::new(&model, &tensors, options, strings::Edges::new(main, vocabulary.clone()));
     let graph = Graph::default();
     graph.edit(|asm| *asm.metadata_mut() = model_notes(&model, main));
     let mut scope = Scope::new(&importer, &graph, &model.opset_import);
@@ -69,12 +73,25 @@ fn import(source: &Source, assumptions: &Assumptions) -> Result<Program, Error> 
     }
     scope.add_nodes(&main.node);
     let mut outputs = Vec::new();
-    let mut listed = HashSet::new();
+    let (mut listed, mut awaits_inputs) =
+        (HashSet::new(), graph.program().bindings().iter().any(|input| input.metadata.contains_key(Binding::UNRANKED)));
     for output in main.output.iter().filter(|output| listed.insert(&output.name)) {
-        match scope.find(&output.name).and_then(|found| found.map(|x| ports::output_parts(x, output)).transpose()) {
-            Ok(parts) => outputs.extend(parts.into_iter().flatten()),
+        let (edge, has_failed) = (importer.edges.get(&output.name), !importer.problems.borrow().is_empty());
+        let parts = scope.find(&output.name).and_then(|found| {
+            awaits_inputs |= found.is_none();
+            match found {
+                None if has_failed => Ok(Vec::new()),
+                None => ports::output_parts(ports::awaited(&graph, output, edge)?, output, edge),
+                Some(found) => ports::output_parts(found, output, edge),
+            }
+        });
+        match parts {
+            Ok(parts) => outputs.extend(parts),
             Err(cause) => importer.report(None, &cause.at(format_args!("output {:?}", output.name))),
         }
+    }
+    if graph.program().has_groups() {
+        graph.edit(|asm| asm.set_vocabulary(&vocabulary));
     }
     let outputs: Vec<_> = outputs.iter().map(|(name, value)| (name.as_str(), *value)).collect();
     let names = scope.into_names();
@@ -83,12 +100,16 @@ fn import(source: &Source, assumptions: &Assumptions) -> Result<Program, Error> 
         problems => return Err(Error::listing(problems)),
     };
     let (conditions, is_assumed) = (graph.conditions(), |bank: &Binding| bank.is_folded() || bank.is_default());
-    if conditions.is_empty() && !program.bindings().iter().any(is_assumed) {
+    let mut named = HashSet::new();
+    let sizes = program.inputs().flat_map(|input| program.type_of(input.value).sizes());
+    let repeats_names = !sizes.filter_map(axlane_ir::Dim::as_symbol).all(|symbol| named.insert(symbol));
+    if conditions.is_empty() && !awaits_inputs && !repeats_names && !program.bindings().iter().any(is_assumed) {
         return Ok(program);
     }
     let source = Source { opened: tensors.opened(), ..source.clone() };
-    Ok(program
-        .with_reimport(conditions, move |assumptions| import(&source, assumptions).map_err(axlane_ir::Error::new)))
+    let program = program
+        .with_reimport(conditions, move |assumptions| import(&source, assumptions).map_err(axlane_ir::Error::new));
+    Ok(if awaits_inputs { program.awaiting_inputs() } else { program })
 }
 
 fn dimensions(info: &proto::ValueInfo) -> Option<&[proto::Dimension]> {
@@ -103,19 +124,24 @@ fn model_notes(model: &proto::Model, main: &proto::Graph) -> Metadata {
         ("producer_name", &model.producer_name),
         ("producer_version", &model.producer_version),
         ("doc_string", &model.doc_string),
+        ("domain", &model.domain),
         ("graph_name", &main.name),
+        ("graph_doc_string", &main.doc_string),
     ];
     for (key, text) in header.into_iter().filter(|(_, text)| !text.is_empty()) {
         notes.insert(format!("onnx.{key}"), proto::text(text));
     }
+    notes
+        .extend((model.model_version != 0).then(|| ("onnx.model_version".to_owned(), model.model_version.to_string())));
     for set in &model.opset_import {
         let domain = if set.domain.is_empty() { scope::STANDARD_DOMAIN } else { &set.domain };
         notes.insert(format!("onnx.opset.{domain}"), set.version.to_string());
     }
-    for output in &main.output {
-        for (axis, dim) in dimensions(output).unwrap_or_default().iter().enumerate() {
-            if !dim.dim_param.is_empty() {
-                notes.insert(format!("onnx.dim_param.{}.{axis}", output.name), dim.dim_param.clone());
+    for (index, info) in main.output.iter().chain(&main.input).enumerate() {
+        for (axis, dim) in dimensions(info).unwrap_or_default().iter().enumerate() {
+            // An input's other names are its symbols.
+            if bindings::is_placeholder(&dim.dim_param) || (index < main.output.len() && !dim.dim_param.is_empty()) {
+                notes.insert(format!("onnx.dim_param.{}.{axis}", info.name), dim.dim_param.clone());
             }
         }
     }

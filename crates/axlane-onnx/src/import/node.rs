@@ -1,10 +1,14 @@
 //! What an operator's importer is given.
 
-use std::ops::Deref;
+use std::{ops::Deref, sync::Arc};
 
-use axlane_ir::Dim;
+use axlane_ir::{Constant, Dim, Origin};
 
-use super::Attributes;
+use super::{
+    Attributes,
+    repeat::{Body, Repeat},
+    scope::Scope,
+};
 use crate::{
     error::Result,
     graph::{Graph, Val},
@@ -18,6 +22,10 @@ pub(crate) struct Node<'a> {
     pub(crate) opset: i64,
     /// The rank that the model declares for the first output, which may be wrong.
     pub(crate) declared_rank: Option<usize>,
+    /// Whether some input holds the codes of strings.
+    pub(crate) takes_strings: bool,
+    pub(super) scope: &'a Scope<'a, 'a>,
+    pub(super) origin: &'a Arc<Origin>,
     pub(super) inputs: &'a [Option<Val<'a>>],
     pub(super) outputs: &'a [String],
     pub(super) attributes: &'a Attributes<'a>,
@@ -83,6 +91,28 @@ impl<'a> Node<'a> {
     /// Whether the model asks for this output.
     pub(crate) fn wants(self, index: usize) -> bool {
         self.outputs.get(index).is_some_and(|name| !name.is_empty())
+    }
+
+    /// The codes of an attribute's strings, if it has strings.
+    pub(crate) fn strings(self, name: &str) -> Result<Option<Constant>> {
+        let codes = self.codes(name)?;
+        ensure!(codes.is_none() || self.scope.depth == 0, "strings are supported only in the main graph");
+        Ok(codes)
+    }
+
+    /// A loop's last carried values, and then its further ones.
+    pub(crate) fn repeat(self, repeat: Repeat<'a>, body: &mut Body<'_>) -> Result<Vec<Val<'a>>> {
+        self.scope.repeat(self.origin, repeat, body)?.ok_or_else(|| self.graph.unfinished())
+    }
+
+    /// What the graph in the attribute `name` gives for `arguments`.
+    pub(crate) fn inline(self, name: &str, arguments: &[Val<'a>]) -> Result<Vec<Val<'a>>> {
+        let body = self.subgraph(name)?;
+        let outer = self.scope.outer(&[body]);
+        let results =
+            self.scope.enter_with(self.graph, self.origin, &outer, &outer.values)?.add_body(body, arguments)?;
+        self.graph.set_origin(self.origin);
+        results.ok_or_else(|| self.graph.unfinished())
     }
 
     /// The attribute `axis`, as an axis of `x`.

@@ -14,33 +14,33 @@ use crate::{
     graph::{Form, Graph, Val},
 };
 
-pub(super) struct Repeat<'a> {
+pub(crate) struct Repeat<'a> {
     /// An `i64` scalar.
-    pub(super) limit: Val<'a>,
+    pub(crate) limit: Val<'a>,
     /// A `bool` scalar; true by default.
-    pub(super) proceed: Option<Val<'a>>,
-    pub(super) initial: Vec<Val<'a>>,
-    pub(super) captured: Vec<(&'a str, Val<'a>)>,
+    pub(crate) proceed: Option<Val<'a>>,
+    pub(crate) initial: Vec<Val<'a>>,
+    pub(crate) captured: Vec<(&'a str, Val<'a>)>,
 }
 
 /// What an iteration starts with.
-pub(super) struct Entry<'b> {
-    pub(super) counter: Val<'b>,
-    pub(super) carried: Vec<Val<'b>>,
-    pub(super) captured: Vec<Val<'b>>,
+pub(crate) struct Entry<'b> {
+    pub(crate) counter: Val<'b>,
+    pub(crate) carried: Vec<Val<'b>>,
+    pub(crate) captured: Vec<Val<'b>>,
 }
 
 /// What an iteration ends with.
-pub(super) struct Exit<'b> {
+pub(crate) struct Exit<'b> {
     /// A `bool` scalar; true by default.
-    pub(super) proceed: Option<Val<'b>>,
-    pub(super) carried: Vec<Val<'b>>,
+    pub(crate) proceed: Option<Val<'b>>,
+    pub(crate) carried: Vec<Val<'b>>,
     /// Over the iterations, tensors are stacked and sequences are joined.
-    pub(super) further: Vec<Val<'b>>,
+    pub(crate) further: Vec<Val<'b>>,
 }
 
 /// Gives `None` if a failure that has been reported stands in its way.
-pub(super) type Body<'a> = dyn for<'b> FnMut(Entry<'b>) -> Result<Option<Exit<'b>>> + 'a;
+pub(crate) type Body<'a> = dyn for<'b> FnMut(Entry<'b>) -> Result<Option<Exit<'b>>> + 'a;
 
 fn surely_holds(condition: Option<Val>) -> bool {
     condition.is_none_or(|condition| condition.known_ints().as_deref() == Some(&[1]))

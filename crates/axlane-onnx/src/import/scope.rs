@@ -9,7 +9,7 @@ use std::{
 
 use axlane_ir::{Constant, Custom, Encoding, Metadata, Op, Origin, Value};
 
-use super::{Attributes, Node, attributes::Arguments, loops::Looping};
+use super::{Attributes, Node, attributes::Arguments, loops::Looping, strings::Edges};
 use crate::{
     Options, Problem, TypeRule,
     error::Result,
@@ -30,6 +30,7 @@ const MAX_RETRIES: usize = 2048;
 pub(super) struct Importer<'m> {
     pub(super) tensors: &'m Tensors<'m>,
     options: &'m Options,
+    pub(super) edges: Edges<'m>,
     /// By domain, name and overload.
     functions: HashMap<[&'m str; 3], &'m proto::Function>,
     /// Of the main graph's values, by name.
@@ -43,7 +44,12 @@ pub(super) struct Importer<'m> {
 }
 
 impl<'m> Importer<'m> {
-    pub(super) fn new(model: &'m proto::Model, tensors: &'m Tensors<'m>, options: &'m Options) -> Self {
+    pub(super) fn new(
+        model: &'m proto::Model,
+        tensors: &'m Tensors<'m>,
+        options: &'m Options,
+        edges: Edges<'m>,
+    ) -> Self {
         let functions = model.functions.iter().map(|f| ([domain(&f.domain), &f.name, &f.overload], f)).collect();
         let inlining_allowance = Cell::new(Some(super::control::inlining_allowance(model)));
         let declared = model.graph.iter().flat_map(|main| main.value_info.iter().chain(&main.output));
@@ -53,6 +59,7 @@ impl<'m> Importer<'m> {
         Self {
             tensors,
             options,
+            edges,
             functions,
             declared_ranks,
             problems,
@@ -121,7 +128,7 @@ pub(super) struct Scope<'m, 'g> {
     /// The nodes that enclose this scope, each followed by a slash.
     pub(super) path: String,
     pub(super) depth: usize,
-    /// `None` for a value that could not be imported.
+    /// `None` for a value that could not be imported, or that awaits the inputs' shapes.
     pub(super) values: HashMap<&'m str, Option<Value>>,
     /// The inputs of the enclosing function that its call leaves out.
     pub(super) omitted: Rc<HashSet<&'m str>>,
@@ -157,7 +164,8 @@ impl<'m, 'g> Scope<'m, 'g> {
     ) {
         let mut last_failure = None;
         for tensor in &graph.initializer {
-            let stored = self.importer.tensors.constant(tensor);
+            let tensors = self.importer.tensors;
+            let stored = if self.depth == 0 { tensors.constant_or_codes(tensor) } else { tensors.constant(tensor) };
             let added = stored.and_then(|stored| add(&tensor.name, stored, proto::notes(&tensor.metadata_props)));
             // One missing file is one problem, however many weights it holds.
             if let Some(cause) = added.as_ref().err().filter(|&cause| Some(cause) != last_failure.as_ref()) {
@@ -177,7 +185,9 @@ impl<'m, 'g> Scope<'m, 'g> {
         for (index, node) in nodes.iter().enumerate() {
             let origin = Arc::new(self.origin(node, index));
             let results = self.counted_node(node, &origin).unwrap_or_else(|cause| {
-                self.importer.report(Some(&origin), &cause);
+                if !self.graph.take_unfinished() {
+                    self.importer.report(Some(&origin), &cause);
+                }
                 None
             });
             for (position, name) in node.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
@@ -242,6 +252,7 @@ impl<'m, 'g> Scope<'m, 'g> {
     /// One value for each output that is asked for; `None` if that depends on something that has failed.
     fn node(&mut self, node: &'m proto::Node, origin: &Arc<Origin>) -> Result<Option<Vec<Value>>> {
         let meaning = self.meaning(node, &origin.operator)?;
+        let takes_strings = self.importer.edges.check(node, self.depth == 0)?;
         let attributes = Attributes::new(node, &self.arguments, self.importer.tensors)?;
         for name in node.output.iter().filter(|name| self.depth == 0 && !name.is_empty()) {
             ensure!(!self.values.contains_key(name.as_str()), "the name {name:?} is defined twice");
@@ -268,6 +279,9 @@ impl<'m, 'g> Scope<'m, 'g> {
                     graph,
                     opset,
                     declared_rank,
+                    takes_strings,
+                    scope: self,
+                    origin,
                     inputs: &inputs,
                     outputs: &node.output,
                     attributes: &attributes,

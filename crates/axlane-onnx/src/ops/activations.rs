@@ -57,6 +57,11 @@ pub(super) fn named<'a>(name: &str, input: Val<'a>, setting: &dyn Fn(&str, f32) 
         "Selu" => leaky(x, x.unary(UnaryFn::Expm1)? * setting("alpha", 1.673_263_2)?)? * setting("gamma", 1.050_701)?,
         "HardSigmoid" => ((x * setting("alpha", 0.2)?)? + setting("beta", 0.5)?)?.clamp(0.0, 1.0),
         "ThresholdedRelu" => x.where_else(x.greater(setting("alpha", 1.0)?)?, 0.0),
+        "Affine" => (x * setting("alpha", 1.0)?)? + setting("beta", 0.0)?,
+        "ScaledTanh" | "ParametricSoftplus" => {
+            let (outer, inner) = (setting("alpha", 1.0)?, setting("beta", 1.0)?);
+            (x * inner)?.unary(if name == "ScaledTanh" { UnaryFn::Tanh } else { UnaryFn::Softplus })? * outer
+        }
         "Softsign" => x / (x.abs()? + 1.0),
         _ => bail!("the activation {name:?} is not supported"),
     };

@@ -98,7 +98,7 @@ pub(super) fn around_axis<'a>(x: Val<'a>, axis: Val<'a>) -> Result<[Dim; 3]> {
 }
 
 pub(super) fn list_length(list: Val) -> Result<usize> {
-    let length = list.count().as_size().filter(|&length| length <= 2 * axlane_ir::MAX_RANK);
+    let length = list.graph.decide_count(&list.count())?.filter(|&length| length <= 2 * axlane_ir::MAX_RANK);
     length.ok_or_else(|| failure!("expected a short list of known length, found {}", list.ty()))
 }
 
@@ -106,9 +106,7 @@ pub(super) fn squeeze(node: Node) -> Result<Val> {
     let x = node.input(0)?;
     let dims = x.dims();
     let Some(list) = node.list("axes", 1, 13)?.filter(|list| !list.count().is(0)) else {
-        // The rank cannot depend on a run, so one in which another size is 1 fails, by a division by zero.
-        let unless_one = |size: &Dim| size.floor_div((size - 1).if_zero(0, 1));
-        return x.reshape(dims.iter().filter(|size| !size.is(1)).map(unless_one));
+        return squeeze_all(x);
     };
     let Some(listed) = list.known_ints() else {
         return x.reshape(node.graph.sizes(&dims)?.gather(0, &[other_axes(list, x.rank())?])?.to_sizes()?);
@@ -118,6 +116,26 @@ pub(super) fn squeeze(node: Node) -> Result<Val> {
         bail!("axis {axis} of {} does not have size 1", x.ty());
     }
     x.reshape((0..x.rank()).filter(|axis| !axes.contains(axis)).map(|axis| &dims[axis]))
+}
+
+/// An open size is taken not to be 1. Inputs that make it 1 get an import of their own, and data that does fails the run.
+fn squeeze_all(mut x: Val) -> Result<Val> {
+    let (graph, mut kept) = (x.graph, Vec::new());
+    for size in x.dims() {
+        let is_one = (&size - 1).if_zero(1, 0);
+        if graph.example(&is_one).is_some() {
+            kept.extend((graph.decide(&is_one)? == Some(0)).then_some(size));
+        } else if graph.is_known_ahead(&size) {
+            graph.assume_not_negative(&-&is_one);
+            // A saved program has no way back, and fails by a division by zero.
+            kept.push(size.floor_div(-&is_one + 1));
+        } else {
+            let message = "it has no axes, and a size that depends on data is 1; name the axes to drop";
+            x = graph.apply(Op::Require(message.into()), &[x, graph.size(DType::I64, &is_one)?.equal(0.0)?])?;
+            kept.push(size);
+        }
+    }
+    x.reshape(kept)
 }
 
 pub(super) fn unsqueeze(node: Node) -> Result<Val> {

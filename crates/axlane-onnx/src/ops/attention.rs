@@ -43,6 +43,27 @@ pub(super) fn with_scale(queries: Val, scale: Option<f64>) -> Result<(Val, f64)>
     }
 }
 
+pub(super) fn flex_attention<'a>(node: Node<'a>) -> Result<Val<'a>> {
+    let [input, keys, values] = node.inputs()?;
+    let dtype = node.dtype("softmax_precision")?.unwrap_or(input.widened()?.dtype());
+    let (queries, scale) = with_scale(input.cast(dtype)?, node.optional_float("scale")?)?;
+    let (keys, values, empty_rows) = (keys.cast(dtype)?, values.cast(dtype)?, EmptyRows::Nan);
+    if !node.has("score_mod") && !node.has("prob_mod") {
+        return node
+            .graph
+            .apply(Op::Attention { scale: Real(scale), causal: false, empty_rows }, &[queries, keys, values])?
+            .cast(input.dtype());
+    }
+    let modified = |name, x: Val<'a>| match if node.has(name) { node.inline(name, &[x])? } else { vec![x] }[..] {
+        [only] => only.tensor()?.broadcast(&x.dims()),
+        _ => bail!("{name} must give one tensor"),
+    };
+    let heads = queries.size(1)?;
+    let scores = (queries.contract(repeat_heads(keys, 1, &heads)?, ["bhqd", "bhkd", "bhqk"])? * scale)?;
+    let weights = modified("prob_mod", modified("score_mod", scores)?.apply(Op::Softmax { axis: 3, empty_rows })?)?;
+    weights.contract(repeat_heads(values, 1, &heads)?, ["bhqk", "bhkd", "bhqd"])?.cast(input.dtype())
+}
+
 pub(super) fn attention(node: Node) -> Result<Vec<Val>> {
     let [input, keys, values] = node.inputs()?;
     let queries = with_heads(node, input, "q_num_heads")?;

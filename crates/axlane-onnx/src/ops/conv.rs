@@ -69,6 +69,14 @@ pub(super) fn per_channel<'a>(vector: Val<'a>, x: Val) -> Result<Val<'a>> {
     vector.along(1, x.rank())
 }
 
+pub(super) fn image_scaler(node: Node) -> Result<Val> {
+    let x = node.input(0)?;
+    let bias = node
+        .floats("bias")?
+        .map(|bias| node.graph.literal(axlane_tensor::Tensor::from_slice(&[bias.len()], bias)?)?.cast(x.dtype()));
+    with_bias((x * node.float("scale", 1.0)?)?, bias.transpose()?)
+}
+
 pub(super) fn with_bias<'a>(x: Val<'a>, bias: Option<Val<'a>>) -> Result<Val<'a>> {
     bias.map_or(Ok(x), |bias| x + per_channel(bias, x))
 }

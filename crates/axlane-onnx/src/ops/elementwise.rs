@@ -87,6 +87,10 @@ pub(super) fn clip(node: Node) -> Result<Val> {
 }
 
 pub(super) fn cast(node: Node) -> Result<Val> {
+    if node.takes_strings {
+        ensure!(node.required_int("to")? == i64::from(crate::file::STRING), "strings cannot be cast to numbers");
+        return node.input(0);
+    }
     narrow::cast(node, node.input(0)?, required("to", node.dtype("to")?)?)
 }
 

@@ -3,6 +3,7 @@
 mod activations;
 mod arrange;
 mod attention;
+mod classical;
 mod conv;
 mod einsum;
 mod elementwise;
@@ -35,11 +36,17 @@ pub(crate) use microsoft::BYTE_ACCURACY;
 pub(crate) use products::matmul_labels;
 pub(crate) use quantized::{DECODERS_DOMAIN, decoder_of};
 pub(crate) use random::any_random;
+pub(crate) use recurrent::step as recurrent_step;
 
 use crate::{error::Result, graph::Val, import::Node};
 
 /// The newest version of the standard's domain whose changes the importers follow.
 const NEWEST_OPSET: i64 = 29;
+/// The same for `ai.onnx.ml`.
+const NEWEST_ML_OPSET: i64 = 5;
+
+/// The string that an encoder gives by default for a key that it lacks.
+pub(crate) const UNUSED: &str = "_Unused";
 
 pub(crate) enum Import {
     One(fn(Node) -> Result<Val>),
@@ -70,7 +77,11 @@ impl Operator {
 
     /// The versions of its domain in which it is accepted.
     pub fn opsets(&self) -> RangeInclusive<i64> {
-        self.first_opset..=if self.name.contains('.') { self.first_opset } else { NEWEST_OPSET }
+        self.first_opset..=match self.name.rsplit_once('.') {
+            None => NEWEST_OPSET,
+            Some(("ai.onnx.ml", _)) => NEWEST_ML_OPSET,
+            Some(_) => self.first_opset,
+        }
     }
 
     /// Its limits, as Markdown; empty if it has none.

@@ -15,7 +15,28 @@ pub(super) fn kernel_shape(node: Node) -> Result<Vec<Dim>> {
 
 fn windows(node: Node, x: Val) -> Result<Vec<Window>> {
     let round_up = node.flag("ceil_mode", false)? && conv::auto_pad(node)? == "NOTSET";
-    Ok(conv::windows(node, x, &kernel_shape(node)?)?.into_iter().map(|window| Window { round_up, ..window }).collect())
+    let window = |(window, length): (Window, &Dim)| {
+        // onnxruntime rounds towards zero, which gives a place to a window that is a little wider than its input.
+        let travel = length + window.padding.iter().sum::<Dim>() - window.span();
+        if !round_up && window.stride > 1 {
+            node.graph.assume_not_negative(&if travel.as_fixed().is_some() { 0.into() } else { travel.clone() });
+        }
+        Window { round_up: round_up || travel.as_fixed().is_some_and(|travel| travel < 0), ..window }
+    };
+    Ok(conv::windows(node, x, &kernel_shape(node)?)?.into_iter().zip(&x.dims()[2..]).map(window).collect())
+}
+
+/// The pool. Where a window has no place at all it is empty, as in onnxruntime.
+fn pool(x: Val, kind: PoolKind, windows: Vec<Window>) -> Result<Val> {
+    let mut dims = x.dims();
+    for (window, size) in windows.iter().zip(&mut dims[2..]) {
+        *size = window.positions(size);
+        x.graph.assume_not_negative(&if size.as_fixed().is_some() { 0.into() } else { &*size - 1 });
+    }
+    match dims[2..].iter().any(|size| size.is(0)) {
+        true => x.graph.scalar(x.dtype(), 0.0)?.broadcast(&dims),
+        false => x.apply(Op::Pool { kind, windows }),
+    }
 }
 
 /// The same windows, with padding wherever the last one overhangs.
@@ -37,13 +58,13 @@ pub(super) fn average_of<'a>(node: Node<'a>, x: Val<'a>) -> Result<Val<'a>> {
     if counts_padding && windows.iter().any(|window| window.dilation > 1) {
         windows = padded_to_fit(windows, x);
     }
-    x.apply(Op::Pool { kind: if counts_padding { PoolKind::AverageWithPadding } else { PoolKind::Average }, windows })
+    pool(x, if counts_padding { PoolKind::AverageWithPadding } else { PoolKind::Average }, windows)
 }
 
 pub(super) fn max_pool<'a>(node: Node<'a>) -> Result<Vec<Val<'a>>> {
     let x = node.input(0)?;
     let (windows, column_major) = (windows(node, x)?, node.flag("storage_order", false)?);
-    let peaks = x.apply(Op::Pool { kind: PoolKind::Max, windows: windows.clone() })?;
+    let peaks = pool(x, PoolKind::Max, windows.clone())?;
     if !node.wants(1) {
         return Ok(vec![peaks]);
     }
@@ -93,8 +114,7 @@ pub(super) fn lp_pool(node: Node) -> Result<Val> {
     let x = node.input(0)?;
     let windows = padded_to_fit(windows(node, x)?, x);
     let count: Dim = windows.iter().map(|window| &window.size).product();
-    let mean = Op::Pool { kind: PoolKind::AverageWithPadding, windows };
-    lp_norm(node, &|powers| powers.apply(mean.clone())? * &count)?.cast(x.dtype())
+    lp_norm(node, &|powers| pool(powers, PoolKind::AverageWithPadding, windows.clone())? * &count)?.cast(x.dtype())
 }
 
 pub(super) fn global_lp_pool(node: Node) -> Result<Val> {

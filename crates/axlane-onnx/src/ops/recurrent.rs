@@ -3,24 +3,125 @@
 use axlane_ir::{Cell, DType, Dim, Op, Real, UnaryFn};
 
 use super::{
+    activations::named,
     attention::{repeat_heads, split_heads, with_scale},
     indexing::reversed_within,
 };
-use crate::{error::Result, graph::Val, import::Node};
+use crate::{
+    error::Result,
+    graph::Val,
+    import::{Exit, Node, Repeat},
+};
 
-/// The activations of each direction.
-fn activations(node: Node, cell: Cell, directions: usize) -> Result<Vec<Vec<UnaryFn>>> {
-    let defaults = cell.default_activations();
-    let Some(names) = node.texts("activations")? else { return Ok(vec![defaults.to_vec(); directions]) };
-    ensure!(names.len() >= directions * defaults.len(), "expected {} activations", directions * defaults.len());
-    let function = |name: &String| match name.to_ascii_lowercase().as_str() {
-        lower @ ("relu" | "tanh" | "sigmoid" | "softplus") => UnaryFn::from_name(lower),
-        _ => None,
+/// Those that the standard allows, each with the number of its parameters.
+const ACTIVATIONS: [(&str, usize); 11] = [
+    ("Relu", 0),
+    ("Tanh", 0),
+    ("Sigmoid", 0),
+    ("Softplus", 0),
+    ("Softsign", 0),
+    ("LeakyRelu", 1),
+    ("ThresholdedRelu", 1),
+    ("Elu", 1),
+    ("Affine", 2),
+    ("ScaledTanh", 2),
+    ("HardSigmoid", 2),
+];
+
+#[derive(Clone, Copy)]
+struct Activation {
+    name: &'static str,
+    alpha: Option<f32>,
+    beta: Option<f32>,
+}
+
+/// Those of all directions. Each takes the next of the parameters that it needs.
+fn activations(node: Node, cell: Cell, directions: usize) -> Result<Vec<Activation>> {
+    let usual =
+        || cell.default_activations().repeat(directions).iter().map(|function| function.name().to_owned()).collect();
+    let (names, count) =
+        (node.texts("activations")?.unwrap_or_else(usual), directions * cell.default_activations().len());
+    ensure!(names.len() >= count, "expected {count} activations");
+    let list = |name| Result::Ok(node.floats(name)?.unwrap_or_default().iter().copied());
+    let (mut alphas, mut betas) = (list("activation_alpha")?, list("activation_beta")?);
+    let activation = |given: &String| {
+        let found = ACTIVATIONS.iter().find(|known| known.0.eq_ignore_ascii_case(given));
+        let &(name, parameters) = found.ok_or_else(|| failure!("the activation {given:?} is not supported"))?;
+        Ok(Activation {
+            name,
+            alpha: (parameters > 0).then(|| alphas.next()).flatten(),
+            beta: (parameters > 1).then(|| betas.next()).flatten(),
+        })
     };
-    let supported = |name| function(name).ok_or_else(|| failure!("the activation {name:?} is not supported"));
-    // None of those that are supported has parameters.
-    node.ignore(&["activation_alpha", "activation_beta"]);
-    names.chunks(defaults.len()).map(|names| names.iter().map(supported).collect()).collect()
+    names.iter().map(activation).collect()
+}
+
+/// What [`Op::Recurrent`] gives. For activations that it lacks, its steps are a loop.
+fn recur<'a>(
+    node: Node<'a>,
+    cell: Cell,
+    activations: &[Activation],
+    clip: f64,
+    operands: &[Val<'a>],
+) -> Result<Val<'a>> {
+    let plain = |own: &Activation| {
+        ACTIVATIONS[..4].contains(&(own.name, 0)).then(|| UnaryFn::from_name(&own.name.to_ascii_lowercase()))?
+    };
+    if let Some(activations) = activations.iter().map(plain).collect() {
+        return node.graph.apply(Op::Recurrent { cell, activations, clip: Real(clip) }, operands);
+    }
+    let (limit, captured) =
+        (node.graph.size(DType::I64, &operands[0].size(0)?)?, operands.iter().map(|&x| ("operand", x)).collect());
+    let results = node.repeat(Repeat { limit, proceed: None, initial: vec![operands[3]], captured }, &mut |entry| {
+        let mut inputs = [vec![entry.counter], entry.captured].concat();
+        inputs[4] = entry.carried[0];
+        let function = |which: usize, x| {
+            let Activation { name, alpha, beta } = activations[which];
+            named(name, x, &|setting, usual| {
+                Ok((if setting == "alpha" { alpha } else { beta }).unwrap_or(usual).into())
+            })
+        };
+        let next = step(cell, &function, clip, &inputs)?;
+        Ok(Some(Exit { proceed: None, carried: vec![next], further: vec![next] }))
+    })?;
+    results[1].move_axis(0, 1)
+}
+
+/// The next state, from the time and the operands of an [`Op::Recurrent`]. `function` applies the cell's `f`, `g` or `k`.
+pub(crate) fn step<'a>(
+    cell: Cell,
+    function: &dyn Fn(usize, Val<'a>) -> Result<Val<'a>>,
+    clip: f64,
+    inputs: &[Val<'a>],
+) -> Result<Val<'a>> {
+    let (x, weights, bias, state) = (inputs[1].gather(0, &[inputs[0]])?, inputs[2], inputs[3], inputs[4]);
+    let (h, hidden) = (state.at(0, 0)?, weights.size(1)?);
+    let part = |all: Val<'a>, axis: usize, gate: usize| all.slice(axis, &hidden * gate, &hidden);
+    let project = |h: Val<'a>, gate| h.contract(part(weights, 0, gate)?, ["bh", "gh", "bg"]) + part(bias, 0, gate)?;
+    let sum = |gate| part(x, 1, gate) + project(h, gate)?;
+    let activate =
+        |which: usize, sum: Val<'a>| function(which, if clip.is_finite() { sum.clamp(-clip, clip)? } else { sum });
+    let parts = match cell {
+        Cell::Plain => vec![activate(0, sum(0)?)?],
+        Cell::Gru | Cell::GruResetAfter => {
+            let (update, reset) = (activate(0, sum(0)?)?, activate(0, sum(1)?)?);
+            let past = if cell == Cell::Gru { project((reset * h)?, 2) } else { reset * project(h, 2) }?;
+            vec![((1.0 - update) * activate(1, (part(x, 1, 2) + past)?)? + (update * h)?)?]
+        }
+        Cell::Lstm | Cell::CoupledLstm => {
+            let open = |gate: usize, c: Val<'a>| match inputs.get(5) {
+                Some(&peepholes) => activate(0, (sum(gate)? + part(peepholes, 0, gate) * c)?),
+                None => activate(0, sum(gate)?),
+            };
+            let old = state.at(0, 1)?;
+            let input = open(0, old)?;
+            let forget = if cell == Cell::Lstm { open(2, old) } else { 1.0 - input }?;
+            let c = (forget * old + (input * activate(1, sum(3)?))?)?;
+            vec![(open(1, c)? * function(2, c))?, c]
+        }
+        other => bail!("the cell {other:?} has no counterpart in ONNX"),
+    };
+    h.graph.stack(&parts, 0)
 }
 
 pub(super) fn gru(node: Node) -> Result<Vec<Val>> {
@@ -62,12 +163,12 @@ fn layer<'a>(node: Node<'a>, cell: Cell, [input, weights, recurrence]: [Val<'a>;
         "reverse" => &[true],
         _ => &[false, true],
     };
-    let clip = Real(node.float("clip", f32::INFINITY)?);
+    let (clip, activations) = (node.float("clip", f32::INFINITY)?, activations(node, cell, backwards.len())?);
     let lengths = node.optional(4).map(|lengths| lengths.cast(DType::I64)).transpose()?;
     let zeros = |dims: &[Dim]| graph.scalar(x.dtype(), 0.0)?.broadcast(dims);
     let (mut sequences, mut finals) = (Vec::new(), Vec::new());
     for (direction, (&backward, activations)) in
-        backwards.iter().zip(activations(node, cell, backwards.len())?).enumerate()
+        backwards.iter().zip(activations.chunks(cell.default_activations().len())).enumerate()
     {
         let own = |all: Val<'a>| all.widened()?.at(0, direction);
         let turned = |x: Val<'a>| match lengths {
@@ -84,7 +185,7 @@ fn layer<'a>(node: Node<'a>, cell: Cell, [input, weights, recurrence]: [Val<'a>;
         let state = graph.stack(&(0..cell.state_parts()).map(initial).collect::<Result<Vec<_>>>()?, 0)?;
         let mut operands = vec![projected, own(recurrence)?, biases.slice(0, &gates, &gates)?, state];
         operands.extend(node.optional(7).map(own).transpose()?);
-        let states = graph.apply(Op::Recurrent { cell, activations, clip }, &operands)?;
+        let states = recur(node, cell, activations, clip, &operands)?;
         let mut sequence = turned(states.at(0, 0)?)?;
         finals.push(match lengths {
             Some(lengths) => {

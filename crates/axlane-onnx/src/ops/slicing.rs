@@ -189,6 +189,25 @@ pub(super) fn center_crop_pad(node: Node) -> Result<Val> {
     Ok(x)
 }
 
+/// Slice, as it was called before its bounds became inputs.
+pub(super) fn dynamic_slice(mut node: Node) -> Result<Val> {
+    node.opset = 10;
+    slice(node)
+}
+
+pub(super) fn crop(node: Node) -> Result<Val> {
+    let (x, border) = (node.input(0)?, required("border", node.ints("border")?)?);
+    let ([_, _, height, width], &[left, top, right, bottom]) = (x.shape()?, border) else {
+        bail!("expected four borders")
+    };
+    let [height, width] = match node.ints("scale")? {
+        None => [height - top - bottom, width - left - right],
+        Some(&[height, width]) => [height.into(), width.into()],
+        Some(_) => bail!("expected a height and a width as the scale"),
+    };
+    x.slice(2, top, height)?.slice(3, left, width)
+}
+
 pub(super) fn trilu(node: Node) -> Result<Val> {
     let x = node.input(0)?;
     let row = import::axis(-2, x.rank())?;

@@ -7,7 +7,9 @@ use crate::{error::Result, graph::Val, import::Node};
 
 pub(super) fn constant(node: Node) -> Result<Val> {
     let graph = node.graph;
-    if let Some(tensor) = node.tensor("value")? {
+    if let Some(codes) = node.strings("value")?.or(node.strings("value_string")?).or(node.strings("value_strings")?) {
+        graph.literal(codes)
+    } else if let Some(tensor) = node.tensor("value")? {
         graph.literal(tensor)
     } else if let Some(value) = node.optional_float("value_float")? {
         graph.scalar(DType::F32, value)
@@ -18,7 +20,7 @@ pub(super) fn constant(node: Node) -> Result<Val> {
     } else if let Some(values) = node.ints("value_ints")? {
         graph.literal(Tensor::from_slice(&[values.len()], values)?)
     } else {
-        bail!("expected a dense value of numbers; strings and sparse tensors are not supported")
+        bail!("expected a dense value; sparse tensors are not supported")
     }
 }
 

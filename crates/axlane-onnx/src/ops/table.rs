@@ -4,7 +4,9 @@ use axlane_ir::{BinaryFn, NormKind, Reduction, UnaryFn};
 
 use super::{
     Import::{If, Lists, Loop, Many, One, Scan, SequenceMap},
-    Operator, activations, arrange, attention, conv, einsum,
+    Operator, activations, arrange, attention,
+    classical::{features, linear, trees},
+    conv, einsum,
     elementwise::{self, binary, swapped, unary, variadic},
     fourier, indexing, losses, microsoft, narrow, norms, optimizers, packing, pool, products, quantized, random,
     recurrent, reduce, resize, sampling, selection, sequences, signal, slicing, sources,
@@ -29,6 +31,7 @@ table! {
     "Acos", 7, 1, One(|node| unary(node, UnaryFn::Acos));
     "Acosh", 9, 1, One(|node| unary(node, UnaryFn::Acosh));
     "Add", 7, 2, One(|node| binary(node, BinaryFn::Add));
+    "Affine", 1, 1, One(|node| activations::own(node, "Affine")), "Gone from the standard; as in onnxruntime.";
     "AffineGrid", 20, 2, One(sampling::affine_grid);
     "And", 7, 2, One(|node| binary(node, BinaryFn::And));
     "ArgMax", 1, 1, One(|node| reduce::position(node, Reduction::ArgMax));
@@ -59,13 +62,14 @@ table! {
     "Compress", 9, 2, One(selection::compress);
     "Concat", 4, ANY, One(arrange::concat);
     "ConcatFromSequence", 11, 1, Lists(sequences::concat), "The rank of the result must be known or declared.";
-    "Constant", 1, 0, One(sources::constant), "No strings or sparse tensors.";
+    "Constant", 1, 0, One(sources::constant), "No sparse tensors.";
     "ConstantOfShape", 9, 1, One(sources::constant_of_shape);
     "Conv", 1, 3, One(conv::conv);
     "ConvInteger", 10, 4, One(quantized::conv_integer);
     "ConvTranspose", 1, 3, One(conv::conv_transpose);
     "Cos", 7, 1, One(|node| unary(node, UnaryFn::Cos));
     "Cosh", 9, 1, One(|node| unary(node, UnaryFn::Cosh));
+    "Crop", 1, 1, One(slicing::crop), "Gone from the standard; as in onnxruntime.";
     "CumProd", 26, 2, One(reduce::cumulative_product);
     "CumSum", 11, 2, One(reduce::cumulative_sum);
     "DFT", 17, 3, One(fourier::dft), "Time and memory grow with the square of a length that is prime, or known only in a run.";
@@ -73,10 +77,11 @@ table! {
     "DepthToSpace", 1, 1, One(arrange::depth_to_space);
     "DequantizeLinear", 10, 3, One(quantized::dequantize);
     "DequantizePacked", 29, 1, One(quantized::dequantize_packed), "The formats that [GGUF files](gguf.md#what-is-read) may have.";
-    "Det", 11, 1, One(products::determinant), "The matrices' size must be fixed.";
+    "Det", 11, 1, One(products::determinant), "Each size of matrix is [imported anew](onnx.md#importing-again).";
     "Div", 7, 2, One(|node| binary(node, BinaryFn::Div));
     "Dropout", 7, 3, Many(random::dropout);
     "DynamicQuantizeLinear", 11, 1, Many(quantized::dynamic_quantize);
+    "DynamicSlice", 1, 4, One(slicing::dynamic_slice), "Gone from the standard; as in onnxruntime.";
     "Einsum", 12, ANY, One(einsum::einsum), "Multiplies from left to right.";
     "Elu", 6, 1, One(|node| activations::own(node, "Elu"));
     "Equal", 7, 2, One(|node| binary(node, BinaryFn::Equal));
@@ -87,7 +92,7 @@ table! {
     "EyeLike", 9, 1, One(sources::eye_like);
     "Flatten", 1, 1, One(arrange::flatten);
     "Floor", 6, 1, One(|node| unary(node, UnaryFn::Floor));
-    "GRU", 7, 6, Many(recurrent::gru), "Activations: Relu, Tanh, Sigmoid, Softplus.";
+    "GRU", 7, 6, Many(recurrent::gru), "With an activation other than Relu, Tanh, Sigmoid or Softplus, it is a loop.";
     "Gather", 1, 2, One(indexing::gather);
     "GatherElements", 11, 2, One(indexing::gather_elements);
     "GatherND", 11, 2, One(indexing::gather_nd);
@@ -108,17 +113,18 @@ table! {
     "HardSwish", 14, 1, One(|node| unary(node, UnaryFn::HardSwish));
     "Hardmax", 1, 1, One(activations::hardmax);
     "Identity", 1, 1, Lists(|node| node.input(0));
-    "If", 1, 1, If, "Both branches must give the same ranks, unless the condition is known at import.";
+    "If", 1, 1, If, "Both branches must give the same ranks, unless the condition depends only on sizes and weights.";
+    "ImageScaler", 1, 1, One(conv::image_scaler), "Gone from the standard; as in onnxruntime.";
     "InstanceNormalization", 6, 3, One(norms::instance_norm);
     "IsInf", 10, 1, One(elementwise::is_inf);
     "IsNaN", 9, 1, One(|node| narrow::computable(node.input(0)?)?.unary(UnaryFn::IsNan));
     "LRN", 1, 1, One(norms::local_response);
-    "LSTM", 7, 8, Many(recurrent::lstm), "Activations: Relu, Tanh, Sigmoid, Softplus.";
+    "LSTM", 7, 8, Many(recurrent::lstm), "With an activation other than Relu, Tanh, Sigmoid or Softplus, it is a loop.";
     "LayerNormalization", 7, 3, Many(norms::layer_norm), "Before opset 17, onnxruntime's operator of that name.";
     "LeakyRelu", 6, 1, One(|node| activations::own(node, "LeakyRelu"));
     "Less", 7, 2, One(|node| binary(node, BinaryFn::Less));
     "LessOrEqual", 12, 2, One(|node| binary(node, BinaryFn::LessEqual));
-    "LinearAttention", 27, 6, Many(recurrent::linear_attention), "The sequence length must be fixed.";
+    "LinearAttention", 27, 6, Many(recurrent::linear_attention), "Each sequence length is [imported anew](onnx.md#importing-again).";
     "Log", 6, 1, One(|node| unary(node, UnaryFn::Log));
     "Log1p", 29, 1, One(|node| unary(node, UnaryFn::Log1p));
     "LogCumSumExp", 29, 1, One(reduce::log_cumulative_sum_exp);
@@ -151,12 +157,13 @@ table! {
     "PRelu", 7, 2, One(activations::prelu);
     "Pack", 29, 1, One(packing::pack);
     "Pad", 2, 4, One(slicing::pad);
+    "ParametricSoftplus", 1, 1, One(|node| activations::own(node, "ParametricSoftplus")), "Gone from the standard; as in onnxruntime.";
     "Pow", 7, 2, One(elementwise::pow);
     "QLinearConv", 10, 9, One(quantized::qlinear_conv);
     "QLinearMatMul", 10, 8, One(quantized::qlinear_matmul);
     "QuantizeLinear", 10, 3, One(quantized::quantize);
     "RMSNormalization", 23, 2, One(norms::rms_norm);
-    "RNN", 7, 6, Many(recurrent::rnn), "Activations: Relu, Tanh, Sigmoid, Softplus.";
+    "RNN", 7, 6, Many(recurrent::rnn), "With an activation other than Relu, Tanh, Sigmoid or Softplus, it is a loop.";
     "RandomNormal", 1, 0, One(random::random_normal);
     "RandomNormalLike", 1, 1, One(random::random_normal);
     "RandomUniform", 1, 0, One(random::random_uniform);
@@ -181,6 +188,7 @@ table! {
     "RotaryEmbedding", 23, 4, One(attention::rotary_embedding);
     "Round", 11, 1, One(|node| unary(node, UnaryFn::Round));
     "STFT", 17, 4, One(fourier::stft), "As DFT, for each frame.";
+    "ScaledTanh", 1, 1, One(|node| activations::own(node, "ScaledTanh")), "Gone from the standard; as in onnxruntime.";
     "Scan", 8, ANY, Scan;
     "Scatter", 9, 3, One(indexing::scatter_elements);
     "ScatterElements", 11, 3, One(indexing::scatter_elements);
@@ -210,7 +218,7 @@ table! {
     "Split", 2, 2, Many(slicing::split);
     "SplitToSequence", 11, 2, One(sequences::split);
     "Sqrt", 6, 1, One(|node| unary(node, UnaryFn::Sqrt));
-    "Squeeze", 1, 2, One(arrange::squeeze), "Without axes, it drops the sizes that the model fixes at 1; a run in which another is 1 fails.";
+    "Squeeze", 1, 2, One(arrange::squeeze), "Without axes, a run fails if a size that depends on data is 1.";
     "Sub", 7, 2, One(|node| binary(node, BinaryFn::Sub));
     "Sum", 6, ANY, One(|node| variadic(node, BinaryFn::Add));
     "SwiGLU", 28, 2, One(activations::swiglu);
@@ -218,17 +226,35 @@ table! {
     "Tan", 7, 1, One(|node| unary(node, UnaryFn::Tan));
     "Tanh", 6, 1, One(|node| unary(node, UnaryFn::Tanh));
     "TensorScatter", 24, 3, One(indexing::tensor_scatter);
-    "ThresholdedRelu", 10, 1, One(|node| activations::own(node, "ThresholdedRelu"));
+    "ThresholdedRelu", 1, 1, One(|node| activations::own(node, "ThresholdedRelu"));
     "Tile", 6, 3, One(arrange::tile);
     "TopK", 1, 2, Many(selection::top_k);
     "Transpose", 1, 1, One(arrange::transpose);
     "Trilu", 14, 2, One(slicing::trilu);
-    "Unique", 11, 1, Many(selection::unique), "With an axis, the other sizes must be fixed.";
+    "Unique", 11, 1, Many(selection::unique), "With an axis, the other sizes must not depend on data.";
     "Unpack", 29, 2, One(packing::unpack);
     "Unsqueeze", 1, 2, One(arrange::unsqueeze);
     "Upsample", 7, 2, One(resize::resize);
     "Where", 9, 3, One(elementwise::select);
     "Xor", 7, 2, One(|node| binary(node, BinaryFn::Xor));
+    "ai.onnx.ml.ArrayFeatureExtractor", 1, 2, One(features::array_feature_extractor);
+    "ai.onnx.ml.Binarizer", 1, 1, One(features::binarizer);
+    "ai.onnx.ml.CategoryMapper", 1, 1, One(features::category_mapper);
+    "ai.onnx.ml.FeatureVectorizer", 1, ANY, One(features::feature_vectorizer);
+    "ai.onnx.ml.Imputer", 1, 1, One(features::imputer);
+    "ai.onnx.ml.LabelEncoder", 1, 1, One(features::label_encoder), "Of equal keys the first counts, as in onnxruntime.";
+    "ai.onnx.ml.LinearClassifier", 1, 1, Many(linear::classifier);
+    "ai.onnx.ml.LinearRegressor", 1, 1, One(linear::regressor);
+    "ai.onnx.ml.Normalizer", 1, 1, One(features::normalizer);
+    "ai.onnx.ml.OneHotEncoder", 1, 1, One(features::one_hot_encoder);
+    "ai.onnx.ml.SVMClassifier", 1, 1, Many(linear::svm_classifier), "It needs support vectors.";
+    "ai.onnx.ml.SVMRegressor", 1, 1, One(linear::svm_regressor), "No `post_transform`.";
+    "ai.onnx.ml.Scaler", 1, 1, One(features::scaler);
+    "ai.onnx.ml.TreeEnsemble", 5, 1, One(trees::ensemble);
+    "ai.onnx.ml.TreeEnsembleClassifier", 1, 1, Many(trees::classifier);
+    "ai.onnx.ml.TreeEnsembleRegressor", 1, 1, One(trees::regressor);
+    "ai.onnx.ml.ZipMap", 1, 1, One(features::zip_map), "Only as an output.";
+    "ai.onnx.preview.FlexAttention", 1, 3, One(attention::flex_attention);
     "ai.onnx.preview.training.Adagrad", 1, ANY, Many(optimizers::adagrad);
     "ai.onnx.preview.training.Adam", 1, ANY, Many(optimizers::adam);
     "ai.onnx.preview.training.Momentum", 1, ANY, Many(optimizers::momentum);
@@ -240,7 +266,7 @@ table! {
     "com.microsoft.EmbedLayerNormalization", 1, 9, Many(microsoft::embed_norm);
     "com.microsoft.FastGelu", 1, 2, One(|node| microsoft::biased(node, UnaryFn::GeluTanh));
     "com.microsoft.FusedConv", 1, 4, One(microsoft::fused_conv);
-    "com.microsoft.FusedGemm", 1, 3, One(microsoft::fused_gemm), "No ScaledTanh or ParametricSoftplus.";
+    "com.microsoft.FusedGemm", 1, 3, One(microsoft::fused_gemm);
     "com.microsoft.FusedMatMul", 1, 2, One(microsoft::fused_matmul);
     "com.microsoft.GatherBlockQuantized", 1, 4, One(microsoft::gather_blocks), "Gathers rows of integers that are quantised along their last axis. An index out of range fails the run.";
     "com.microsoft.Gelu", 1, 1, One(|node| unary(node, UnaryFn::Gelu));

@@ -4,7 +4,7 @@ session = axlane.Session("model.onnx", threads=2)
 outputs = session.run(None, {"X": array})
 """
 
-from . import schedule
+from . import onnxruntime, schedule
 from ._adapter import Adapter
 from ._arena import Arena
 from ._builder import Builder, Value, concat
@@ -66,6 +66,7 @@ __all__ = [
     "load",
     "lora",
     "merge",
+    "onnxruntime",
     "quantize",
     "schedule",
 ]

@@ -63,7 +63,9 @@ class Generator:
         else:
             self._native = _native.Generator(Source(model, checkpoint=True).find(), None, attached, threads)
 
-    def encode(self, prompt: Prompt, *, system: str | None = None, raw: bool = False, tools: Sequence[Mapping[str, Any]] = ()) -> list[int]:
+    def encode(
+        self, prompt: Prompt, *, system: str | None = None, raw: bool = False, tools: Sequence[Mapping[str, Any]] = ()
+    ) -> list[int]:
         """The tokens of a prompt: a user's message, a list of {"role", "content"}, or tokens.
 
         With `raw`, or without a chat template, a `str` is a text to continue.

@@ -88,8 +88,13 @@ class Session(_native.Session):
 
     def get_inputs(self) -> list[ValueInfo]:
         """What every run must supply: the inputs, and the banks that hold no tensor."""
+        notes = self._program.metadata
+
+        def declared(name: str, axis: int, size: int | str) -> int | str | None:
+            return notes.get(f"onnx.dim_param.{name}.{axis}") if self._is_made_up(name, axis, size) else size
+
         tensors = [
-            _describe(name, dtype, [None if self._is_made_up(name, *axis) else axis[1] for axis in enumerate(shape)])
+            _describe(name, dtype, [declared(name, axis, size) for axis, size in enumerate(shape)])
             for name, dtype, shape in self._program._native.inputs()
         ]
         return _grouped(tensors, self._groups()[0])
@@ -194,11 +199,17 @@ def _describe(name: str, dtype: str, shape: list[int | str | None]) -> ValueInfo
     return ValueInfo(name, shape, f"tensor({_ONNX_TYPES.get(dtype, 'float' + dtype[1:])})")
 
 
-def _grouped(tensors: list[ValueInfo], groups: list[tuple[str, str, list[str]]]) -> list[ValueInfo]:
-    """`tensors`, with the parts of each sequence or optional value as one."""
+def _grouped(tensors: list[ValueInfo], groups: list[tuple[str, str, list[str], bool]]) -> list[ValueInfo]:
+    """`tensors`, with the parts of each value that is no plain tensor as one."""
     by_name = {tensor.name: tensor for tensor in tensors}
-    for name, structure, (first, *others) in groups:
-        by_name[first] = ValueInfo(name, [], _STRUCTURES[structure].format(by_name[first].type))
+    for name, structure, (first, *others), has_strings in groups:
+        forms = _STRUCTURES | {
+            "maps": f"seq(map({'string' if has_strings else 'int64'},{{}}))",
+            "tensor": "tensor(string)",
+        }
+        by_name[first] = ValueInfo(
+            name, [] if others else by_name[first].shape, forms[structure].format(by_name[first].type)
+        )
         for part in others:
             del by_name[part]
     return list(by_name.values())

@@ -9,6 +9,7 @@ mod conv;
 mod counts;
 mod dense;
 mod experts;
+mod forest;
 mod hash;
 mod lines;
 mod lookup;
@@ -57,6 +58,7 @@ pub(crate) const TUNED: &[Chooser] = &[
     lines::sort,
     lines::search_or_sum,
     lines::suppress_overlaps,
+    forest::walk,
     backward::softmax,
     backward::norm,
     backward::attention,

@@ -8,6 +8,7 @@ mod donation;
 mod dynamic;
 mod encoded;
 mod experts;
+mod forests;
 mod fusion;
 mod integers;
 mod limits;

@@ -9,7 +9,8 @@ use crate::{
         walk::declare,
         writer::{Wire, Writer, ints},
     },
-    graph::{Graph, Val},
+    graph::Graph,
+    ops::recurrent_step,
 };
 
 /// As a Loop: ONNX's own layers give only the last of an LSTM's cell states, and in onnxruntime take only `f32`.
@@ -38,39 +39,10 @@ pub(super) fn recurrent(w: &Writer, op: &Op, operands: &[Wire], result: &Type) -
 fn step_program(cell: Cell, activations: &[UnaryFn], clip: f64, arguments: &[Wire]) -> Result<Program> {
     let graph = Graph::default();
     let inputs: Vec<_> = graph.edit(|asm| declare(asm, arguments))?.into_iter().map(|x| graph.val(x)).collect();
-    graph.finish(&[("state", step(cell, activations, clip, &inputs)?.value)], &[])
-}
-
-fn step<'a>(cell: Cell, activations: &[UnaryFn], clip: f64, inputs: &[Val<'a>]) -> Result<Val<'a>> {
-    let (x, weights, bias, state) = (inputs[1].gather(0, &[inputs[0]])?, inputs[2], inputs[3], inputs[4]);
-    let (h, hidden) = (state.at(0, 0)?, weights.size(1)?);
-    let part = |all: Val<'a>, axis: usize, gate: usize| all.slice(axis, &hidden * gate, &hidden);
-    let project = |h: Val<'a>, gate| h.contract(part(weights, 0, gate)?, ["bh", "gh", "bg"]) + part(bias, 0, gate)?;
-    let sum = |gate| part(x, 1, gate) + project(h, gate)?;
-    let activate = |function: usize, sum: Val<'a>| {
-        if clip.is_finite() { sum.clamp(-clip, clip)? } else { sum }.unary(activations[function])
-    };
-    let parts = match cell {
-        Cell::Plain => vec![activate(0, sum(0)?)?],
-        Cell::Gru | Cell::GruResetAfter => {
-            let (update, reset) = (activate(0, sum(0)?)?, activate(0, sum(1)?)?);
-            let past = if cell == Cell::Gru { project((reset * h)?, 2) } else { reset * project(h, 2) }?;
-            vec![((1.0 - update) * activate(1, (part(x, 1, 2) + past)?)? + (update * h)?)?]
-        }
-        Cell::Lstm | Cell::CoupledLstm => {
-            let open = |gate: usize, c: Val<'a>| match inputs.get(5) {
-                Some(&peepholes) => activate(0, (sum(gate)? + part(peepholes, 0, gate) * c)?),
-                None => activate(0, sum(gate)?),
-            };
-            let old = state.at(0, 1)?;
-            let input = open(0, old)?;
-            let forget = if cell == Cell::Lstm { open(2, old) } else { 1.0 - input }?;
-            let c = (forget * old + (input * activate(1, sum(3)?))?)?;
-            vec![(open(1, c)? * c.unary(activations[2]))?, c]
-        }
-        other => bail!("the cell {other:?} has no counterpart in ONNX"),
-    };
-    h.graph.stack(&parts, 0)
+    graph.finish(
+        &[("state", recurrent_step(cell, &|function, x| x.unary(activations[function]), clip, &inputs)?.value)],
+        &[],
+    )
 }
 
 /// As NonMaxSuppression, with scores that keep the boxes in their order.
