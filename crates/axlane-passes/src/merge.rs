@@ -65,10 +65,14 @@ fn find(program: &Program, uses: &Uses, index: usize, options: &Options<'_>) -> 
     let width = program.type_of(product.results[0]).size(rows.len()).as_size()?;
     let (mut end, mut bias) = (index, None);
     let mut next = uses.only_reader(product.results[0])?;
-    if instructions[next].op == Op::Binary(BinaryFn::Add) {
-        let addend = program.constant(instructions[next].operands[1])?;
+    let adds = |index: usize| instructions[index].op == Op::Binary(BinaryFn::Add);
+    if let Some(addend) = adds(next).then(|| program.constant(instructions[next].operands[1])).flatten() {
         bias = Some(addend.reshaped(&[width]).ok().filter(|_| addend.shape().last() == Some(&width))?);
         (end, next) = (next, uses.only_reader(instructions[next].results[0])?);
+    }
+    // With an adapter's update the weights are joined as they are without, so that both programs share one packing.
+    if adds(next) {
+        next = uses.only_reader(instructions[next].results[0])?;
     }
     let family = (x, labels.clone(), encoding);
     matches!(instructions[next].op, Op::Reshape(_)).then_some((family, Projection { end, weights, bias, width }))

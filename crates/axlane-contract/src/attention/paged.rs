@@ -27,7 +27,7 @@ const BLOCK_PAGES: usize = 4;
 const BLOCK: usize = BLOCK_PAGES * PAGE;
 /// The queries that share a block while it is in L2.
 const TASK_ROWS: usize = 192;
-/// Up to this many tokens, each block is a task, since the heads alone would leave threads idle.
+/// Up to this many tokens, threads share a token's blocks, since the heads alone would leave threads idle.
 const FEW_TOKENS: usize = 16;
 /// Up to this many queries, 16-bit pages are widened in registers.
 const FEW_ROWS: usize = 48;
@@ -101,7 +101,7 @@ impl PagedAttention {
         ensure!(heads.is_multiple_of(kv_heads), "{heads} query heads cannot be shared evenly by {kv_heads} key heads");
         let (widest, parts) = (depth.max(width), if tokens <= FEW_TOKENS { listed.div_ceil(BLOCK_PAGES) } else { 1 });
         let product =
-            |sizes: [usize; 4]| sizes.into_iter().try_fold(1usize, usize::checked_mul).filter(|&len| len < 1 << 48);
+            |sizes: [usize; 4]| sizes.into_iter().try_fold(1usize, usize::checked_mul).filter(|&len| (len as u64) < 1 << 48);
         let sizes =
             product([listed, PAGE, heads, widest]).and(product([parts, tokens, heads, width.saturating_add(2)]));
         let results_len = sizes.filter(|_| listed < 1 << 24).ok_or(Error::TooLarge("attention over pages"))?;
@@ -160,7 +160,7 @@ impl PagedAttention {
             let tokens = start..start + run.len();
             let blocks = tokens.clone().map(length).max().unwrap_or(0).div_ceil(BLOCK);
             jobs.extend(
-                pieces(0..blocks, if self.parts > 1 { 1 } else { blocks.max(1) })
+                pieces(0..blocks, blocks.div_ceil(self.threads.min(self.parts)).max(1))
                     .map(|blocks| (tokens.clone(), blocks)),
             );
             start = tokens.end;
