@@ -4,8 +4,15 @@ use std::process::Command;
 
 use crate::{Result, cargo};
 
-const PACKAGES: [&str; 6] =
-    ["axlane-simd", "axlane-threads", "axlane-tensor", "axlane-elementwise", "axlane-contract", "axlane-conv"];
+const PACKAGES: [&str; 7] = [
+    "axlane-simd",
+    "axlane-threads",
+    "axlane-tensor",
+    "axlane-elementwise",
+    "axlane-contract",
+    "axlane-attention",
+    "axlane-conv",
+];
 
 /// Valgrind runs one thread at a time, and without fair scheduling a spinning one starves the others.
 const RUNNER: &str =

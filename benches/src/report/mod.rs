@@ -135,7 +135,7 @@ impl Report {
         fs::create_dir_all(folder).map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
         let write = |ending: &str, text: &str| {
             let path = folder.join(self.suite.name() + ending);
-            axlane::tensor::atomic::write(&path, &|file| file.write_all(text.as_bytes()))
+            axlane::tensor::files::write(&path, &|file| file.write_all(text.as_bytes()))
         };
         write(".json", &serde_json::to_string(self)?)?;
         write(".md", &table)?;

@@ -1,22 +1,4 @@
-//! ARTI's formula programs (`program.json`, as of arti-fit 3.3.0), to and from axlane programs.
-//!
-//! Each atom that is read becomes one [composite](axlane_ir::Op::Composite), so writing the program back loses nothing.
-//! Any other program is translated into atoms, in ARTI's canonical form.
-//!
-//! ```
-//! use axlane_arti::Formula;
-//! use axlane_arti::ir::{UnaryFn, lora};
-//!
-//! let program = lora(64, 64, 8)?.insert_after("lora.hidden", |b, hidden| b.map(UnaryFn::Silu, hidden))?;
-//! let formula = Formula::from_program(&program)?;
-//!
-//! let reloaded = Formula::from_json(formula.to_json().as_bytes())?.to_program()?;
-//! assert_eq!(reloaded.instructions().len(), 5);
-//! assert_eq!(reloaded.outputs()[0].name, "output_0");
-//! assert_eq!(Formula::from_program(&reloaded)?.fingerprint(), formula.fingerprint());
-//! # Ok::<(), axlane_arti::ir::Error>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 macro_rules! bail {

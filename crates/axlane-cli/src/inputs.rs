@@ -9,7 +9,7 @@ use axlane::{
     tensor::{files::protect, npy, safetensors},
 };
 
-use crate::{Result, cases, generate, terminal};
+use crate::{Result, cases, stand_ins, terminal};
 
 #[derive(Default)]
 pub(crate) struct Inputs(pub(crate) Vec<(String, Tensor)>);
@@ -105,7 +105,7 @@ impl SampleInputs {
                 Err(error) => terminal::note(&format!("Not using the test data beside the model: {error}")),
             }
         }
-        let generated = generate::missing_inputs(program, &inputs, &self.dim)?;
+        let generated = stand_ins::missing_inputs(program, &inputs, &self.dim)?;
         if !generated.0.is_empty() {
             terminal::note(&format!("Generated {}", generated.describe()));
         }

@@ -11,10 +11,10 @@ mod cases;
 mod commands;
 mod compare;
 mod data;
-mod generate;
 mod inputs;
 mod model;
 mod repeat;
+mod stand_ins;
 mod writing;
 
 use std::process::ExitCode;

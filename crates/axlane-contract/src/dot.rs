@@ -13,13 +13,13 @@ use crate::{
 };
 
 /// Columns in a tile. Their sums are reduced together.
-pub(crate) const DOT_COLS: usize = 4;
+pub const DOT_COLS: usize = 4;
 /// Rows in a tile: twelve sums, three rows and one column fill sixteen registers.
 const DOT_ROWS: usize = 3;
 
 /// `out[row, col] = dot(a + row * a_stride, b + col * b_stride)`. B is read once, so it should be the larger operand.
 #[derive(Clone, Copy)]
-pub(crate) struct Dots {
+pub struct Dots {
     pub a: *const f32,
     pub a_stride: usize,
     pub b: *const f32,
@@ -34,7 +34,7 @@ pub(crate) struct Dots {
 impl Dots {
     /// # Safety
     /// The vectors must be readable, and the results writable and used by nothing else.
-    pub(crate) unsafe fn all_pairs(&self, isa: Isa) {
+    pub unsafe fn all_pairs(&self, isa: Isa) {
         isa.dispatch(AllPairs::<f32>(self, PhantomData));
     }
 
@@ -42,7 +42,7 @@ impl Dots {
     ///
     /// # Safety
     /// As for `all_pairs`, and the depth must be whole vectors.
-    pub(crate) unsafe fn all_pairs_by_halves(&self, isa: Isa) {
+    pub unsafe fn all_pairs_by_halves(&self, isa: Isa) {
         isa.dispatch(AllPairs::<F16>(self, PhantomData));
     }
 
@@ -50,7 +50,7 @@ impl Dots {
     ///
     /// # Safety
     /// As for `all_pairs`.
-    pub(crate) unsafe fn side_by_side(&self, isa: Isa) {
+    pub unsafe fn side_by_side(&self, isa: Isa) {
         isa.dispatch(SideBySide(self));
     }
 }

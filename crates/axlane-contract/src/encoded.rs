@@ -8,9 +8,11 @@ use crate::{Error, error::ensure};
 #[derive(Clone, Copy, Debug)]
 pub struct EncodedRows<'a> {
     pub(crate) parts: &'a [Constant],
-    pub(crate) encoding: Encoding,
+    #[doc(hidden)]
+    pub encoding: Encoding,
     first: usize,
-    pub(crate) count: usize,
+    #[doc(hidden)]
+    pub count: usize,
     pub(crate) len: usize,
 }
 
@@ -40,7 +42,8 @@ impl<'a> EncodedRows<'a> {
     }
 
     /// The rows in `range`, which lies within these.
-    pub(crate) fn slice(self, range: std::ops::Range<usize>) -> Self {
+    #[doc(hidden)]
+    pub fn slice(self, range: std::ops::Range<usize>) -> Self {
         assert!(range.end <= self.count);
         Self { first: self.first + range.start, count: range.len(), ..self }
     }
@@ -59,7 +62,8 @@ impl<'a> EncodedRows<'a> {
     }
 
     /// Fills `out` with a row's values from the one at `first` on.
-    pub(crate) fn decode(&self, row: usize, first: usize, out: &mut [f32]) {
+    #[doc(hidden)]
+    pub fn decode(&self, row: usize, first: usize, out: &mut [f32]) {
         let (part, row) = self.locate(row);
         part.decode_row(row, first, out);
     }

@@ -16,6 +16,8 @@ pub enum Error {
 }
 
 /// Returns [`Error::Invalid`] with a formatted message unless the condition holds.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {
@@ -24,4 +26,4 @@ macro_rules! ensure {
     };
 }
 
-pub(crate) use ensure;
+pub(crate) use crate::ensure;

@@ -7,7 +7,7 @@ use axlane_tensor::Storage;
 use crate::Error;
 
 /// `f32` values in a cache line.
-pub(crate) const LINE: usize = 16;
+pub const LINE: usize = 16;
 
 /// No operand has more elements than this, so byte offsets and rounded sizes cannot overflow.
 const MAX_ELEMENTS: usize = isize::MAX as usize / 8;
@@ -32,17 +32,20 @@ impl Strides {
         Self { row: 1, col: rows }
     }
 
-    pub(crate) fn offset(self, row: usize, col: usize) -> usize {
+    #[doc(hidden)]
+    #[inline]
+    pub fn offset(self, row: usize, col: usize) -> usize {
         row * self.row + col * self.col
     }
 
-    pub(crate) fn extent(self, name: &'static str, rows: usize, cols: usize) -> Result<usize, Error> {
+    #[doc(hidden)]
+    pub fn extent(self, name: &'static str, rows: usize, cols: usize) -> Result<usize, Error> {
         extent(name, [(rows, self.row), (cols, self.col)])
     }
 }
 
 /// The length of the shortest slice that holds an operand with these sizes and strides.
-pub(crate) fn extent(name: &'static str, axes: impl IntoIterator<Item = (usize, usize)>) -> Result<usize, Error> {
+pub fn extent(name: &'static str, axes: impl IntoIterator<Item = (usize, usize)>) -> Result<usize, Error> {
     let (mut len, mut count) = (Some(1usize), Some(1usize));
     for (size, stride) in axes {
         if size == 0 {
@@ -59,23 +62,23 @@ pub(crate) fn extent(name: &'static str, axes: impl IntoIterator<Item = (usize, 
 
 #[inline]
 #[track_caller]
-pub(crate) fn check_len(name: &str, len: usize, needed: usize) {
+pub fn check_len(name: &str, len: usize, needed: usize) {
     assert!(len >= needed, "{name} has {len} elements, but the plan needs {needed}");
 }
 
-pub(crate) fn allocate(bytes: usize) -> Result<Storage, Error> {
+pub fn allocate(bytes: usize) -> Result<Storage, Error> {
     Storage::zeroed(bytes).map_err(|_| Error::OutOfMemory(bytes))
 }
 
 /// The part of `0..len` that starts at `start` and has at most `size` elements.
 #[inline]
-pub(crate) fn span(start: usize, size: usize, len: usize) -> Range<usize> {
+pub fn span(start: usize, size: usize, len: usize) -> Range<usize> {
     start..len.min(start + size)
 }
 
 /// Cuts `range` into pieces of `size`, the last one shorter.
 #[inline]
-pub(crate) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     let mut start = range.start;
     std::iter::from_fn(move || {
         let piece = span(start, size, range.end);
@@ -85,14 +88,14 @@ pub(crate) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = R
 }
 
 /// The size, a multiple of `unit`, that cuts `len` into the fewest even pieces of about `limit` at most.
-pub(crate) fn even_size(len: usize, limit: usize, unit: usize) -> usize {
+pub fn even_size(len: usize, limit: usize, unit: usize) -> usize {
     let units = len.div_ceil(unit).max(1);
     units.div_ceil(units.div_ceil(limit.div_ceil(unit).max(1))) * unit
 }
 
 /// A value that holds pointers, which tasks share.
 #[derive(Clone, Copy)]
-pub(crate) struct Shared<T>(T);
+pub struct Shared<T>(T);
 
 // SAFETY: whoever made the value promised that sharing it is sound.
 unsafe impl<T> Sync for Shared<T> {}
@@ -100,11 +103,11 @@ unsafe impl<T> Sync for Shared<T> {}
 impl<T> Shared<T> {
     /// # Safety
     /// Tasks may only read through the pointers in `value`, or write elements that no other task touches.
-    pub(crate) unsafe fn new(value: T) -> Self {
+    pub unsafe fn new(value: T) -> Self {
         Self(value)
     }
 
-    pub(crate) fn get(&self) -> &T {
+    pub fn get(&self) -> &T {
         &self.0
     }
 }

@@ -13,7 +13,7 @@ const BAND: usize = 8;
 
 /// A matrix to copy from, with no alignment.
 #[derive(Clone, Copy)]
-pub(crate) struct Source<T> {
+pub struct Source<T> {
     pub start: *const T,
     pub strides: Strides,
     pub rows: usize,
@@ -95,7 +95,7 @@ pub(crate) unsafe fn pack<T: Element>(isa: Isa, source: Source<T>, target: Targe
 ///
 /// # Safety
 /// Every element of `source` must be readable.
-pub(crate) unsafe fn panels(isa: Isa, source: Source<f32>, nr: usize, scratch: &mut [f32]) -> Panels {
+pub unsafe fn panels(isa: Isa, source: Source<f32>, nr: usize, scratch: &mut [f32]) -> Panels {
     let (rows, whole) = (source.rows, source.cols & !(nr - 1));
     let panels = &mut scratch[..rows * ((source.cols + nr - 1) & !(nr - 1))];
     // Stale subnormals in the unused lanes would slow the multiplications.
@@ -220,7 +220,7 @@ unsafe fn gather<T>(source: *const T, strides: Strides, target: *mut T, stride: 
 }
 
 /// Widens 16-bit weights. Both lengths are the same whole number of vectors.
-pub(crate) fn widen(isa: Isa, element: WeightType, source: &[u16], target: &mut [f32]) {
+pub fn widen(isa: Isa, element: WeightType, source: &[u16], target: &mut [f32]) {
     isa.dispatch(Widen(element, source, target));
 }
 

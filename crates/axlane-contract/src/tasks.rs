@@ -7,22 +7,22 @@ use crate::layout::check_len;
 /// Vector multiply-adds that a thread must have to itself to repay a fork and join: a few microseconds' worth.
 const WORK_PER_THREAD: usize = 12_000;
 /// The most work in a task that can be interrupted only before it starts: a few milliseconds' worth.
-pub(crate) const LONGEST_TASK: usize = 1 << 23;
+pub const LONGEST_TASK: usize = 1 << 23;
 
 /// How many of `threads` threads a job of `work` vector operations should run on: all of them, or one.
-pub(crate) fn useful_threads(work: usize, threads: usize) -> usize {
+pub fn useful_threads(work: usize, threads: usize) -> usize {
     if work >= 2 * WORK_PER_THREAD { threads.max(1) } else { 1 }
 }
 
 /// How many tasks to cut such a job into: enough to even out a stalled thread, but none of them tiny.
-pub(crate) fn useful_tasks(work: usize, threads: usize) -> usize {
+pub fn useful_tasks(work: usize, threads: usize) -> usize {
     if threads <= 1 { 1 } else { (work / WORK_PER_THREAD / threads).clamp(1, 12) * threads }
 }
 
 /// Runs `tasks` tasks, lending each `per_thread` values of scratch. A plan for one thread stays on the caller's.
 #[inline]
 #[track_caller]
-pub(crate) fn run_tasks(
+pub fn run_tasks(
     pool: &Pool,
     threads: usize,
     tasks: usize,

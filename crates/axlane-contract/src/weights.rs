@@ -48,7 +48,8 @@ impl WeightType {
         if matches!(self, Self::F32) { 4 } else { 2 }
     }
 
-    pub(crate) fn name(self) -> &'static str {
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
         match self {
             Self::F32 => "f32",
             Self::F16 => "f16",
@@ -214,7 +215,8 @@ impl PackedWeights {
     }
 
     /// Whether the level, the sizes and the values allow Strassen's product.
-    pub(crate) fn suits_strassen(&self) -> bool {
+    #[doc(hidden)]
+    pub fn suits_strassen(&self) -> bool {
         self.importances.is_some()
     }
 

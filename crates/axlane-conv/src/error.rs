@@ -13,6 +13,12 @@ pub enum Error {
     #[error("{groups} groups do not divide {in_channels} input and {out_channels} output channels evenly")]
     #[allow(missing_docs)]
     Groups { groups: usize, in_channels: usize, out_channels: usize },
+    /// Tensors do not describe a convolution.
+    #[error(
+        "expected f32[batch, height, width, channels] and f32[outputs, channels of a group, rows, columns], not {images} and {filter}"
+    )]
+    #[allow(missing_docs)]
+    Operands { images: String, filter: String },
     /// The window is too large for the input.
     #[error("a window that spans {extent} values does not fit the padded {axis} of {padded}")]
     #[allow(missing_docs)]

@@ -55,7 +55,27 @@ enum Kernel {
     Winograd(Box<Transformed>),
 }
 
-/// A planned convolution. The crate's front page has an example.
+/// A planned convolution.
+///
+/// ```
+/// use axlane_conv::{Algorithm, ConvPlan, Epilogue, Filter, Geometry, PackedFilter, Window, Winograd};
+/// use axlane_conv::simd::{Activation, Isa};
+/// use axlane_conv::threads::Pool;
+///
+/// let (isa, pool) = (Isa::best(), Pool::new(2)?);
+/// let window = [Window::UNIT, Window::new(3, 1, 1)]; // 1-D: three taps, stride 1, padding 1
+/// let geometry = Geometry { batch: 1, input: [1, 4], in_channels: 1, out_channels: 1, groups: 1, window };
+///
+/// let algorithm = Algorithm::choose(&geometry, isa, Winograd::On)?;
+/// let plan = ConvPlan::new(&geometry, algorithm, isa, pool.threads())?;
+/// let filter = PackedFilter::new(plan.filter_key(), Filter::new(&[-1.0, 0.0, 1.0]), &pool)?;
+///
+/// let (mut output, mut scratch) = ([0.0; 4], vec![0.0; plan.scratch_len()]);
+/// let epilogue = Epilogue::new(Some(&[0.5]), None, Activation::RELU);
+/// plan.run(&pool, &[1.0, 2.0, 4.0, 8.0], &filter, epilogue, &mut output, &mut scratch)?;
+/// assert_eq!(output, [2.5, 3.5, 6.5, 0.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct ConvPlan {
     pub(crate) shape: Shape,

@@ -1,16 +1,4 @@
-//! Rows of data as people have them: JSON Lines, a JSON array, CSV or TSV from a spreadsheet, or plain text.
-//!
-//! The reader says which sets of columns it can use. That finds a table's header, and with it the separator.
-//!
-//! ```
-//! use axlane_data::{Data, Format};
-//!
-//! let data = Data::new("reviews.csv", "Our reviews;\n\nID;Text\n7;\"Good; cheap\"\n");
-//! let rows = data.rows(data.format(&[&["text"]], Format::Text), &[&["text"]])?;
-//! assert_eq!((rows[0].line, rows[0].fields.as_ref().unwrap()["text"].as_str()), (4, Some("Good; cheap")));
-//! # Ok::<(), axlane_data::Error>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 mod columns;

@@ -16,6 +16,9 @@ pub enum Error {
         /// The type that it was given.
         dtype: DType,
     },
+    /// Two sizes of an axis differ, and neither is 1.
+    #[error("the shapes {0:?} do not broadcast")]
+    Broadcast(Vec<Vec<usize>>),
     /// A copy was asked for elements of an unusual size.
     #[error("a copy takes elements of 1, 2, 4 or 8 bytes, not {0}")]
     ElementSize(usize),

@@ -1,22 +1,4 @@
-//! The plain reference evaluator: the constant folder, the portable fallback and the oracle of tests.
-//!
-//! It runs every operation in every element type. A primitive computes floats in `f64` and rounds once; a composite
-//! runs as its decomposition.
-//!
-//! ```
-//! use axlane_eval::ir::{Assembler, DType, Dim, Type, UnaryFn};
-//! use axlane_eval::tensor::TensorView;
-//!
-//! let mut asm = Assembler::new();
-//! let x = asm.input("x", Type::new(DType::F32, [Dim::symbol("N")]))?;
-//! let magnitude = asm.unary(UnaryFn::Abs, x)?;
-//! asm.output("y", magnitude)?;
-//!
-//! let outputs = axlane_eval::evaluate(&asm.finish(), &[("x", TensorView::from_slice(&[2], &[-1.5f32, 2.0])?)])?;
-//! assert_eq!(outputs[0].as_slice::<f32>()?, [1.5, 2.0]);
-//! # Ok::<(), axlane_eval::ir::Error>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 macro_rules! bail {

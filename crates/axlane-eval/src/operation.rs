@@ -1,6 +1,6 @@
 //! One operation: checking its operands, and choosing the code that runs it.
 
-use axlane_ir::{Assembler, DType, Dim, Op, Program, Sizes, Symbol, Type};
+use axlane_ir::{Assembler, DType, Dim, Op, Program, Sizes, Symbol, Type, composites, executed};
 use axlane_tensor::{Tensor, TensorView, TensorViewMut};
 
 use crate::{
@@ -154,7 +154,9 @@ fn primitive(op: &Op, operands: &[TensorView], result: &mut TensorViewMut) -> Re
             result.bytes_mut().copy_from_slice(forest(operands, *combine, *targets)?.bytes())
         }
         Op::SuppressOverlaps => suppress_overlaps(operands, result.as_mut_slice()?)?,
-        _ => bail!("the evaluator cannot run {op}"),
+        Op::Constant(_) | Op::Sizes(_) | Op::Iota(_) | composites!() | executed!() => {
+            bail!("the evaluator cannot run {op}")
+        }
     }
     Ok(())
 }

@@ -24,14 +24,14 @@ pub fn evaluate(program: &Program, inputs: &[(&str, TensorView)]) -> Result<Vec<
     }
     let required = || program.inputs().map(|input| input.name.as_str());
     let (mut given, mut typed) = (Vec::new(), Vec::new());
-    for &(name, tensor) in inputs {
+    for &(name, ref tensor) in inputs {
         let Some(binding) = program.bindings().iter().find(|binding| binding.name == name) else {
             bail!("the program has no input {name:?}; its inputs are {:?}", required().collect::<Vec<_>>());
         };
         if given.iter().any(|&(value, _)| value == binding.value) {
             bail!("input {name:?} is given twice");
         }
-        given.push((binding.value, tensor));
+        given.push((binding.value, *tensor));
         typed.push((name, program.type_of(binding.value), tensor.dtype(), tensor.shape()));
     }
     let missing: Vec<_> = required().filter(|name| inputs.iter().all(|(given, _)| given != name)).collect();

@@ -15,6 +15,11 @@ use crate::{
 /// Writes a file's contents.
 pub type Fill<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 
+/// Replaces `path` with what `fill` writes, or leaves it as it was.
+pub fn write(path: &Path, fill: Fill<'_>) -> io::Result<()> {
+    Output::new(path)?.write(fill)
+}
+
 /// A file or a stream that may be written: it is no folder, and no protected input.
 #[derive(Debug)]
 pub struct Output {

@@ -1,21 +1,4 @@
-//! GGUF files: their metadata, and their tensors in the encodings that they are stored in.
-//!
-//! A [`File`] is read in place: its tensors are [constants](tensor::Constant) that share its bytes. This crate knows
-//! nothing of what the keys and the tensors of a model mean.
-//!
-//! ```
-//! use axlane_gguf::{File, Value};
-//!
-//! // Version 3, no tensors, and one key whose value is a `u32`.
-//! let counts = [&b"GGUF"[..], &3u32.to_le_bytes(), &0u64.to_le_bytes(), &1u64.to_le_bytes()].concat();
-//! let entry = [&6u64.to_le_bytes()[..], b"answer", &4u32.to_le_bytes(), &42u32.to_le_bytes()].concat();
-//!
-//! let file = File::from_bytes([counts, entry].concat().into(), "example.gguf".as_ref())?;
-//! assert_eq!(file.get("answer"), Some(&Value::U32(42)));
-//! assert!(file.tensors().is_empty());
-//! # Ok::<(), axlane_gguf::tensor::Error>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 mod file;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use axlane_ir::{Dim, Instruction, Op, Program, Symbol, Value};
 use axlane_tensor::{Lifetime, lay_out};
 
-use crate::{Result, forward::output_values};
+use crate::Result;
 
 /// For each value, whether it depends on what a run supplies.
 pub(crate) fn varying_values(program: &Program) -> Vec<bool> {
@@ -27,7 +27,7 @@ pub(crate) struct Buffers {
 impl Buffers {
     /// Only the instructions before `end` count as readers.
     pub(crate) fn new(program: &Program, sizes: &BTreeMap<String, usize>, end: usize) -> Result<Self> {
-        let outputs = output_values(program);
+        let outputs = program.output_values();
         let steps = program.instructions().iter().enumerate().zip(program.needed_for(&outputs));
         let steps: Vec<_> = steps.filter_map(|(step, needed)| needed.then_some(step)).collect();
         let (varying, fused) = (varying_values(program), fused_values(program, &steps));
@@ -89,7 +89,7 @@ fn is_free(program: &Program, op: &Op, operands: &[Value]) -> bool {
 /// For each value, whether it is an elementwise step that is computed inside its one reader.
 fn fused_values(program: &Program, steps: &[(usize, &Instruction)]) -> Vec<bool> {
     let mut readers = vec![0; program.value_count()];
-    let read = steps.iter().flat_map(|(_, step)| step.operands.iter().copied()).chain(output_values(program));
+    let read = steps.iter().flat_map(|(_, step)| step.operands.iter().copied()).chain(program.output_values());
     read.for_each(|value| readers[value.index()] += 1);
     let mut fused = vec![false; program.value_count()];
     let maps = |step: &Instruction| {

@@ -1,14 +1,4 @@
-//! Finds a model and its companion files, on disk or on the Hugging Face hub.
-//!
-//! ```no_run
-//! use axlane_hub::{Hub, ModelSource};
-//!
-//! let hub = Hub::from_env().on_progress(|progress| eprintln!("{}: {} bytes", progress.file, progress.received));
-//! let source = ModelSource::open(&"hf:Xenova/all-MiniLM-L6-v2".parse()?, &hub)?;
-//! println!("{:?} and {:?}", source.path(), source.require("tokenizer.json")?);
-//! # Ok::<(), axlane_hub::HubError>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "download")]

@@ -1,24 +1,4 @@
-//! The axlane program: one form for imported, hand-written and differentiated models.
-//!
-//! A [`Program`] is a list of [`Instruction`]s in single-assignment form. Every value has a [`Type`]: an element type
-//! and axes, each with an optional name and a symbolic size ([`Dim`]). Programs are immutable and always well typed,
-//! because the [`Assembler`] checks each instruction as it is added. The [`Builder`] does the same by axis name, and
-//! [`Program::insert_after`] and its neighbours make edited copies. The `json` feature saves and loads programs.
-//!
-//! ```
-//! use axlane_ir::{Assembler, Axis, BinaryFn, DType, Dim, Type, UnaryFn};
-//!
-//! let mut asm = Assembler::new();
-//! let x = asm.input("x", Type::new(DType::F32, [Axis::named("batch", Dim::symbol("B")), Axis::named("width", 4)]))?;
-//! let magnitude = asm.unary(UnaryFn::Abs, x)?;
-//! let doubled = asm.with_scalar(BinaryFn::Mul, magnitude, 2.0)?;
-//! asm.output("y", doubled)?;
-//!
-//! let program = asm.finish();
-//! assert_eq!(program.type_of(doubled).to_string(), "f32[batch=B, width=4]");
-//! # Ok::<(), axlane_ir::Error>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 #[macro_use]
@@ -26,6 +6,7 @@ mod error;
 
 mod assembler;
 mod builder;
+mod copies;
 mod decompose;
 mod dim;
 mod edit;
@@ -48,8 +29,9 @@ pub use assembler::{
     pages::{PAGE, Pages},
     random::random_word,
 };
-pub use axlane_tensor::{Constant, DType, Encoding};
+pub use axlane_tensor::{Constant, DType, Encoding, files::printable};
 pub use builder::{Builder, Comparison, Operand, Over, Sliding, Var, lora};
+pub use copies::Copies;
 pub use dim::{Dim, DimForm, Symbol};
 pub use edit::{Diff, Node};
 pub use error::Error;
@@ -62,7 +44,6 @@ pub use op::{
     Reduction, TypeRule, UnaryFn, Window,
 };
 pub use ports::{Datum, Port, Structure};
-pub use print::printable;
 pub use program::{Binding, BindingKind, Instruction, Metadata, Origin, Output, Program, Source, Value};
 pub use revision::{Assumption, Assumptions};
 pub use sizes::Sizes;

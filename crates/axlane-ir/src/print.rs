@@ -1,19 +1,8 @@
 //! Programs as text for people.
 
-use std::{borrow::Cow, fmt};
+use std::fmt;
 
-use crate::{BindingKind, Op, Program, Value};
-
-/// `text` with control characters escaped, so that a name from a file cannot drive a terminal.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(char::is_control) {
-        return text.into();
-    }
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() })
-        .collect::<String>()
-        .into()
-}
+use crate::{BindingKind, Op, Program, Value, printable};
 
 /// A name, quoted unless it is an identifier.
 pub(crate) struct Name<'a>(pub(crate) &'a str);

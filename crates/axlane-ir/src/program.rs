@@ -169,6 +169,11 @@ impl Program {
         &self.outputs
     }
 
+    /// The value of each output.
+    pub fn output_values(&self) -> Vec<Value> {
+        self.outputs.iter().map(|output| output.value).collect()
+    }
+
     /// The notes on the program as a whole.
     pub fn metadata(&self) -> &Metadata {
         &self.metadata

@@ -1,15 +1,4 @@
-//! Checkpoints as programs.
-//!
-//! A [`Checkpoint`] is a folder of `config.json` and safetensors, or a GGUF file. Its [`Family`] writes it as a program,
-//! in the vocabulary of [`layers`].
-//!
-//! ```no_run
-//! let checkpoint = axlane_models::Checkpoint::open("models/bert".as_ref())?;
-//! let program = checkpoint.program()?;
-//! println!("{:?}", program.node("encoder.layer.0.attention")?.outputs);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 mod checkpoint;

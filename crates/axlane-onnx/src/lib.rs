@@ -1,24 +1,4 @@
-//! Reads ONNX models as axlane [`Program`]s, and [saves](save) programs as ONNX models.
-//!
-//! Weights become banks that stay in the mapped file, named sizes become symbols, and shape arithmetic is folded away.
-//! Every ONNX value keeps its name. A model that cannot be imported gives one [`Error`] that lists every node at fault.
-//!
-//! ```
-//! use axlane_onnx::{Options, SaveOptions, ir::Builder};
-//!
-//! let b = Builder::new();
-//! b.output("y", b.mul(b.input("x", "f32[N]")?, 2.0)?)?;
-//! let model = axlane_onnx::to_bytes(&b.finish(), &SaveOptions::default())?;
-//!
-//! // `load` reads a file.
-//! let program = axlane_onnx::from_bytes(model.into(), &Options::default())?;
-//! for input in program.inputs() {
-//!     println!("{}: {}", input.name, program.type_of(input.value));
-//! }
-//! assert_eq!(program.outputs().len(), 1);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 #[macro_use]

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use axlane_ir::Program;
+use axlane_ir::{Assembler, Copies};
 
 use crate::{Allowance, Options, Result, narrow, rewriter::Rewriter, rules, select};
 
@@ -20,10 +21,14 @@ pub fn canonicalize(program: &Program) -> Result<Program> {
     let narrowed = narrow::to_read_rows(Rewriter::sweep(&opaque, &options, rules::ALL)?, &options)?;
     let recognized = Rewriter::sweep(&narrowed, &options, &[])?;
 
-    let (mut asm, copies) = select::copy_with(&recognized, &mut |position, _| program.bindings()[position].clone())?;
+    let (mut asm, mut copies) = (Assembler::new(), Copies::new(&recognized));
     asm.metadata_mut().clone_from(program.metadata());
-    recognized.outputs().iter().try_for_each(|output| asm.output(&output.name, copies.get(output.value)?))?;
-    Ok(asm.finish())
+    for (opaque, mut binding) in recognized.bindings().iter().zip(program.bindings().iter().cloned()) {
+        binding.value = opaque.value;
+        copies.binding(&mut asm, &binding)?;
+    }
+    recognized.instructions().iter().try_for_each(|instruction| copies.instruction(&mut asm, instruction))?;
+    copies.finish(asm)
 }
 
 /// `program` in the form whose gradient runs fastest: activations, norms and attention that it spells out in

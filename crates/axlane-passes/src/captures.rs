@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
-use axlane_ir::{Assembler, Constant, Op, Program, Value};
+use axlane_ir::{Assembler, Constant, Copies, Op, Program, Value};
 
-use crate::{Options, Result, Uses, rewriter::Rewriter, select::Copies};
+use crate::{Options, Result, Uses, rewriter::Rewriter};
 
 /// What becomes of one input of a body.
 enum Fate {
@@ -21,7 +21,7 @@ pub(crate) fn sink_constants(program: Program, options: &Options<'_>) -> Result<
         return Ok(program);
     }
     Rewriter::sweep_with(&program, &Uses::new(&program), options, &[], |rewriter, _, instruction, copies| {
-        let (mut op, mut operands) = (instruction.op.clone(), copies.all(&instruction.operands)?);
+        let (mut op, mut operands) = (instruction.op.clone(), copies.all(&instruction.operands));
         let unchanged = capture_unchanged(rewriter, &mut op, &mut operands)?;
         let Some(first) = first_captured(&op) else { return rewriter.push(op, &operands) };
         // A body has one input fewer than the operation has operands: it lacks the condition.
@@ -91,25 +91,19 @@ fn rebuilt<'a>(
     dropped_outputs: &[usize],
 ) -> Result<Program> {
     let inputs: Vec<_> = body.inputs().collect();
-    let (mut asm, mut copies, uses) = (Assembler::new(), Copies::new(body), Uses::new(body));
+    let mut asm = Assembler::new();
+    let mut copies = Copies::of_arguments(&mut asm, body, &[])?;
     for (input, fate) in fates.map(|(position, fate)| (inputs[position], fate)) {
         let copy = match fate {
             Fate::Stays => asm.input(&input.name, body.type_of(input.value).clone())?,
             Fate::Literal(constant) => asm.literal(constant.clone())?,
             Fate::Unread => continue,
         };
-        copies.set(&[input.value], &[copy]);
+        copies.set(input.value, copy);
     }
-    for (binding, stored) in body.bindings().iter().filter_map(|binding| Some((binding, binding.stored()?))) {
-        copies.set(&[binding.value], &[asm.literal(stored.clone())?]);
-    }
-    for (_, instruction) in body.instructions().iter().enumerate().filter(|&(index, _)| uses.is_needed(index)) {
-        asm.set_origin(instruction.origin.clone());
-        let results = asm.push(instruction.op.clone(), &copies.all(&instruction.operands)?)?;
-        copies.set(&instruction.results, &results);
-    }
+    copies.needed_for(&mut asm, &body.output_values())?;
     for (_, output) in body.outputs().iter().enumerate().filter(|(at, _)| !dropped_outputs.contains(at)) {
-        asm.output(&output.name, copies.get(output.value)?)?;
+        asm.output(&output.name, copies.of(output.value))?;
     }
     Ok(asm.finish())
 }

@@ -33,7 +33,7 @@ pub fn watch_for_non_finite(program: &Program) -> Result<(Program, FiniteCheck)>
     let (mut peaks, mut watched) = (vec![asm.literal(Tensor::zeros(DType::F64, &[0])?)?], Vec::new());
     for (value, description) in bindings.chain(results).filter(|&(value, _)| program.type_of(value).dtype.is_float()) {
         let dtype = program.type_of(value).dtype;
-        let mut x = asm.cast(copies.get(value)?, if dtype.is_narrow() { DType::F32 } else { dtype })?;
+        let mut x = asm.cast(copies.of(value), if dtype.is_narrow() { DType::F32 } else { dtype })?;
         // A 16-bit output may overflow only as it is rounded.
         if dtype.size() == 2 && program.outputs().iter().any(|output| output.value == value) {
             x = asm.apply(Op::Cast(dtype), &[x])?;
@@ -46,7 +46,7 @@ pub fn watch_for_non_finite(program: &Program) -> Result<(Program, FiniteCheck)>
         watched.push(description);
     }
     for output in program.outputs() {
-        asm.output(&output.name, copies.get(output.value)?)?;
+        asm.output(&output.name, copies.of(output.value))?;
     }
     let report = asm.apply(Op::Concat(0), &peaks)?;
     asm.output("\0largest magnitudes", report)?;

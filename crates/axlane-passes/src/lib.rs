@@ -1,23 +1,4 @@
-//! Program-to-program rewrites: folding, canonical forms and fusion by meaning.
-//!
-//! [`optimize`] first brings different spellings of a computation to one form, and then recognises the activations,
-//! norms, rotary embeddings and attention that have kernels of their own.
-//!
-//! ```
-//! use axlane_passes::ir::{Assembler, BinaryFn, DType, Type, UnaryFn};
-//!
-//! let mut asm = Assembler::new();
-//! let x = asm.input("x", Type::fixed(DType::F32, &[8]))?;
-//! let gate = asm.unary(UnaryFn::Sigmoid, x)?;
-//! let y = asm.binary(BinaryFn::Mul, gate, x)?;
-//! asm.output("y", y)?;
-//!
-//! let optimized = axlane_passes::optimize(&asm.finish(), &Default::default())?;
-//! let names: Vec<_> = optimized.instructions().iter().map(|instruction| instruction.op.name()).collect();
-//! assert_eq!(names, ["silu"]);
-//! # Ok::<(), axlane_passes::ir::Error>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 mod allowance;

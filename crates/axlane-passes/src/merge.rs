@@ -4,10 +4,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use axlane_ir::{BinaryFn, Constant, Contraction, DType, Op, Program, Value};
+use axlane_ir::{BinaryFn, Constant, Contraction, Copies, DType, Op, Program, Value};
 use axlane_tensor::{Encoding, Tensor};
 
-use crate::{Options, Result, Uses, rewriter::Rewriter, select::Copies};
+use crate::{Options, Result, Uses, rewriter::Rewriter};
 
 /// Each member of a group walks the whole group, so this keeps the time linear. Wider products would gain no more.
 const MAX_SIBLINGS: usize = 32;
@@ -43,7 +43,7 @@ pub(crate) fn sibling_projections(program: &Program, options: &Options<'_>) -> R
             .and_then(|&(family, siblings, place)| share(rewriter, copies, family, siblings, place))
         {
             Some(columns) => Ok(vec![columns]),
-            None => rewriter.push(instruction.op.clone(), &copies.all(&instruction.operands)?),
+            None => rewriter.push(instruction.op.clone(), &copies.all(&instruction.operands)),
         }
     })
 }
@@ -91,7 +91,7 @@ fn share(
     let parts: Vec<_> =
         siblings.iter().map(|s| rewriter.emit(Op::Constant(s.weights.clone()), &[])).collect::<Option<_>>()?;
     let matrix = rewriter.emit(Op::Concat(labels.rhs.iter().position(|&label| label == labels.out[last])?), &parts)?;
-    let mut merged = rewriter.emit(Op::Contract(labels.clone()), &[copies.get(*x).ok()?, matrix])?;
+    let mut merged = rewriter.emit(Op::Contract(labels.clone()), &[copies.of(*x), matrix])?;
     if siblings.iter().any(|sibling| sibling.bias.is_some()) {
         let mut bytes = Vec::new();
         for Projection { bias, width, .. } in siblings {

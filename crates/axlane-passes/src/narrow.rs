@@ -52,7 +52,7 @@ pub(crate) fn to_read_rows(program: Program, options: &Options<'_>) -> Result<Pr
         return Ok(program);
     }
     Rewriter::sweep_with(&program, &uses, options, &[], |rewriter, index, instruction, copies| {
-        let mut operands = copies.all(&instruction.operands)?;
+        let mut operands = copies.all(&instruction.operands);
         for ((operand, old), row) in
             operands.iter_mut().zip(&instruction.operands).zip(reads.get(&index).into_iter().flatten())
         {

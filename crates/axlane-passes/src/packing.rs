@@ -6,9 +6,9 @@
 
 use std::collections::HashMap;
 
-use axlane_ir::{Assembler, BinaryFn, DType, Dim, Instruction, Op, PAGE, Pages, Program, Symbol, Type, Value};
+use axlane_ir::{Assembler, BinaryFn, Copies, DType, Dim, Instruction, Op, PAGE, Pages, Program, Symbol, Type, Value};
 
-use crate::{Result, canonicalize, select::Copies};
+use crate::{Result, canonicalize};
 
 /// The inputs that a [packed](pack_tokens) program has besides its own, all of `i64`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -70,10 +70,7 @@ pub fn pack_tokens(program: &Program, ids: &str) -> Option<Program> {
     let (mut asm, mut padded, mut inputs) = (Assembler::new(), Copies::new(program), Vec::new());
     for binding in program.bindings() {
         let ty = program.type_of(binding.value).clone();
-        padded.set(
-            &[binding.value],
-            &[asm.binding(&binding.name, ty, binding.kind.clone(), binding.metadata.clone()).ok()?],
-        );
+        padded.set(binding.value, asm.binding(&binding.name, ty, binding.kind.clone(), binding.metadata.clone()).ok()?);
     }
     for (name, sizes) in INPUTS {
         let sizes = sizes
@@ -106,7 +103,7 @@ struct Packer<'a> {
     /// The sizes of the axes of texts and of positions.
     symbols: [Symbol; 2],
     inputs: [Value; 6],
-    padded: Copies,
+    padded: Copies<'a>,
     /// What was computed packed. A value that is only looked up from its padded form is not among them.
     packed: HashMap<Value, Value>,
     has_attended: bool,
@@ -145,7 +142,7 @@ impl Packer<'_> {
             return None;
         } else {
             let operands = step.operands.iter().map(|&x| self.padded(x)).collect::<Result<Vec<_>>>().ok()?;
-            self.padded.set(&step.results, &self.asm.push(step.op.clone(), &operands).ok()?);
+            self.padded.set_results(step, &self.asm.push(step.op.clone(), &operands).ok()?);
         }
         Some(())
     }
@@ -212,16 +209,16 @@ impl Packer<'_> {
     }
 
     fn padded(&mut self, value: Value) -> Result<Value> {
-        let (Err(_), Some(&packed), Some(axes)) = (self.padded.get(value), self.packed.get(&value), self.both(value))
+        let (None, Some(&packed), Some(axes)) = (self.padded.get(value), self.packed.get(&value), self.both(value))
         else {
-            return self.padded.get(value);
+            return self.padded.get(value).ok_or_else(|| axlane_ir::Error::new("a value has no padded form"));
         };
         let order = in_front(axes, self.program.type_of(value).rank());
         let rows = self.asm.permute(packed, &order)?;
         let rows = self.asm.reshape(rows, self.asm.type_of(rows).axes[1..].to_vec())?;
         let spread = self.asm.apply(Op::Gather(0), &[rows, self.inputs[4]])?;
         let spread = self.asm.permute(spread, &inverse(&order))?;
-        self.padded.set(&[value], &[spread]);
+        self.padded.set(value, spread);
         Ok(spread)
     }
 

@@ -5,10 +5,10 @@
 
 use std::{collections::HashMap, ops::Deref};
 
-use axlane_ir::{Assembler, Axis, BinaryFn, Constant, DType, Instruction, Op, Program, Sizes, Type, Value};
+use axlane_ir::{Assembler, Axis, BinaryFn, Constant, Copies, DType, Instruction, Op, Program, Sizes, Type, Value};
 use axlane_tensor::Tensor;
 
-use crate::{Options, Result, Uses, select::Copies};
+use crate::{Options, Result, Uses};
 
 /// Folding more than this at once would expand weights that fusion may yet want in their stored form.
 const SMALL_CONSTANT_BYTES: usize = 32 << 10;
@@ -32,7 +32,7 @@ impl<'a> Rewriter<'a> {
     /// Copies what the outputs need, through `rules`.
     pub(crate) fn sweep(program: &Program, options: &'a Options<'a>, rules: &'a [Rule]) -> Result<Program> {
         Self::sweep_with(program, &Uses::new(program), options, rules, |rewriter, _, instruction, copies| {
-            rewriter.push(instruction.op.clone(), &copies.all(&instruction.operands)?)
+            rewriter.push(instruction.op.clone(), &copies.all(&instruction.operands))
         })
     }
 
@@ -53,18 +53,15 @@ impl<'a> Rewriter<'a> {
                 Some(stored) => rewriter.asm.literal(stored.clone())?,
                 None => rewriter.asm.input(&binding.name, program.type_of(binding.value).clone())?,
             };
-            copies.set(&[binding.value], &[value]);
+            copies.set(binding.value, value);
         }
         for (index, instruction) in program.instructions().iter().enumerate().filter(|&(i, _)| uses.is_needed(i)) {
             rewriter.asm.set_origin(instruction.origin.clone());
             rewriter.gives_output = instruction.results.iter().any(|&result| uses.is_returned(result));
             let results = copy(&mut rewriter, index, instruction, &copies).map_err(|e| e.at(instruction.describe()))?;
-            copies.set(&instruction.results, &results);
+            copies.set_results(instruction, &results);
         }
-        for output in program.outputs() {
-            rewriter.asm.output(&output.name, copies.get(output.value)?)?;
-        }
-        Ok(rewriter.asm.finish())
+        copies.finish(rewriter.asm)
     }
 
     /// Adds `op(operands)`, or something equal and simpler.
@@ -119,16 +116,11 @@ impl<'a> Rewriter<'a> {
     }
 
     pub(crate) fn inline(&mut self, body: &Program, arguments: &[Value]) -> Result<Vec<Value>> {
-        let mut copies = Copies::new(body);
-        copies.set(&body.inputs().map(|input| input.value).collect::<Vec<_>>(), arguments);
-        for (binding, stored) in body.bindings().iter().filter_map(|binding| Some((binding, binding.stored()?))) {
-            copies.set(&[binding.value], &[self.asm.literal(stored.clone())?]);
-        }
+        let mut copies = Copies::of_arguments(&mut self.asm, body, arguments)?;
         for instruction in body.instructions() {
-            let results = self.push(instruction.op.clone(), &copies.all(&instruction.operands)?)?;
-            copies.set(&instruction.results, &results);
+            copies.set_results(instruction, &self.push(instruction.op.clone(), &copies.all(&instruction.operands))?);
         }
-        body.outputs().iter().map(|output| copies.get(output.value)).collect()
+        Ok(copies.results())
     }
 
     /// Evaluates `op` now, if its operands are constant and neither they nor its results exceed `limit` bytes.

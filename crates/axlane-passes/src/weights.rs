@@ -14,7 +14,7 @@ const MAX_GROWTH: usize = 8;
 pub(crate) fn fold(program: &Program, options: &Options<'_>) -> Result<Program> {
     let uses = Uses::new(program);
     Rewriter::sweep_with(program, &uses, options, crate::rules::COLLECTING, |rewriter, _, instruction, copies| {
-        let (op, operands) = (&instruction.op, copies.all(&instruction.operands)?);
+        let (op, operands) = (&instruction.op, copies.all(&instruction.operands));
         // A 16-bit matrix becomes an `f32` one in that encoding, which products read as it is.
         if *op == Op::Cast(DType::F32)
             && !rewriter.is_pinned(op)
@@ -33,7 +33,7 @@ pub(crate) fn fold(program: &Program, options: &Options<'_>) -> Result<Program> 
             return rewriter.push(op.clone(), &operands);
         }
         if let Some(conv) = quantized_conv(program, instruction) {
-            let filters = rewriter.push(Op::Dequantize, &copies.all(&conv.filters)?)?[0];
+            let filters = rewriter.push(Op::Dequantize, &copies.all(&conv.filters))?[0];
             return rewriter.push(op.clone(), &[operands[0], filters]);
         }
         // Experts stay apart, so that a run reads only those that it picks.

@@ -89,6 +89,7 @@ pub(crate) fn steps(plan: &Plan, attribution: &Attribution) -> Vec<Step> {
         step.fallback = planned.call.is_portable();
         step.simd = if step.fallback { "portable" } else { plan.level.name() }.into();
         step.inputs = planned.reads.iter().map(|read| read.shape.to_vec()).collect();
+        step.weights.clone_from(&planned.label.weights);
         step.outputs = planned.writes.iter().map(|write| write.shape.to_vec()).collect();
         step.flops = planned.call.flops;
         let moved = planned.reads.iter().chain(&planned.writes).map(|access| access.moved_bytes).sum::<usize>();
@@ -99,20 +100,8 @@ pub(crate) fn steps(plan: &Plan, attribution: &Attribution) -> Vec<Step> {
     plan.steps.iter().zip(plan.live_bytes()).map(describe).collect()
 }
 
-/// The path of the module that a node came from, as PyTorch's two exporters record it.
+/// A node without a module, such as `encoder.fc1`, lies in what its name starts with.
 fn layer_of(origin: &Origin) -> String {
-    // A Python list of ever deeper module paths, ending in the node's own name.
-    if let Some(scopes) = origin.metadata.get("pkg.torch.onnx.name_scopes") {
-        return scopes
-            .split('\'')
-            .skip(1)
-            .step_by(2)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .nth_back(1)
-            .unwrap_or_default()
-            .into();
-    }
-    let path = origin.name.rsplit_once('/').or_else(|| origin.name.rsplit_once('.')).map_or("", |(path, _)| path);
-    path.trim_start_matches('/').replace('/', ".")
+    let start = || origin.name.rsplit_once('/').or_else(|| origin.name.rsplit_once('.')).map_or("", |(path, _)| path);
+    origin.module().unwrap_or_else(|| start().replace('/', "."))
 }

@@ -1,27 +1,4 @@
-//! Sessions: kernel choice, planning and execution of axlane programs.
-//!
-//! A [`Session`] does its work in three steps, and caches the first two:
-//!
-//! 1. **Compile**, once for each set of outputs: optimise the program, and give groups of instructions to kernels.
-//! 2. **Plan**, once for each set of input shapes: check sizes, choose layouts, and place buffers in one block.
-//! 3. **Run**: lease that block and the outputs, and call the kernels.
-//!
-//! ```
-//! use axlane_runtime::ir::{Assembler, DType, Dim, Type, UnaryFn};
-//! use axlane_runtime::{Options, Session};
-//! use axlane_runtime::tensor::TensorView;
-//!
-//! let mut asm = Assembler::new();
-//! let x = asm.input("x", Type::new(DType::F32, [Dim::symbol("N")]))?;
-//! let y = asm.unary(UnaryFn::Abs, x)?;
-//! asm.output("y", y)?;
-//!
-//! let session = Session::new(asm.finish(), Options::default().threads(2))?;
-//! let outputs = session.run(&[("x", TensorView::from_slice(&[2], &[-1.5f32, 2.0])?)])?;
-//! assert_eq!(outputs[0].as_slice::<f32>()?, [1.5, 2.0]);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 mod batches;

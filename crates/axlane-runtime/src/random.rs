@@ -20,7 +20,7 @@ impl Draws {
     pub(crate) fn next(&self, banks: usize) -> Vec<[u64; 2]> {
         let run = self.runs.fetch_add(1, Ordering::Relaxed);
         // The process's number keeps the children of a fork apart.
-        let seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(std::process::id()));
+        let seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(cfg!(unix).then(std::process::id)));
         let state = |bank: u64| {
             let word = scrambled(run * banks as u64 + bank);
             [word, scrambled(word ^ scrambled(!seed))]

@@ -1,16 +1,4 @@
-//! OpenAI's HTTP interface to language models, embedders and rerankers.
-//!
-//! ```no_run
-//! use axlane_server::{Served, Server, Settings, tasks::llm};
-//!
-//! let model = llm::load("hf:HuggingFaceTB/SmolLM2-135M-Instruct")?;
-//! let engine = llm::Engine::new(&model, Default::default(), Settings::default().limits)?;
-//! let server = Server::bind(Settings::default())?;
-//! println!("http://{}/v1", server.address()?);
-//! server.run(vec![Served::new("smol", engine)])?;
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 mod access;

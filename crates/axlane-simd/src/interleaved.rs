@@ -40,6 +40,8 @@ macro_rules! operators {
 
 operators!(Add::add, Sub::sub, Mul::mul, Div::div, BitAnd::bitand, BitOr::bitor, BitXor::bitxor);
 
+arithmetic!([V: Vector] Pair<V>);
+
 impl<S: Simd> Simd for Paired<S> {
     const LEVEL: Level = S::LEVEL;
     const LANES: usize = 2 * S::LANES;

@@ -24,13 +24,17 @@ pub enum Level {
     Avx512,
     /// Four lanes, on AArch64.
     Neon,
+    /// Four lanes, in a WebAssembly module that was built with `simd128`.
+    Wasm,
     /// Sixteen lanes in plain Rust, for tests. Needs the `stand-in` feature and is never chosen by detection.
+    #[doc(hidden)]
     StandIn16,
 }
 
 impl Level {
     /// The hardware levels; within one architecture, slowest first.
-    const HARDWARE: [Level; 6] = [Self::Scalar, Self::Sse2, Self::Avx, Self::Avx2, Self::Avx512, Self::Neon];
+    const HARDWARE: [Level; 7] =
+        [Self::Scalar, Self::Sse2, Self::Avx, Self::Avx2, Self::Avx512, Self::Neon, Self::Wasm];
 
     /// The name used by `--simd`, `AXLANE_SIMD` and kernel names.
     pub fn name(self) -> &'static str {
@@ -41,6 +45,7 @@ impl Level {
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
             Self::Neon => "neon",
+            Self::Wasm => "wasm",
             Self::StandIn16 => "standin16",
         }
     }
@@ -110,7 +115,7 @@ impl Isa {
         }
     }
 
-    /// Every usable level: this CPU's, slowest first, then the stand-in if it is compiled.
+    /// Every usable level: this CPU's, slowest first.
     pub fn all() -> Vec<Self> {
         DETECTED.iter().map(|&level| Self(level)).chain(Self::new(Level::StandIn16).ok()).collect()
     }

@@ -1,6 +1,6 @@
 //! The traits that kernels are written against.
 
-use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
+use std::ops::{Add, AddAssign, BitAnd, BitOr, BitXor, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
 
 use crate::Level;
 
@@ -120,11 +120,54 @@ pub trait Simd: Sealed + Copy + Send + Sync + 'static {
     unsafe fn load_u16_ptr(self, source: *const u16) -> <Self::F32 as Vector>::Bits;
 }
 
+/// `+`, `-`, `*` and `/` with a `T` on the right, and their assigning forms.
+pub trait Arithmetic<T>:
+    Add<T, Output = Self>
+    + Sub<T, Output = Self>
+    + Mul<T, Output = Self>
+    + Div<T, Output = Self>
+    + AddAssign<T>
+    + SubAssign<T>
+    + MulAssign<T>
+    + DivAssign<T>
+    + Sized
+{
+}
+
+/// Gives a vector the rest of its arithmetic, from its four operators on vectors.
+macro_rules! arithmetic {
+    ([$($generics:tt)*] $vector:ty) => {
+        impl<$($generics)*> $crate::Arithmetic<f32> for $vector {}
+        impl<$($generics)*> $crate::Arithmetic<Self> for $vector {}
+        impl<$($generics)*> std::ops::Neg for $vector {
+            type Output = Self;
+            #[inline(always)]
+            fn neg(self) -> Self {
+                let sign = $crate::Simd::splat_bits($crate::Vector::simd(self), 0x8000_0000);
+                $crate::Bits::to_float_bits($crate::Vector::to_bits(self) ^ sign)
+            }
+        }
+        arithmetic!([$($generics)*] $vector, +, Add::add, AddAssign::add_assign);
+        arithmetic!([$($generics)*] $vector, -, Sub::sub, SubAssign::sub_assign);
+        arithmetic!([$($generics)*] $vector, *, Mul::mul, MulAssign::mul_assign);
+        arithmetic!([$($generics)*] $vector, /, Div::div, DivAssign::div_assign);
+    };
+    ([$($generics:tt)*] $vector:ty, $sign:tt, $operator:ident::$method:ident, $assigning:ident::$assign:ident) => {
+        impl<$($generics)*> std::ops::$operator<f32> for $vector {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, other: f32) -> Self { self $sign $crate::Simd::splat($crate::Vector::simd(self), other) }
+        }
+        impl<T, $($generics)*> std::ops::$assigning<T> for $vector where Self: std::ops::$operator<T, Output = Self> {
+            #[inline(always)]
+            fn $assign(&mut self, other: T) { *self = *self $sign other; }
+        }
+    };
+}
+
 /// `LANES` values of `f32`.
 #[expect(private_bounds, reason = "only this crate can vouch for a level")]
-pub trait Vector:
-    Sealed + Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
-{
+pub trait Vector: Sealed + Copy + Arithmetic<Self> + Arithmetic<f32> + Neg<Output = Self> {
     /// The token of this vector's level.
     type Simd: Simd<F32 = Self>;
     /// The same lanes as 32-bit integers.
@@ -202,12 +245,6 @@ pub trait Vector:
     #[inline(always)]
     fn abs(self) -> Self {
         (self.to_bits() & self.simd().splat_bits(0x7fff_ffff)).to_float_bits()
-    }
-
-    /// Flips the sign bit.
-    #[inline(always)]
-    fn neg(self) -> Self {
-        (self.to_bits() ^ self.simd().splat_bits(0x8000_0000)).to_float_bits()
     }
 
     /// The magnitude of `self` with the sign of `sign`.

@@ -1,11 +1,4 @@
-//! Loads any model by its name, and does the usual jobs with it. Each format and each task is a feature.
-//!
-//! ```no_run
-//! let session = axlane_tasks::open("model.onnx", Default::default())?;
-//! println!("{}", session.program());
-//! # Ok::<(), axlane_tasks::Error>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "checkpoints")]

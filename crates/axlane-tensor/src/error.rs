@@ -25,6 +25,8 @@ pub enum Error {
     Misaligned(DType),
     #[error("expected {expected} elements, found {found}")]
     ElementType { expected: DType, found: DType },
+    #[error("index {index:?} is not within shape {shape:?}")]
+    Index { index: Vec<usize>, shape: Vec<usize> },
     #[error("a bool tensor holds a byte other than 0 or 1")]
     InvalidBool,
     #[error("cannot read {}: {cause}", path.display())]
@@ -33,6 +35,13 @@ pub enum Error {
     Write { path: PathBuf, cause: io::Error },
     #[error("{} {problem}", path.display())]
     Format { path: PathBuf, problem: String },
+}
+
+impl Error {
+    /// Names `path` in a failure to write it.
+    pub fn writing(path: &std::path::Path) -> impl FnOnce(io::Error) -> Self {
+        |cause| Self::Write { path: path.to_owned(), cause }
+    }
 }
 
 #[cfg(any(feature = "npy", feature = "safetensors"))]

@@ -1,30 +1,9 @@
-//! Element types, aligned storage, tensors, borrowed views and arenas.
-//!
-//! Every tensor is dense and row-major. A [`Tensor`] owns or leases its storage, a [`TensorView`] borrows someone
-//! else's, and a [`Constant`] shares read-only bytes that may still lie in a mapped file. The `npy` and
-//! `safetensors` features read and write those formats.
-//!
-//! ```
-//! use axlane_tensor::{Arena, DType, TensorView};
-//!
-//! let borrowed = TensorView::from_slice(&[2, 2], &[1.0f32, -2.0, 3.0, -4.0])?;
-//!
-//! let arena = Arena::for_outputs();
-//! let mut output = arena.tensor(DType::F32, borrowed.shape())?;
-//! output.as_mut_slice::<f32>()?.copy_from_slice(borrowed.as_slice()?);
-//! let address = output.bytes().as_ptr();
-//!
-//! drop(output);
-//! assert_eq!(arena.tensor(DType::F32, &[4])?.bytes().as_ptr(), address);
-//! # Ok::<(), axlane_tensor::Error>(())
-//! ```
+#![doc = include_str!("../README.md")]
 
 #[cfg(target_endian = "big")]
 compile_error!("model files are little-endian, and axlane reads them in place");
 
 mod arena;
-#[cfg(feature = "atomic")]
-pub mod atomic;
 mod codes;
 mod constant;
 mod convert;
@@ -34,8 +13,11 @@ mod error;
 mod lifetimes;
 mod mapping;
 pub mod narrow;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 #[cfg(feature = "npy")]
 pub mod npy;
+mod print;
 #[cfg(feature = "safetensors")]
 pub mod safetensors;
 mod shape;

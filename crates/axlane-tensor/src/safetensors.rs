@@ -28,7 +28,7 @@ use ::safetensors::{
 use axlane_files::Protection;
 use twox_hash::XxHash64;
 
-use crate::{ALIGNMENT, Constant, DType, Error, SharedBytes, atomic};
+use crate::{ALIGNMENT, Constant, DType, Error, SharedBytes};
 
 /// The metadata entry of a sealed file.
 pub const DIGEST_KEY: &str = "axlane.digest";
@@ -144,7 +144,7 @@ pub fn digest(tensors: &[(&str, &Constant)], metadata: &[(&str, &str)]) -> Strin
 
 /// Replaces `path` atomically with a file of these tensors and metadata.
 pub fn save(path: &Path, tensors: &[(&str, &Constant)], metadata: &[(&str, &str)]) -> Result<(), Error> {
-    atomic::write(path, &|file| write(file, tensors, metadata))
+    axlane_files::write(path, &|file| write(file, tensors, metadata)).map_err(Error::writing(path))
 }
 
 /// As [`write()`], with their [`digest`] among the metadata.

@@ -27,7 +27,7 @@ enum Block {
 impl Storage {
     /// Allocates `bytes` zeros. Pages of a large block are placed by the thread that first writes them.
     pub fn zeroed(bytes: usize) -> Result<Self, Error> {
-        if bytes < SMALLEST_MAPPING {
+        if bytes < SMALLEST_MAPPING || cfg!(target_family = "wasm") {
             return Self::transient(bytes);
         }
         let slack = if bytes >= HUGE_PAGE { HUGE_PAGE } else { 0 };

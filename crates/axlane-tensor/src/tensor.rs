@@ -1,15 +1,16 @@
 //! Owned and leased tensors.
 
-use std::fmt;
+use std::ops;
 
 use crate::{
     DType, Element, Error, Lease, Storage, TensorView, TensorViewMut, byte_count,
-    shape::{Shape, check_length},
+    shape::{Shape, Sizes, check_length, offset},
 };
 
 /// A dense tensor in aligned storage. One that came from an [`Arena`](crate::Arena) returns there when dropped.
 ///
-/// Equality compares bits, so a NaN equals itself.
+/// Equality compares bits, so a NaN equals itself. `tensor[[row, column]]` is an `f32`, and panics where
+/// [`get`](Self::get) fails.
 pub struct Tensor {
     dtype: DType,
     shape: Shape,
@@ -34,6 +35,11 @@ impl Tensor {
     /// A copy of `values`.
     pub fn from_slice<T: Element>(shape: &[usize], values: &[T]) -> Result<Self, Error> {
         TensorView::from_slice(shape, values)?.to_tensor()
+    }
+
+    /// `values`, moved to aligned storage.
+    pub fn from_vec<T: Element>(shape: &[usize], values: Vec<T>) -> Result<Self, Error> {
+        Self::from_slice(shape, &values)
     }
 
     /// A copy of little-endian `bytes` of any alignment. A non-zero `bool` byte becomes 1.
@@ -86,10 +92,26 @@ impl Tensor {
         TensorViewMut::elements(self.dtype, &mut self.data)
     }
 
+    /// A copy of the elements, if they are of type `T`.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>, Error> {
+        self.as_slice().map(<[T]>::to_vec)
+    }
+
+    /// The element at `index`, which has a position for each axis.
+    pub fn get<T: Element>(&self, index: &[usize]) -> Result<&T, Error> {
+        self.view().get(index)
+    }
+
+    /// The element at `index`, for writing.
+    pub fn get_mut<T: Element>(&mut self, index: &[usize]) -> Result<&mut T, Error> {
+        let (size, at) = (self.dtype.size(), offset(&self.shape, index)?);
+        Ok(&mut TensorViewMut::elements(self.dtype, &mut self.data[at * size..][..size])?[0])
+    }
+
     /// Borrows the tensor.
     #[inline]
     pub fn view(&self) -> TensorView<'_> {
-        TensorView { dtype: self.dtype, shape: &self.shape, bytes: &self.data }
+        TensorView { dtype: self.dtype, shape: Sizes::Borrowed(&self.shape), bytes: &self.data }
     }
 
     /// Borrows the tensor for writing.
@@ -107,8 +129,22 @@ impl PartialEq for Tensor {
 
 impl Eq for Tensor {}
 
-impl fmt::Debug for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.view().fmt(f)
+impl Clone for Tensor {
+    fn clone(&self) -> Self {
+        self.view().to_tensor().unwrap_or_else(|error| panic!("{error}"))
+    }
+}
+
+impl<const RANK: usize> ops::Index<[usize; RANK]> for Tensor {
+    type Output = f32;
+
+    fn index(&self, index: [usize; RANK]) -> &f32 {
+        self.get(&index).unwrap_or_else(|error| panic!("{error}"))
+    }
+}
+
+impl<const RANK: usize> ops::IndexMut<[usize; RANK]> for Tensor {
+    fn index_mut(&mut self, index: [usize; RANK]) -> &mut f32 {
+        self.get_mut(&index).unwrap_or_else(|error| panic!("{error}"))
     }
 }

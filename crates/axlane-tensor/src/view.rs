@@ -1,14 +1,15 @@
 //! Borrowed tensors.
 
-use std::fmt;
-
-use crate::{DType, Element, Error, Storage, Tensor, shape::check_length};
+use crate::{
+    DType, Element, Error, Storage, Tensor,
+    shape::{Sizes, check_length, offset},
+};
 
 /// A dense tensor in someone else's memory.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub struct TensorView<'a> {
     pub(crate) dtype: DType,
-    pub(crate) shape: &'a [usize],
+    pub(crate) shape: Sizes<'a>,
     pub(crate) bytes: &'a [u8],
 }
 
@@ -35,12 +36,13 @@ impl<'a> TensorView<'a> {
     /// Views `bytes`, which must be aligned to the element's size.
     #[inline]
     pub fn new(dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Result<Self, Error> {
-        check_layout(dtype, shape, bytes).map(|()| Self { dtype, shape, bytes })
+        check_layout(dtype, shape, bytes).map(|()| Self { dtype, shape: Sizes::Borrowed(shape), bytes })
     }
 
-    /// Views `values` without copying them.
-    pub fn from_slice<T: Element>(shape: &'a [usize], values: &'a [T]) -> Result<Self, Error> {
-        Self::new(T::DTYPE, shape, bytemuck::cast_slice(values))
+    /// Views `values` without copying them. The shape is copied, so it may be a temporary.
+    pub fn from_slice<T: Element>(shape: &[usize], values: &'a [T]) -> Result<Self, Error> {
+        let (dtype, bytes) = (T::DTYPE, bytemuck::cast_slice(values));
+        check_layout(dtype, shape, bytes).map(|()| Self { dtype, shape: Sizes::copy_of(shape), bytes })
     }
 
     /// The element type.
@@ -51,8 +53,8 @@ impl<'a> TensorView<'a> {
 
     /// The size of each axis.
     #[inline]
-    pub fn shape(&self) -> &'a [usize] {
-        self.shape
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
     }
 
     /// The elements' bytes, row-major and little-endian.
@@ -68,9 +70,16 @@ impl<'a> TensorView<'a> {
         T::cast(self.bytes).ok_or(Error::InvalidBool)
     }
 
+    /// The element at `index`, which has a position for each axis.
+    pub fn get<T: Element>(&self, index: &[usize]) -> Result<&'a T, Error> {
+        let size = self.dtype.size();
+        let element = Self { bytes: &self.bytes[offset(&self.shape, index)? * size..][..size], ..*self };
+        Ok(&element.as_slice()?[0])
+    }
+
     /// An owned copy.
     pub fn to_tensor(&self) -> Result<Tensor, Error> {
-        Ok(Tensor::owning(self.dtype, self.shape, Storage::copy_of(self.bytes)?))
+        Ok(Tensor::owning(self.dtype, &self.shape, Storage::copy_of(self.bytes)?))
     }
 }
 
@@ -112,20 +121,16 @@ impl<'a> TensorViewMut<'a> {
     }
 }
 
-impl fmt::Debug for TensorView<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 16;
-        let head = TensorView { bytes: &self.bytes[..self.bytes.len().min(SHOWN * self.dtype.size())], ..*self };
-        let more = if head.bytes.len() < self.bytes.len() { "..." } else { "" };
-        match self.dtype.is_float() {
-            true => write!(f, "{}{:?} {:?}{more}", self.dtype, self.shape, head.to_f64_vec()),
-            false => write!(f, "{}{:?} {:?}{more}", self.dtype, self.shape, head.to_i64_vec()),
-        }
+impl PartialEq for TensorView<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        (self.dtype, self.shape(), self.bytes) == (other.dtype, other.shape(), other.bytes)
     }
 }
 
-impl fmt::Debug for TensorViewMut<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        TensorView { dtype: self.dtype, shape: self.shape, bytes: self.bytes }.fmt(f)
+impl Eq for TensorView<'_> {}
+
+impl<'a> From<&'a Tensor> for TensorView<'a> {
+    fn from(tensor: &'a Tensor) -> Self {
+        tensor.view()
     }
 }

@@ -53,6 +53,17 @@ fn cores_and_nodes_follow_the_mask() {
 }
 
 #[test]
+fn memory_is_the_tightest_limit() {
+    let usable = |listings: &[&str]| crate::topology::memory_under(unpack(listings).path());
+    let machine = "/proc/meminfo:MemTotal:       2048 kB\n/proc/meminfo:MemFree: 1 kB";
+    let second = "/sys/fs/cgroup/batch.slice/job/memory.max:max\n/sys/fs/cgroup/batch.slice/memory.max:5000";
+    let first = "/proc/self/cgroup:4:memory:/a\n/sys/fs/cgroup/memory/memory.limit_in_bytes:7000\n\
+        /proc/self/mountinfo:38 36 0:34 /a /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory";
+    assert_eq!([usable(&[]), usable(&[machine, V2_NESTED])], [None, Some(2 << 20)]);
+    assert_eq!([usable(&[machine, V2_NESTED, second]), usable(&[machine, first])], [Some(5000), Some(7000)]);
+}
+
+#[test]
 fn hidden_or_broken_files_leave_one_node() {
     assert_eq!(counts(&[], "0-5"), [6, 6, 1, 6]);
     for cpulist in ["0-2", "0-15", "7-4", "0-99999999999", "four"] {

@@ -130,3 +130,17 @@ pub(crate) fn parse_list(text: &str) -> Option<Vec<usize>> {
     }
     Some(list)
 }
+
+/// The bytes that this process may use: the machine's memory, or less if its cgroup says so. `None` outside Linux.
+pub fn usable_memory() -> Option<usize> {
+    memory_under(Path::new("/"))
+}
+
+pub(crate) fn memory_under(root: &Path) -> Option<usize> {
+    let physical = || {
+        let text = std::fs::read_to_string(root.join("proc/meminfo")).ok()?;
+        let total = text.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
+        total.trim().strip_suffix(" kB")?.parse::<usize>().ok()?.checked_mul(1024)
+    };
+    physical().into_iter().chain(cgroup::memory_limit(root).map(|bytes| bytes as usize)).min()
+}

@@ -1,25 +1,4 @@
-//! A model's `tokenizer.json`, with the settings beside it applied as transformers applies them.
-//!
-//! The file alone often gives other tokens than the model was trained on. `tokenizer_config.json` may declare more
-//! special tokens or say where a space goes, and the tokenizer's class has defaults of its own.
-//!
-//! ```
-//! use axlane_tokenizer::{Error, Loaded};
-//!
-//! let folder = &std::env::temp_dir().join(format!("tiny-tokenizer-{}", std::process::id()));
-//! std::fs::create_dir_all(folder)?;
-//! let letters = r#"{"model": {"type": "BPE", "vocab": {"a": 0, "b": 1}, "merges": []}}"#;
-//! std::fs::write(folder.join("tokenizer.json"), letters)?;
-//! std::fs::write(folder.join("tokenizer_config.json"), r#"{"eos_token": "<end>"}"#)?;
-//!
-//! let find = |name: &str| Ok::<_, Error>(Some(folder.join(name)).filter(|path| path.is_file()));
-//! let loaded = Loaded::read(&folder.join("tokenizer.json"), &find)?;
-//! assert_eq!(loaded.tokenizer.encode("ab<end>", true).unwrap().get_ids(), [0, 1, 2]);
-//! assert_eq!(loaded.named_id("eos_token"), Some(2));
-//! # std::fs::remove_dir_all(folder)?;
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 mod class;

@@ -7,13 +7,13 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use axlane_ir::{Constant, Program};
-use axlane_tensor::{atomic, safetensors};
+use axlane_ir::{Assembler, Constant, Copies, Program};
+use axlane_tensor::{files, safetensors};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Error,
-    copy::{Copier, is_bank, widened},
+    copy::{copy_binding, is_bank, widened},
     error::Result,
 };
 
@@ -199,18 +199,20 @@ impl Variables {
     /// A copy of `program` in which each bank that has a variable's name holds that variable's value.
     pub fn store_in(&self, program: &Program) -> Result<Program> {
         let snapshot = self.snapshot();
-        let mut copy = Copier::new(program);
+        let (mut asm, mut copies) = (Assembler::new(), Copies::new(program));
+        asm.metadata_mut().clone_from(program.metadata());
         for binding in program.bindings() {
             let variable = snapshot.get(&binding.name).filter(|_| is_bank(binding));
-            copy.binding(binding, variable.map(|variable| variable.tensor.clone()))?;
+            copy_binding(&mut asm, &mut copies, binding, variable.map(|variable| variable.tensor.clone()))?;
         }
-        program.instructions().iter().try_for_each(|instruction| copy.instruction(instruction))?;
-        copy.finish()
+        program.instructions().iter().try_for_each(|instruction| copies.instruction(&mut asm, instruction))?;
+        copies.names(&mut asm)?;
+        Ok(copies.finish(asm)?)
     }
 
     /// Replaces `path` atomically with a safetensors file of one snapshot, its flags and the caller's `notes`.
     pub fn save(&self, path: &Path, notes: &str) -> Result<()> {
-        Ok(atomic::write(path, &|file| self.write(file, notes))?)
+        Ok(files::write(path, &|file| self.write(file, notes)).map_err(axlane_tensor::Error::writing(path))?)
     }
 
     /// Streams what [`save`](Self::save) puts in the file.

@@ -1,33 +1,4 @@
-//! A CPU tensor runtime in pure Rust: load a model, or write one, and run it.
-//!
-//! ```
-//! use axlane::{Options, Session, TensorView, ir::Builder};
-//!
-//! let b = Builder::new();
-//! b.output("y", b.mul(b.input("x", "f32[N]")?, 2.0)?)?;
-//!
-//! // For a model in a file or on the hub: axlane::open("model.onnx", options), or axlane::open("hf:OWNER/NAME", options).
-//! let session = Session::new(b.finish(), Options::default().threads(2))?;
-//! let outputs = session.run(&[("x", TensorView::from_slice(&[2], &[0.5f32, -3.0])?)])?;
-//! assert_eq!(outputs[0].as_slice::<f32>()?, [1.0, -6.0]);
-//! # Ok::<(), axlane::Error>(())
-//! ```
-//!
-//! | Feature | What it adds |
-//! |---|---|
-//! | `onnx` | Reading and writing ONNX models |
-//! | `arti` | Reading and writing ARTI's `program.json` |
-//! | `json` | Saving and reading axlane's own format |
-//! | `npy`, `safetensors` | Reading and writing tensors in those formats |
-//! | `grad` | Differentiation |
-//! | `hub` | Downloads. Without it, `hf:` models are read from the cache only. |
-//! | `schedule` | Compute declarations and loop schedules. Not a default. |
-//! | `train` | Variables, optimisers and LoRA. |
-//! | `text` | Embedding, reranking and classifying texts, and reading them from files |
-//! | `image` | Classifying pictures: decoding, preprocessing and labels |
-//! | `checkpoints` | The model families, from safetensors and GGUF |
-//! | `llm` | Text generation, quantising and fine-tuning |
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 /// Reverse-mode differentiation, from program to program.

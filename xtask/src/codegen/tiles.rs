@@ -22,6 +22,7 @@ const LEVELS: &[Level] = &[
     Level { name: "Avx2", lanes: 8, registers: 16, fast: true },
     Level { name: "Avx512", lanes: 16, registers: 32, fast: true },
     Level { name: "Neon", lanes: 4, registers: 32, fast: true },
+    Level { name: "Wasm", lanes: 4, registers: 16, fast: false },
     Level { name: "StandIn16", lanes: 16, registers: 32, fast: false },
 ];
 

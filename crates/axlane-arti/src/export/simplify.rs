@@ -7,7 +7,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 use axlane_ir::{
     Assembler,
     BinaryFn::{self, *},
-    Contraction, DType, Dim, Instruction, Op, Program, Reduction, Sizes,
+    Contraction, Copies, DType, Dim, Op, Program, Reduction, Sizes,
     UnaryFn::{self, *},
     Value,
 };
@@ -16,25 +16,16 @@ use axlane_tensor::Tensor;
 use crate::{Result, atom::Kind, types::Element};
 
 pub(super) fn program(source: &Program) -> Result<Program> {
-    let (mut asm, mut copies) = (Assembler::new(), vec![None; source.value_count()]);
+    let (mut asm, mut copies) = (Assembler::new(), Copies::new(source));
     for binding in source.bindings() {
-        let ty = source.type_of(binding.value).clone();
-        copies[binding.value.index()] = Some(match binding.stored() {
+        match binding.stored() {
             // Under its name, another tensor could be bound to it, and the formula would not follow.
-            Some(stored) if binding.is_folded() => asm.literal(stored.clone())?,
-            _ => asm.binding(&binding.name, ty, binding.kind.clone(), binding.metadata.clone())?,
-        });
+            Some(stored) if binding.is_folded() => copies.set(binding.value, asm.literal(stored.clone())?),
+            _ => copies.binding(&mut asm, binding)?,
+        }
     }
-    let copy =
-        |copies: &[Option<Value>], value: Value| copies[value.index()].expect("a value is defined before its use");
-    for instruction in source.instructions() {
-        asm.set_origin(instruction.origin.clone());
-        let operands: Vec<_> = instruction.operands.iter().map(|&operand| copy(&copies, operand)).collect();
-        let results = push(&mut asm, &instruction.op, &operands).map_err(|error| error.at(instruction.describe()))?;
-        instruction.results.iter().zip(results).for_each(|(result, new)| copies[result.index()] = Some(new));
-    }
-    source.outputs().iter().try_for_each(|output| asm.output(&output.name, copy(&copies, output.value)))?;
-    Ok(asm.finish())
+    source.instructions().iter().try_for_each(|instruction| copies.instruction_as(&mut asm, instruction, push))?;
+    copies.finish(asm)
 }
 
 fn push(asm: &mut Assembler, op: &Op, operands: &[Value]) -> Result<Vec<Value>> {
@@ -52,13 +43,11 @@ fn push(asm: &mut Assembler, op: &Op, operands: &[Value]) -> Result<Vec<Value>> 
     let declare = |(index, &x): (usize, _)| body.input(&index.to_string(), asm.type_of(x).clone());
     let inputs = operands.iter().enumerate().map(declare).collect::<Result<Vec<_>>>()?;
     let Some(results) = body.decompose(op, &inputs)? else { return asm.push(op.clone(), operands) };
-    // The body's values are its inputs and then its results, in order.
-    let mut copies = operands.to_vec();
-    for Instruction { op, operands, .. } in body.instructions() {
-        let operands: Vec<_> = operands.iter().map(|operand| copies[operand.index()]).collect();
-        copies.extend(push(asm, op, &operands)?);
+    let mut copies = Copies::of_arguments(asm, &body, operands)?;
+    for instruction in body.instructions() {
+        copies.set_results(instruction, &push(asm, &instruction.op, &copies.all(&instruction.operands))?);
     }
-    Ok(results.iter().map(|result| copies[result.index()]).collect())
+    Ok(copies.all(&results))
 }
 
 /// Computes now what depends only on literals, or on stored integers that ARTI could not hold or convert.

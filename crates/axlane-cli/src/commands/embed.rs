@@ -5,7 +5,7 @@ use std::{
 
 use axlane::{
     TensorView,
-    tensor::{atomic, npy},
+    tensor::{self, files, npy},
     text::{DEFAULT_MODEL, Embedder, Embeddings, Pooling, TextOptions, cosine_similarity},
 };
 use clap::Args;
@@ -82,7 +82,7 @@ impl Embed {
         let texts = self.file.texts(&self.texts, r#"embed "A cat sleeps." "A kitten naps.""#)?;
         let texts = Vec::from_iter(texts.iter().map(String::as_str));
         if let Some(folder) =
-            self.output.as_deref().map(atomic::target_of).transpose()?.as_deref().and_then(Path::parent)
+            self.output.as_deref().map(files::target_of).transpose()?.as_deref().and_then(Path::parent)
             && !folder.is_dir()
         {
             bail!("cannot write the vectors: there is no folder {}", folder.display());
@@ -99,7 +99,8 @@ impl Embed {
                 Ok(npy::save(path, TensorView::from_slice(&shape, &vectors.concat())?)?)
             }
             Some(path) => {
-                Ok(atomic::write(path, &|file| records.clone().try_for_each(|line| writeln!(file, "{line}")))?)
+                let written = files::write(path, &|file| records.clone().try_for_each(|line| writeln!(file, "{line}")));
+                Ok(written.map_err(tensor::Error::writing(path))?)
             }
             None if self.texts.is_empty() => records.try_for_each(|line| terminal::print(&line)),
             None if self.json => terminal::print_json(&json!({

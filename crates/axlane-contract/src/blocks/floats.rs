@@ -56,7 +56,7 @@ unsafe fn tile<S: Simd, const ROWS: usize>(simd: S, strip: &Strip, first_row: us
                 let (mut shifts, mut offsets) = ([simd.splat(-centre); VECTORS], [simd.splat(-0.0); VECTORS]);
                 let second = [panel.scales(simd, 1, 0), panel.scales(simd, 1, 1)];
                 match (form.has_offset, form.is_wide) {
-                    (true, true) => shifts = [second[0].neg(), second[1].neg()],
+                    (true, true) => shifts = [-second[0], -second[1]],
                     (true, false) => offsets = second,
                     (false, _) => {}
                 }

@@ -2,9 +2,11 @@
 
 mod activations;
 mod crossed;
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(dead_code, unused_variables))]
 mod dot;
 mod floats;
 mod form;
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(dead_code))]
 mod kernel;
 mod panel;
 mod spread;

@@ -3,11 +3,13 @@
 mod blocking;
 pub(crate) mod strassen;
 mod task;
+mod whole;
 
 use axlane_simd::Isa;
 use axlane_threads::Pool;
 
 use self::strassen::Strassen;
+pub use self::whole::matmul;
 pub(crate) use self::{
     blocking::{Product, RhsLayout, decoded_depth},
     task::Operands,
@@ -65,7 +67,24 @@ pub enum Rhs<'a> {
     Encoded(EncodedRows<'a>),
 }
 
-/// A planned matrix product. The crate's front page has an example.
+/// A planned matrix product.
+///
+/// ```
+/// use axlane_contract::{Epilogue, Gemm, GemmShape, PackedWeights, Rhs, Strides, WeightSource};
+/// use axlane_contract::simd::{Activation, Isa};
+/// use axlane_contract::threads::Pool;
+///
+/// let (isa, pool) = (Isa::best(), Pool::new(2)?);
+/// let weights = [1.0, 0.0, -1.0, 0.0, 2.0, 0.0]; // 2 x 3
+/// let weights = PackedWeights::pack(isa, 2, &[WeightSource::f32(&weights, 3, Strides::row_major(3))], &pool)?;
+///
+/// let gemm = Gemm::packed(GemmShape::dense(1, 3, 2), &weights, pool.threads())?;
+/// let (mut out, mut scratch) = ([0.0; 3], vec![0.0; gemm.scratch_len()]);
+/// let epilogue = Epilogue::new().bias(&[0.5; 3]).activation(Activation::RELU);
+/// gemm.run(&pool, &[3.0, 4.0], Rhs::Packed(&weights), &epilogue, &mut out, &mut scratch);
+/// assert_eq!(out, [3.5, 8.5, 0.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Gemm {
     product: Product,

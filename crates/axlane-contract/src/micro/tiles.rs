@@ -61,6 +61,15 @@ tiles! {
         ],
         half: [1 x 4, 2 x 4, 3 x 4, 4 x 4, 5 x 4, 6 x 4, 1 x 8],
     }
+    Wasm {
+        mr: 6,
+        nr: 8,
+        f32: [
+            1 x 2, 2 x 2, 3 x 2, 4 x 2, 5 x 2, 6 x 2,
+            1 x 1, 2 x 1, 3 x 1, 4 x 1, 5 x 1, 6 x 1,
+        ],
+        half: [],
+    }
     StandIn16 {
         mr: 2,
         nr: 64,

@@ -5,6 +5,7 @@ mod gather;
 mod pass;
 mod program;
 mod task;
+mod whole;
 
 use axlane_simd::Isa;
 use axlane_threads::Pool;
@@ -17,6 +18,7 @@ use crate::walk::{Axis, Walk, element_count, extent};
 pub use expression::{Binary, Expression, Unary, Value};
 use program::Program;
 use task::Piece;
+pub use whole::{Term, map};
 
 /// The values in all of a task's buffers: 24 KB.
 const SCRATCH: usize = 6144;
@@ -133,6 +135,26 @@ impl Input {
 }
 
 /// Evaluates an [`Expression`] for each element of a dense output, from inputs of any strides.
+///
+/// ```
+/// use axlane_elementwise::{Binary, Expression, Map, MapInput, Operand, Unary};
+/// use axlane_elementwise::simd::Isa;
+/// use axlane_elementwise::threads::Pool;
+///
+/// // relu(x + bias) in one pass, with the bias broadcast over two rows.
+/// let mut expression = Expression::new();
+/// let (x, bias) = (expression.input(0), expression.input(1));
+/// let sum = expression.binary(Binary::Add, x, bias);
+/// let result = expression.unary(Unary::Relu, sum);
+/// let inputs = [MapInput::f32(&[3, 1]), MapInput::f32(&[0, 1])];
+/// let map = Map::new(&expression, result, &[2, 3], &inputs, Isa::best())?;
+///
+/// let mut output = [0.0; 6];
+/// let operands = [Operand::F32(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]), Operand::F32(&[0.0, -3.0, 1.0])];
+/// map.run(&operands, &mut output, Pool::serial());
+/// assert_eq!(output, [1.0, 0.0, 4.0, 4.0, 2.0, 7.0]);
+/// # Ok::<(), axlane_elementwise::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Map {
     program: Program,

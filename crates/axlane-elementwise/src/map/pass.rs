@@ -147,7 +147,7 @@ impl SimdOp for Pass<'_> {
             Operation::BinaryFn(function) => self.call_binary(function),
             Operation::Unary(function) => match function {
                 Unary::Abs => each!(4, |x| x.abs()),
-                Unary::Neg => each!(4, |x| x.neg()),
+                Unary::Neg => each!(4, |x| -x),
                 Unary::Relu => each!(4, |x| x.at_least(zero)),
                 Unary::Sqrt => each!(1, |x| x.sqrt()),
                 Unary::Rsqrt => each!(1, |x| one / x.sqrt()),
@@ -163,7 +163,7 @@ impl SimdOp for Pass<'_> {
                 Unary::HardSwish => each!(1, |x| math::hard_swish(x)),
                 Unary::Softplus => each!(1, |x| softplus(x)),
                 Unary::Floor => each!(1, |x| floor(x)),
-                Unary::Ceil => each!(1, |x| floor(x.neg()).neg()),
+                Unary::Ceil => each!(1, |x| -floor(-x)),
                 Unary::Round => each!(1, |x| round(x)),
                 // Adding zero turns -0 into 0.
                 Unary::Sign => each!(1, |x| select(zero.lt(x.abs()), one.copysign(x), x + zero)),
@@ -231,7 +231,7 @@ fn floor<V: Vector>(x: V) -> V {
 /// `max(x, 0) + ln(1 + e^-|x|)`. The last term restores what rounding `1 + e^-|x|` lost.
 #[inline(always)]
 fn softplus<V: Vector>(x: V) -> V {
-    let (one, small) = (x.simd().splat(1.0), math::exp(x.abs().neg()));
+    let (one, small) = (x.simd().splat(1.0), math::exp(-x.abs()));
     let sum = one + small;
     x.at_least(x.simd().zero()) + (math::log(sum) + (small - (sum - one)) / sum)
 }

@@ -50,10 +50,8 @@ pub(super) struct Dice {
 
 impl Dice {
     pub(super) fn below(&mut self, limit: usize) -> usize {
-        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.state ^ self.state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ mixed >> 31) % limit.max(1) as u64) as usize
+        self.state = axlane_ir::random_word(self.state, 1);
+        (self.state % limit.max(1) as u64) as usize
     }
 
     pub(super) fn one_in(&mut self, odds: usize) -> bool {

@@ -81,7 +81,7 @@ fn literal_number(program: &Program, x: Value) -> Option<i64> {
 
 impl Loop<'_> {
     fn body_outputs(&self) -> Vec<Value> {
-        forward::output_values(self.body).split_off(1)
+        self.body.output_values().split_off(1)
     }
 
     /// What is recorded, or cut from a cotangent, for each iteration must have the same sizes in all.

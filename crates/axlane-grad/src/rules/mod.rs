@@ -14,6 +14,7 @@ mod reduce;
 mod windows;
 
 use axlane_ir::{DType, Instruction, Op, Value};
+use axlane_ir::{composites, executed};
 
 use crate::{Result, activity::no_rule, tape::Tape};
 
@@ -73,6 +74,9 @@ pub(crate) fn apply(tape: &mut Tape, instruction: &Instruction, cotangents: &[Op
             let layer = recurrent::Layer { cell, activations, clip: clip.0 };
             tape.through(cotangents, &|w| Ok(vec![layer.expand(w, operands)?]))
         }
-        _ => decomposed(tape),
+        Op::Constant(_) | Op::Sizes(_) | Op::Iota(_) | Op::ArgSort { .. } | Op::BitCast(_) | Op::SuppressOverlaps => {
+            decomposed(tape)
+        }
+        Op::Forest { .. } | Op::Decode { .. } | composites!() | executed!() => decomposed(tape),
     }
 }

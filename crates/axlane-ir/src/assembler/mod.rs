@@ -8,8 +8,8 @@ mod transposed;
 use std::{collections::HashSet, ops::Deref, sync::Arc};
 
 use crate::{
-    Binding, BindingKind, Constant, Instruction, Metadata, Op, Origin, Output, Program, Source, Symbol, Type, Value,
-    error::Result,
+    Binding, BindingKind, Constant, Copies, Instruction, Metadata, Op, Origin, Output, Program, Source, Symbol, Type,
+    Value, error::Result,
 };
 
 /// Four times what an imported model may have, which leaves room for its gradient.
@@ -90,22 +90,11 @@ impl Assembler {
     pub fn inline(&mut self, body: &Program, arguments: &[Value]) -> Result<Vec<Value>> {
         let expected = body.inputs().count();
         ensure!(arguments.len() == expected, "the body takes {expected} values, found {}", arguments.len());
-        let mut copies = vec![Value(u32::MAX); body.value_count()];
-        for (input, &argument) in body.inputs().zip(arguments) {
-            copies[input.value.index()] = argument;
-        }
-        for binding in body.bindings() {
-            if let Some(stored) = binding.stored() {
-                copies[binding.value.index()] = self.literal(stored.clone())?;
-            }
-        }
+        let mut copies = Copies::of_arguments(self, body, arguments)?;
         for instruction in body.instructions() {
-            let operands: Vec<_> = instruction.operands.iter().map(|operand| copies[operand.index()]).collect();
-            for (result, copy) in instruction.results.iter().zip(self.push(instruction.op.clone(), &operands)?) {
-                copies[result.index()] = copy;
-            }
+            copies.set_results(instruction, &self.push(instruction.op.clone(), &copies.all(&instruction.operands))?);
         }
-        Ok(body.outputs().iter().map(|output| copies[output.value.index()]).collect())
+        Ok(copies.results())
     }
 
     /// Gives `value` a name, or a further one, by which it can be found and asked for.

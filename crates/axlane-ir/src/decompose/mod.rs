@@ -37,8 +37,33 @@ impl Assembler {
                 let wide = backward::decompose(self, op, &operands)?;
                 return wide.into_iter().zip(&results).map(|(x, ty)| self.cast(x, ty.dtype).map(Some)).collect();
             }
-            _ if op.is_primitive() || op.is_dynamic() || matches!(op, Op::Custom(_)) => return Ok(None),
-            _ => bail!("{op} is no primitive, and has no decomposition"),
+            Op::Constant(_)
+            | Op::Sizes(_)
+            | Op::Iota(_)
+            | Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Select
+            | Op::Cast(_)
+            | Op::Reduce { .. }
+            | Op::CumulativeSum(_)
+            | Op::Contract(_)
+            | Op::Conv { .. }
+            | Op::Pool { .. }
+            | Op::Reshape(_)
+            | Op::Permute(_)
+            | Op::Broadcast(_)
+            | Op::Slice { .. }
+            | Op::Concat(_)
+            | Op::Pad(_)
+            | Op::Gather(_)
+            | Op::Scatter { .. }
+            | Op::ArgSort { .. }
+            | Op::BitCast(_)
+            | Op::Recurrent { .. }
+            | Op::SuppressOverlaps
+            | Op::Forest { .. }
+            | Op::Decode { .. }
+            | crate::executed!() => return Ok(None),
         };
         Ok(Some(vec![result]))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::copy::Copies;
+use super::copy::Named;
 use crate::{Assembler, Dim, Op, Program, Source, Symbol, Type, Value, error::Result};
 
 fn plain_symbols(ty: &Type) -> impl Iterator<Item = &Symbol> {
@@ -33,7 +33,7 @@ impl Program {
         let ops: Vec<_> = self.instructions.iter().map(|instruction| instruction.op.map_dims(rename)).collect();
         let needed = self.needed_between(&starts, &ends, &ops, &given);
 
-        let (mut asm, mut copies) = (Assembler::new(), Copies::new(self));
+        let (mut asm, mut copies) = (Assembler::new(), Named::new(self));
         asm.metadata_mut().clone_from(&self.metadata);
         for (name, &start) in inputs.iter().zip(&starts) {
             let input = asm.input(name, self.type_of(start).map_dims(rename))?;
@@ -41,13 +41,13 @@ impl Program {
         }
         for step in self.steps().into_iter().filter(|step| needed.contains(step)) {
             match step {
-                Source::Binding(index) => copies.binding(&mut asm, self, &self.bindings[index])?,
+                Source::Binding(index) => copies.binding(&mut asm, &self.bindings[index])?,
                 Source::Instruction(index) => {
                     copies.instruction(&mut asm, &self.instructions[index], ops[index].clone())?
                 }
             }
         }
-        outputs.iter().zip(ends).try_for_each(|(name, end)| asm.output(name, copies.of(end)))?;
+        outputs.iter().zip(ends).try_for_each(|(name, end)| asm.output(name, copies.values.of(end)))?;
         Ok(asm.finish())
     }
 

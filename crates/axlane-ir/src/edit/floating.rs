@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axlane_tensor::TensorView;
 
-use super::copy::Copies;
+use super::copy::Named;
 use crate::{
     Assembler, Binding, BindingKind, Composite, DType, Instruction, Op, Program, Source, Value, error::Result,
 };
@@ -49,14 +49,14 @@ impl Program {
             ensure!(self.bindings.iter().any(is_it), "the program has no float binding {name:?}");
             ensure!(dtype.is_float(), "{name:?} takes a float type, found {dtype}");
         }
-        let (mut asm, mut copies) = (Assembler::new(), Copies::new(self));
+        let (mut asm, mut copies) = (Assembler::new(), Named::new(self));
         asm.metadata_mut().clone_from(&self.metadata);
         for step in self.steps() {
             match step {
                 Source::Binding(index) => {
                     let binding @ Binding { name, value, kind, metadata } = &self.bindings[index];
                     let Some(&(_, dtype)) = dtypes.iter().find(|(other, _)| other == name) else {
-                        copies.binding(&mut asm, self, binding)?;
+                        copies.binding(&mut asm, binding)?;
                         continue;
                     };
                     let kind = if *kind == BindingKind::Input { BindingKind::Input } else { BindingKind::Bank(None) };
@@ -65,7 +65,7 @@ impl Program {
                 }
                 Source::Instruction(index) => {
                     let instruction = &self.instructions[index];
-                    let operands = instruction.operands.iter().map(|&operand| copies.of(operand)).collect();
+                    let operands = copies.values.all(&instruction.operands);
                     let results = replay(&mut asm, instruction, operands).map_err(|e| e.at(instruction.describe()))?;
                     for (&result, copy) in instruction.results.iter().zip(results) {
                         copies.set(&mut asm, result, copy)?;
@@ -73,7 +73,7 @@ impl Program {
                 }
             }
         }
-        copies.finish(asm, self)
+        copies.finish(asm)
     }
 }
 

@@ -76,7 +76,7 @@ pub(super) fn decode(operands: &[&Type], encoding: Encoding, len: usize, block: 
     let counts = if block == 0 { 1..=1 } else { 2..=4 };
     ensure!(counts.contains(&operands.len()), "expected {} to {} operands", counts.start(), counts.end());
     ensure!(encoding.is_bare() || block == 0, "{encoding} takes no scales");
-    ensure!(len.max(block) < 1 << 48, "a row of {len} in blocks of {block} is too long");
+    ensure!((len.max(block) as u64) < 1 << 48, "a row of {len} in blocks of {block} is too long");
     let Some((_, rows)) = operands[0].axes.split_last() else { bail!("the codes must have an axis") };
     let rows_of = |dtype, size: Dim| Type::new(dtype, rows.iter().cloned().chain([size.into()]));
     let holds = |codes: &Type, count: usize| {

@@ -19,7 +19,6 @@ use crate::{Axis, Constant, DType, Dim, Encoding, Program, Symbol, Type};
 /// Operations from [`Softmax`](Self::Softmax) to [`Composite`](Self::Composite) mean what their
 /// [decomposition](crate::Assembler::decompose) computes. The last four are [dynamic](Self::is_dynamic).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Op {
     /// A literal.
     Constant(Constant),
@@ -270,6 +269,48 @@ pub enum Op {
     },
 }
 
+/// A pattern for the composites that have no size among their settings.
+///
+/// Interpreters match `Op` exhaustively, and give these their decompositions. So a new composite is added here alone,
+/// and the compiler lists what a new primitive needs.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! composites {
+    () => {
+        $crate::Op::Softmax { .. }
+            | $crate::Op::LogSoftmax(_)
+            | $crate::Op::Norm { .. }
+            | $crate::Op::Attention { .. }
+            | $crate::Op::Rotary
+            | $crate::Op::ProjectedCrossEntropy
+            | $crate::Op::SoftmaxBackward(_)
+            | $crate::Op::LogSoftmaxBackward(_)
+            | $crate::Op::NormBackward { .. }
+            | $crate::Op::AttentionBackward { .. }
+            | $crate::Op::DynamicQuantize
+            | $crate::Op::Quantize
+            | $crate::Op::Dequantize
+            | $crate::Op::IntegerContract(_)
+            | $crate::Op::CastLike { .. }
+            | $crate::Op::Require(_)
+            | $crate::Op::Barrier
+            | $crate::Op::Composite(_)
+    };
+}
+
+/// A pattern for the operations that need an executor: the dynamic ones, and users' own.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! executed {
+    () => {
+        $crate::Op::ReadSizes(_)
+            | $crate::Op::NonZero(_)
+            | $crate::Op::If { .. }
+            | $crate::Op::Loop { .. }
+            | $crate::Op::Custom(_)
+    };
+}
+
 impl Op {
     /// The name in printed programs, and the key of its kernels in a registry.
     pub fn name(&self) -> &str {
@@ -339,11 +380,7 @@ impl Op {
             Reshape(_) | Permute(_) | Broadcast(_) | Slice { .. } | Concat(_) | Pad(_) => true,
             Gather(_) | Scatter { .. } | ArgSort { .. } | SuppressOverlaps | Forest { .. } => true,
             Decode { block, .. } => *block == 0,
-            Softmax { .. } | LogSoftmax(_) | Norm { .. } | Attention { .. } | Rotary | ProjectedCrossEntropy => false,
-            SoftmaxBackward(_) | LogSoftmaxBackward(_) | NormBackward { .. } | AttentionBackward { .. } => false,
-            DynamicQuantize | Quantize | Dequantize | IntegerContract(_) => false,
-            CastLike { .. } | Require(_) | Barrier | Composite(_) | Custom(_) => false,
-            ReadSizes(_) | NonZero(_) | If { .. } | Loop { .. } => false,
+            composites!() | executed!() => false,
         }
     }
 
@@ -411,13 +448,10 @@ impl Op {
             Custom(custom) => sizes_in(&mut Arc::make_mut(custom).results),
             If { results, .. } | Loop { results, .. } => sizes_in(results),
             // Listed, because a size that a new operation left out here would never get its value.
-            Constant(_) | Unary(_) | Binary(_) | Select | Cast(_) | BitCast(_) | CastLike { .. } => vec![],
+            Constant(_) | Unary(_) | Binary(_) | Select | Cast(_) | BitCast(_) | Decode { .. } => vec![],
             Reduce { .. } | CumulativeSum(_) | Contract(_) | Recurrent { .. } | Permute(_) | Concat(_) => vec![],
-            Gather(_) | Scatter { .. } | ArgSort { .. } | SuppressOverlaps | ProjectedCrossEntropy => vec![],
-            Softmax { .. } | LogSoftmax(_) | Norm { .. } | Attention { .. } | Rotary => vec![],
-            SoftmaxBackward(_) | LogSoftmaxBackward(_) | NormBackward { .. } | AttentionBackward { .. } => vec![],
-            DynamicQuantize | Quantize | Dequantize | Decode { .. } | IntegerContract(_) => vec![],
-            Require(_) | Barrier | Composite(_) | Forest { .. } | ReadSizes(_) | NonZero(_) => vec![],
+            Gather(_) | Scatter { .. } | ArgSort { .. } | SuppressOverlaps | Forest { .. } => vec![],
+            composites!() | ReadSizes(_) | NonZero(_) => vec![],
         };
         for dim in dims {
             *dim = map(dim);

@@ -1,6 +1,6 @@
 //! The last step of an import: leaving out what folding made unnecessary.
 
-use axlane_ir::{Assembler, Binding, BindingKind, Program, Value};
+use axlane_ir::{Assembler, Binding, BindingKind, Copies, Program, Value};
 use axlane_tensor::Tensor;
 
 use super::Graph;
@@ -13,42 +13,27 @@ impl Graph {
         let wanted: Vec<_> = outputs.iter().chain(names).map(|&(_, value)| value).collect();
         let mut asm = Assembler::new();
         asm.metadata_mut().clone_from(draft.metadata());
-        let mut copies = vec![None; draft.value_count()];
-        let copy = |copies: &[Option<Value>], value: Value| {
-            copies[value.index()].ok_or_else(|| failure!("a value is used before it is defined"))
-        };
+        let mut copies = Copies::new(&draft);
         let (needed, read) = (draft.needed_for(&wanted), self.trace_reads(&draft));
         let kept = || draft.instructions().iter().zip(&needed).filter_map(|(step, &needed)| needed.then_some(step));
-        for binding in draft.bindings() {
-            let mut kind = binding.kind.clone();
-            if kind == BindingKind::Bank(None) && self.random_state.get() == Some(binding.value) {
+        for mut binding in draft.bindings().iter().cloned() {
+            if binding.stored().is_some() && read.contains(&binding.value) {
+                binding.metadata.insert(Binding::FOLDED.to_owned(), String::new());
+            }
+            if binding.kind == BindingKind::Bank(None) && self.random_state.get() == Some(binding.value) {
                 if !kept().any(|instruction| instruction.operands.contains(&binding.value)) {
                     continue;
                 }
-                kind = BindingKind::Bank(Some(Tensor::from_slice(&[2], &[0u64; 2])?.into()));
+                binding.kind = BindingKind::Bank(Some(Tensor::from_slice(&[2], &[0u64; 2])?.into()));
             }
-            let ty = draft.type_of(binding.value).clone();
-            let mut notes = binding.metadata.clone();
-            if binding.stored().is_some() && read.contains(&binding.value) {
-                notes.insert(Binding::FOLDED.to_owned(), String::new());
-            }
-            let value = asm.binding(&binding.name, ty, kind, notes)?;
-            copies[binding.value.index()] = Some(value);
+            copies.binding(&mut asm, &binding)?;
         }
-        for instruction in kept() {
-            let operands = instruction.operands.iter().map(|&x| copy(&copies, x)).collect::<Result<Vec<_>>>()?;
-            asm.set_origin(instruction.origin.clone());
-            for (result, value) in instruction.results.iter().zip(asm.push(instruction.op.clone(), &operands)?) {
-                copies[result.index()] = Some(value);
-            }
-        }
+        kept().try_for_each(|instruction| copies.instruction(&mut asm, instruction))?;
         for &(name, value) in names {
             // Inlined branches may repeat a name, and this fails only for that.
-            let _ = asm.name(copy(&copies, value)?, name);
+            let _ = asm.name(copies.of(value), name);
         }
-        for &(name, value) in outputs {
-            asm.output(name, copy(&copies, value)?)?;
-        }
+        outputs.iter().try_for_each(|&(name, value)| asm.output(name, copies.of(value)))?;
         Ok(asm.finish())
     }
 }

@@ -25,7 +25,7 @@ impl Profile {
     pub fn advice(&self) -> Vec<String> {
         let mut advice = self.unsteadiness().map_or_else(|| self.gains(), |warning| vec![warning]);
         advice.extend(self.advise_on_fallbacks());
-        advice.iter().map(|text| printable(text)).collect()
+        advice.iter().map(|text| printable(text).into_owned()).collect()
     }
 
     fn unsteadiness(&self) -> Option<String> {

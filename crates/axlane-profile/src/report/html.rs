@@ -49,7 +49,7 @@ impl Profile {
         let step = |at: usize| {
             let step = &self.steps[at];
             let fields = json!({
-                "fused": printable(&step.nodes.get(1..).unwrap_or_default().join(", ")),
+                "fused": Vec::from_iter(step.nodes.iter().skip(1).map(|node| printable(node))),
                 "operator": printable(&step.operator),
                 "kernel": printable(&kernel_text(step)),
                 "fallback": step.fallback,

@@ -151,7 +151,7 @@ fn explain(parsed: serde_json::Result<Value>) -> Result<Profile, String> {
         _ if error.is_eof() => format!("it is empty or cut short ({error})"),
         _ => format!("it is not JSON ({error})"),
     });
-    json.and_then(restore).map_err(|reason| printable(&reason))
+    json.and_then(restore).map_err(|reason| printable(&reason).into_owned())
 }
 
 impl Profile {

@@ -33,7 +33,7 @@ impl<const N: usize> Table<N> {
 
     /// `details` are wrapped below the row.
     pub(super) fn push(&mut self, name: &str, cells: [String; N], details: Vec<String>) {
-        self.rows.push(Row { name: printable(name), cells, details });
+        self.rows.push(Row { name: printable(name).into_owned(), cells, details });
     }
 
     pub(super) fn write(&self, out: &mut String, width: usize) {

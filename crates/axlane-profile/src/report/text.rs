@@ -2,25 +2,12 @@
 
 use std::fmt::Write;
 
+use axlane_files::acts_on_display;
+pub(super) use axlane_files::printable;
 use serde::Serialize;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::Step;
-
-/// Control characters, line separators, and the marks that reorder the text around them.
-fn acts_on_display(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Spells out the characters that a terminal or a browser would act on, as `\n` or `\u{1b}`.
-pub(super) fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        if acts_on_display(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
-    }
-    shown
-}
 
 /// JSON that can be printed on a terminal or put in a `<script>` element, and still parses to the same strings.
 pub(super) fn inert_json(value: &impl Serialize, pretty: bool) -> String {
@@ -43,7 +30,11 @@ pub(super) fn shapes(step: &Step) -> String {
         [] => "scalar".to_owned(),
         sizes => Vec::from_iter(sizes.iter().map(usize::to_string)).join("x"),
     };
-    let [inputs, outputs] = [&step.inputs, &step.outputs].map(|list| Vec::from_iter(list.iter().map(shape)).join(", "));
+    let [mut inputs, weights, outputs] =
+        [&step.inputs, &step.weights, &step.outputs].map(|list| Vec::from_iter(list.iter().map(shape)).join(", "));
+    if !weights.is_empty() {
+        inputs = format!("{inputs} by {weights}");
+    }
     if outputs.is_empty() { inputs } else { format!("{inputs} -> {outputs}").trim_start().to_owned() }
 }
 

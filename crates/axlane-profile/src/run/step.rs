@@ -23,6 +23,9 @@ pub struct Step {
     pub fallback: bool,
     /// The shapes of the inputs.
     pub inputs: Vec<Vec<usize>>,
+    /// The shapes of the weights that the kernel holds, which are not among its inputs.
+    #[cfg_attr(feature = "reports", serde(default, skip_serializing_if = "Vec::is_empty"))]
+    pub weights: Vec<Vec<usize>>,
     /// The shapes of the outputs.
     pub outputs: Vec<Vec<usize>>,
     /// Floating-point operations, as [`flops`](crate::flops) counts them.

@@ -31,10 +31,13 @@ pub(crate) enum Role {
 }
 
 /// How messages and profiles refer to a node.
+#[derive(Default)]
 pub(crate) struct Label {
     pub(crate) operation: String,
     pub(crate) origins: Vec<Arc<Origin>>,
     pub(crate) description: String,
+    /// The shapes of the weights that the kernel holds itself.
+    pub(crate) weights: Vec<Vec<usize>>,
 }
 
 /// Instructions that run as one.
@@ -126,10 +129,16 @@ impl<'a> Graph<'a> {
         let is_minor = |op: &Op| op.is_elementwise() || matches!(op, Op::Quantize | Op::Dequantize);
         let first = steps.find(|step| !is_minor(&step.op)).unwrap_or(self.instruction(instructions[0]));
         let is_chain = instructions.len() > 1 && is_minor(&first.op);
+        let operands = instructions.iter().flat_map(|&index| &self.instruction(index).operands);
+        let weights = operands.filter(|x| !inputs.contains(x)).filter_map(|&x| self.program.constant(x));
         let label = Label {
             operation: if is_chain { "elementwise" } else { first.op.name() }.to_owned(),
             origins: instructions.iter().filter_map(|&index| self.instruction(index).origin.clone()).collect(),
             description: first.describe(),
+            weights: weights
+                .map(|weights| weights.shape().to_vec())
+                .filter(|shape| shape.iter().filter(|&&size| size > 1).count() > 1)
+                .collect(),
         };
         let outputs = self.instruction(instructions[instructions.len() - 1]).results.clone();
         Node { instructions, inputs, outputs, role, may_overwrite: None, label: label.into() }

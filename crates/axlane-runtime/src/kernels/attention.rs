@@ -1,6 +1,6 @@
 //! Fused attention.
 
-use axlane_contract::{Attention, AttentionSpec, HeadStrides, MaskedRows, Masks};
+use axlane_attention::{Attention, AttentionSpec, HeadStrides, MaskedRows, Masks};
 use axlane_ir::{DType, EmptyRows, Op, Real, Source, Value};
 use axlane_profile::flops;
 

@@ -1,6 +1,6 @@
 //! The backward forms of softmax, the norms and attention.
 
-use axlane_contract::AttentionBackward;
+use axlane_attention::AttentionBackward;
 use axlane_elementwise::{NormBackward, SoftmaxBackward};
 use axlane_ir::{NormKind, Op};
 use axlane_profile::flops;
@@ -26,7 +26,8 @@ pub(super) fn softmax(graph: &Graph<'_>, index: usize) -> Option<Node> {
             let (count, len) = (planning.output().count(), planning.output().shape[axis]);
             let softmax = plan(count / len, len, planning.isa()).explain()?;
             let call = Call::infallible(&softmax.kernel_name(), move |io| {
-                softmax.run(io.floats(0), io.floats(1), elements_mut(io.outputs[0]), io.pool);
+                let [y, cotangent] = io.float_operands();
+                softmax.run(y, cotangent, elements_mut(io.outputs[0]), io.pool);
             });
             Ok(call.flops(4 * count as u64))
         })
@@ -47,7 +48,8 @@ pub(super) fn norm(graph: &Graph<'_>, index: usize) -> Option<Node> {
             let norm = plan(count / len, len, epsilon.0 as f32, planning.isa()).explain()?;
             let call = Call::infallible(&norm.kernel_name(), move |io| {
                 let scale = (io.inputs.len() > 2).then(|| io.floats(2));
-                norm.run(io.floats(0), io.floats(1), scale, elements_mut(io.outputs[0]), io.pool);
+                let [x, cotangent] = io.float_operands();
+                norm.run(x, cotangent, scale, elements_mut(io.outputs[0]), io.pool);
             });
             Ok(call.flops(if kind == NormKind::Layer { 12 } else { 8 } * count as u64))
         })

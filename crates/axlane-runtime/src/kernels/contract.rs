@@ -223,7 +223,8 @@ pub(super) fn strided(graph: &Graph<'_>, index: usize) -> Option<Node> {
         let (scratch_len, columns) = (contraction.scratch_len(), kept.last().map_or(1, |last| last.size));
         let call = Call::infallible(&contraction.kernel_name(), move |io| {
             let epilogue = finish.epilogue(&io, columns);
-            contraction.run(io.pool, io.floats(0), io.floats(1), &epilogue, elements_mut(io.outputs[0]), io.scratch);
+            let [lhs, rhs] = io.float_operands();
+            contraction.run(io.pool, lhs, rhs, &epilogue, elements_mut(io.outputs[0]), io.scratch);
         });
         Ok(call.scratch(scratch_len).flops(flops::linear(
             out.count(),

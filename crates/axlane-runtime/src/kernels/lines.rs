@@ -79,8 +79,9 @@ pub(super) fn suppress_overlaps(graph: &Graph<'_>, index: usize) -> Option<Node>
             let lists = Overlaps { len: planning.output().shape[1], isa: planning.isa() };
             let call = Call::infallible(&format!("suppress_overlaps_f32_{}", lists.isa), move |io| {
                 let (boxes, threshold) = (io.floats(0), io.floats(2)[0]);
-                let limit = usize::try_from(elements::<i64>(io.inputs[3])[0].max(0)).unwrap_or(usize::MAX);
-                io.outputs[0].copy_from_slice(io.inputs[1]);
+                let [_, eligible, _, limit] = io.operands();
+                let limit = usize::try_from(elements::<i64>(limit)[0].max(0)).unwrap_or(usize::MAX);
+                io.outputs[0].copy_from_slice(eligible);
                 lists.suppress(boxes, threshold, limit, io.outputs[0], io.scratch, io.pool);
             });
             Ok(call.scratch(planning.threads() * lists.scratch_len()))

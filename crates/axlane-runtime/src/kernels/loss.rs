@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axlane_contract::{
+use axlane_attention::{
     ClassProduct, ClassWeights, CrossEntropy, CrossEntropySpec, EncodedRows, PackedClasses, WeightType,
 };
 use axlane_ir::{Constant, Op};

@@ -1,6 +1,6 @@
 //! Attention whose keys and values are gathered from pages. The kernel reads them where they lie.
 
-use axlane_contract::{Paged, PagedAttention, PagedSpec};
+use axlane_attention::{Paged, PagedAttention, PagedSpec};
 use axlane_ir::{DType, EmptyRows, Op, Value};
 use axlane_profile::flops;
 
@@ -76,8 +76,9 @@ pub(super) fn attention(graph: &Graph<'_>, index: usize) -> Option<Node> {
         let scratch_len = plan.scratch_len();
         let call = Call::new(&plan.kernel_name(), move |io| {
             let (q, bias) = (io.floats(0), if has_bias { io.floats(5) } else { &[] });
-            let [table, lengths] = [3, 4].map(|input| elements(io.inputs[input]));
-            let given = Paged { q, keys: io.inputs[1], values: io.inputs[2], table, lengths, bias };
+            let [_, keys, values, table, lengths] = io.operands();
+            let [table, lengths] = [table, lengths].map(elements);
+            let given = Paged { q, keys, values, table, lengths, bias };
             plan.run(io.pool, given, elements_mut(io.outputs[0]), io.scratch).explain()
         });
         Ok(call.scratch(scratch_len).flops(flops))

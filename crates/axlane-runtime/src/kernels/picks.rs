@@ -40,7 +40,8 @@ pub(super) fn gather(graph: &Graph<'_>, index: usize) -> Option<Node> {
             let (out, picks) = (planning.output(), plan(planning, axis, 1..usize::MAX, planning.output())?.0);
             let size = out.dtype.size();
             let mut call = Call::new(&format!("gather_{}_{}", out.dtype, planning.isa()), move |io| {
-                picks.gather(&io.inputs[1..], size, io.inputs[0], io.outputs[0], io.pool).explain()
+                let (data, indices) = (io.inputs[0], &io.inputs[1..]);
+                picks.gather(indices, size, data, io.outputs[0], io.pool).explain()
             });
             call.moved_bytes = Some(2 * out.span_bytes());
             Ok(call)
@@ -79,7 +80,8 @@ pub(super) fn scatter_replace(graph: &Graph<'_>, index: usize) -> Option<Node> {
         graph.single(index, move |planning| {
             let element = planning.output().dtype.size();
             scatter(planning, axis, "scatter", move |picks, io| {
-                picks.scatter(&io.inputs[2..], element, io.inputs[1], io.outputs[0], io.pool).explain()
+                let (updates, indices) = (io.inputs[1], &io.inputs[2..]);
+                picks.scatter(indices, element, updates, io.outputs[0], io.pool).explain()
             })
         })
     })

@@ -23,9 +23,12 @@ pub(super) fn dynamic_quantize(graph: &Graph<'_>, index: usize) -> Option<Node> 
             planning.require_row_major(0)?;
             let isa = planning.isa();
             let call = Call::infallible(&format!("dynamic_quantize_f32_{isa}"), move |io| {
-                let found = quantize_dynamic(isa, io.pool, io.floats(0), io.outputs[0]);
-                io.outputs[1].copy_from_slice(&found.scale.to_le_bytes());
-                io.outputs[2][0] = found.zero_point;
+                let (x, [codes, scale, zero_point]) = (io.floats(0), io.outputs) else {
+                    unreachable!("it has three results")
+                };
+                let found = quantize_dynamic(isa, io.pool, x, codes);
+                scale.copy_from_slice(&found.scale.to_le_bytes());
+                zero_point[0] = found.zero_point;
             });
             Ok(call.flops(4 * planning.output().count() as u64))
         })
@@ -69,7 +72,8 @@ pub(super) fn packed(graph: &Graph<'_>, index: usize) -> Option<Node> {
         let (scratch_len, packed_bytes) = (gemm.scratch_len(), packed.weights.size_in_bytes());
         let (lhs_element, finish) = (byte_type(planning.input(0).dtype), finish.clone());
         let call = Call::infallible(&gemm.kernel_name(), move |mut io| {
-            let activations = IntActivations::stored(io.inputs[0], lhs_element, io.inputs[1][0]);
+            let [codes, zero_point] = io.operands();
+            let activations = IntActivations::stored(codes, lhs_element, zero_point[0]);
             let output = finish.output(&mut io, columns);
             gemm.run(io.pool, activations, &packed.weights, output, io.scratch);
         });

@@ -69,6 +69,7 @@ pub(super) fn product(graph: &Graph<'_>, index: usize) -> Option<Node> {
         let zero_count = if zeros.count() > 1 { columns } else { 1 };
         let (lhs_element, element) = (byte_type(lhs.dtype), byte_type(rhs.dtype));
         let call = Call::new(&format!("batched_gemm_u8i8_{isa}"), move |io| {
+            let [all_lhs, all_rhs, lhs_zero_point, rhs_zero_points] = io.operands();
             let products = elements_mut::<i32>(io.outputs[0]);
             if depth == 0 {
                 products.fill(0);
@@ -76,14 +77,13 @@ pub(super) fn product(graph: &Graph<'_>, index: usize) -> Option<Node> {
             }
             let multiply = |number: usize, sums: &mut [i32], pool: &Pool| {
                 let [lhs, rhs, zeros] = strides.each_ref().map(|strides| offset(number, &batch, strides));
-                let (lhs, rhs, zeros) =
-                    (&io.inputs[0][lhs..], &io.inputs[1][rhs..], &io.inputs[3][zeros..][..zero_count]);
+                let (lhs, rhs, zeros) = (&all_lhs[lhs..], &all_rhs[rhs..], &rhs_zero_points[zeros..][..zero_count]);
                 let source = IntWeightSource::new(rhs, element, columns, Strides::row_major(columns), zeros);
                 let packed = PackedIntWeights::pack(isa, depth, &[source], pool).explain()?;
                 // The way of multiplying, and so the scratch, depends on the weights' values.
                 let gemm = IntGemm::new(GemmShape::dense(rows, columns, depth), &packed, pool.threads()).explain()?;
                 let mut scratch = vec![0.0; gemm.scratch_len()];
-                let activations = IntActivations::stored(lhs, lhs_element, io.inputs[2][0]);
+                let activations = IntActivations::stored(lhs, lhs_element, lhs_zero_point[0]);
                 gemm.run(pool, activations, &packed, IntOutput::I32(sums), &mut scratch);
                 Ok(())
             };

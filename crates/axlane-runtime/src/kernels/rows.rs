@@ -73,7 +73,8 @@ pub(super) fn rotary(graph: &Graph<'_>, index: usize) -> Option<Node> {
             let rotary = kernel::Rotary::new(&pick(&planning.output().shape, &order), &x, &cos, &sin, planning.isa())
                 .explain()?;
             let call = Call::infallible(&rotary.kernel_name(), move |io| {
-                rotary.run(io.floats(0), io.floats(1), io.floats(2), elements_mut(io.outputs[0]), io.pool);
+                let [x, cos, sin] = io.float_operands();
+                rotary.run(x, cos, sin, elements_mut(io.outputs[0]), io.pool);
             });
             Ok(call.flops(3 * planning.output().count() as u64))
         })

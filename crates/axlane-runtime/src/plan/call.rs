@@ -30,6 +30,18 @@ impl<'b> Io<'_, 'b> {
     pub(crate) fn floats(&self, input: usize) -> &'b [f32] {
         elements(self.inputs[input])
     }
+
+    /// The first operands, for a kernel to name.
+    #[inline]
+    pub(crate) fn operands<const N: usize>(&self) -> [&'b [u8]; N] {
+        std::array::from_fn(|input| self.inputs[input])
+    }
+
+    /// The same, where they are all `f32`.
+    #[inline]
+    pub(crate) fn float_operands<const N: usize>(&self) -> [&'b [f32]; N] {
+        std::array::from_fn(|input| self.floats(input))
+    }
 }
 
 type Run = Box<dyn Fn(Io<'_, '_>) -> Result<()> + Send + Sync>;

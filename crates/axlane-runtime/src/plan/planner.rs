@@ -245,7 +245,12 @@ impl Planner<'_> {
         }
         let call = kernels::copy(&source.layout, &target, self.context.isa)?;
         let origins = cause.origins.iter().take(1).cloned().collect();
-        let label = Arc::new(Label { operation: "copy".into(), origins, description: cause.description.clone() });
+        let label = Arc::new(Label {
+            operation: "copy".into(),
+            origins,
+            description: cause.description.clone(),
+            ..Label::default()
+        });
         Ok(self.call(call, &label, vec![source], vec![target]).remove(0))
     }
 
@@ -260,11 +265,8 @@ impl Planner<'_> {
         if home.is_some() || !located.layout.is_dense_in(&order) || lifetime.bytes != located.layout.span_bytes() {
             let producer = self.executable.program().producer(value);
             let origins = producer.and_then(|instruction| instruction.origin.clone()).into_iter().collect();
-            located = self.copy(
-                located,
-                &order,
-                &Label { operation: String::new(), origins, description: "an output".into() },
-            )?;
+            located =
+                self.copy(located, &order, &Label { origins, description: "an output".into(), ..Label::default() })?;
         }
         let buffer = &mut self.buffers[located.buffer];
         (buffer.home, buffer.lifetime.last) = (Some(region), usize::MAX);

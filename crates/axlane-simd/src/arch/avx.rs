@@ -18,6 +18,8 @@ macro_rules! eight_lanes {
         });
         wrapper!(Flags(__m256) { BitAnd::bitand = _mm256_and_ps, BitOr::bitor = _mm256_or_ps });
 
+        arithmetic!([] F32);
+
         impl crate::Vector for F32 {
             type Simd = Token;
             type Bits = I32;

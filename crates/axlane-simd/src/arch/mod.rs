@@ -80,6 +80,8 @@ mod neon;
 mod portable;
 #[cfg(target_arch = "x86_64")]
 mod sse2;
+#[cfg(target_feature = "simd128")]
+mod wasm;
 
 use crate::{Level, SimdOp};
 
@@ -114,4 +116,5 @@ levels! {
     #[cfg(target_arch = "x86_64")] Avx2 => avx::with_avx2::Token,
     #[cfg(target_arch = "x86_64")] Avx512 => avx512::Token,
     #[cfg(target_arch = "aarch64")] Neon => neon::Token,
+    #[cfg(target_feature = "simd128")] Wasm => wasm::Token,
 }

@@ -28,6 +28,8 @@ impl Simd for Token {
     }
 }
 
+arithmetic!([] F32);
+
 impl Vector for F32 {
     type Simd = Token;
     type Bits = I32;

@@ -48,6 +48,8 @@ macro_rules! array_level {
             }
         }
 
+        arithmetic!([] F32);
+
         impl Vector for F32 {
             type Simd = Token;
             type Bits = I32;

@@ -22,7 +22,7 @@ pub fn gelu<V: Vector>(x: V) -> V {
         [1.287_568e-5, 2.484_758_7e-4, 8.942_656e-4, -0.009_420_825, 0.024_400_892, 0.978_572_1];
     let simd = x.simd();
     // At -9.5 the tail is 2e-26: nothing beside any other term, yet far from subnormal.
-    let negative = x.abs().neg().at_least(simd.splat(-9.5));
+    let negative = (-x.abs()).at_least(simd.splat(-9.5));
     let mut tail = polynomial(negative, ROOT_OF_TAIL);
     for _ in 0..5 {
         tail = tail * tail;

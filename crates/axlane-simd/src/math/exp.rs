@@ -33,7 +33,7 @@ pub fn exp<V: Vector>(x: V) -> V {
     // Two factors, so that overflow and underflow happen in a multiplication and not in the exponent field.
     let n = shifted.to_bits() - simd.splat(ROUNDER).to_bits();
     let half = n.shift_right(1);
-    fraction * power_of_two(simd, half) * power_of_two(simd, n - half)
+    fraction * power_of_two::<V>(simd, half) * power_of_two::<V>(simd, n - half)
 }
 
 /// `e^x` for `x <= 0`, within 2 ULP down to -69 and exactly 0 below.
@@ -44,7 +44,7 @@ pub fn exp_non_positive<V: Vector>(x: V) -> V {
     let simd = x.simd();
     let cutoff = simd.splat(-69.0);
     let (fraction, shifted) = reduce(x.at_least(cutoff));
-    V::select(x.lt(cutoff), simd.zero(), fraction * power_of_two(simd, shifted.to_bits()))
+    V::select(x.lt(cutoff), simd.zero(), fraction * power_of_two::<V>(simd, shifted.to_bits()))
 }
 
 /// `1 + e^x`. It is infinite from about 88.4 on, a little sooner than it should be.

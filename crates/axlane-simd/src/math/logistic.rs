@@ -6,14 +6,14 @@ use crate::{Simd, Vector};
 /// `1 / (1 + e^-x)`, within 4 ULP plus 5e-39.
 #[inline(always)]
 pub fn sigmoid<V: Vector>(x: V) -> V {
-    x.simd().splat(1.0) / one_plus_exp(x.neg())
+    x.simd().splat(1.0) / one_plus_exp(-x)
 }
 
 /// `x * sigmoid(gate)` for a gate with the sign of `x`; zero where the sigmoid is below 1e-30.
 #[inline(always)]
 fn gated<V: Vector>(x: V, gate: V) -> V {
     let simd = x.simd();
-    let small = exp_non_positive(gate.abs().neg());
+    let small = exp_non_positive(-gate.abs());
     V::select(x.lt(simd.zero()), x * small, x) / (simd.splat(1.0) + small)
 }
 

@@ -63,7 +63,7 @@ impl SimdOp for Apply<'_> {
         for chunk in self.1.chunks_mut(S::LANES) {
             let x = simd.load_partial(chunk);
             let y = match self.0 {
-                ExpNonPositive => math::exp_non_positive(x.abs().neg()),
+                ExpNonPositive => math::exp_non_positive(-x.abs()),
                 _ => math::log(x),
             };
             y.store_partial(chunk);

@@ -23,7 +23,11 @@ impl SimdOp for Floats {
         assert_lanes("arithmetic", (x + y) * (x - y) / y, |i| (a[i] + b[i]) * (a[i] - b[i]) / b[i]);
         let fused = |i: usize| if S::HAS_FMA { a[i].mul_add(b[i], a[i]) } else { a[i] * b[i] + a[i] };
         assert_lanes("mul_add", x.mul_add(y, x), fused);
-        assert_lanes("sign", x.abs().sqrt().copysign(y.neg()), |i| a[i].abs().sqrt().copysign(-b[i]));
+        let mut assigned = x * 2.0 - 1.0;
+        assigned += y;
+        assigned /= 4.0;
+        assert_lanes("assigning", assigned, |i| (a[i] * 2.0 - 1.0 + b[i]) / 4.0);
+        assert_lanes("sign", x.abs().sqrt().copysign(-y), |i| a[i].abs().sqrt().copysign(-b[i]));
         assert_lanes("at_least", x.at_least(y), |i| if a[i] < b[i] { b[i] } else { a[i] });
         assert_lanes("at_most", x.at_most(y), |i| if a[i] > b[i] { b[i] } else { a[i] });
         assert_lanes("max", x.max(y), |i| if a[i] < b[i] || b[i].is_nan() { b[i] } else { a[i] });

@@ -41,7 +41,7 @@ impl Labels {
             Err(error) if named_json || opens_like_json(&text) => return Err(error.into()),
             Err(_) => {
                 let lines = text.trim_end().replace("\r\n", "\n").replace('\r', "\n");
-                Self { names: lines.lines().map(printable).enumerate().collect(), origin: Some(origin) }
+                Self { names: lines.lines().map(shown).enumerate().collect(), origin: Some(origin) }
             }
         };
         if labels.names.is_empty() {
@@ -65,7 +65,7 @@ impl Labels {
 
     fn from_json(config: &Config, labels: &Value) -> Result<Self, ConfigError> {
         // Keras's ImageNet index pairs a WordNet id with each name.
-        let name = |value: &Value| value.as_array().map_or(Some(value), |pair| pair.last())?.as_str().map(printable);
+        let name = |value: &Value| value.as_array().map_or(Some(value), |pair| pair.last())?.as_str().map(shown);
         let names = match labels {
             Value::Array(list) => list.iter().enumerate().map(|(class, value)| Some((class, name(value)?))).collect(),
             Value::Object(map) => map.iter().map(|(class, value)| class.parse().ok().zip(name(value))).collect(),
@@ -96,6 +96,6 @@ fn opens_like_json(text: &str) -> bool {
     matches!((marks.next(), marks.next()), (Some('{'), _) | (Some('['), Some('"' | '\'' | '[')))
 }
 
-fn printable(label: &str) -> String {
-    label.trim().replace(char::is_control, " ")
+fn shown(label: &str) -> String {
+    axlane_ir::printable(label.trim()).into_owned()
 }

@@ -6,10 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use axlane_tensor::{
-    atomic,
-    files::{Output, Staged},
-};
+use axlane_tensor::files::{Output, Staged};
 use axlane_train::{Adapter, Variables};
 
 use super::{Existing, History, Learner, Result};
@@ -91,6 +88,8 @@ impl Folder {
         if FILES.contains(&name) || Path::new(name).file_name() != Some(name.as_ref()) {
             bail!("expected the plain name of a file that the run does not write itself, found {name:?}");
         }
-        Ok(atomic::write(&self.path.join(name), &|file| file.write_all(content))?)
+        let path = self.path.join(name);
+        Ok(axlane_tensor::files::write(&path, &|file| file.write_all(content))
+            .map_err(axlane_tensor::Error::writing(&path))?)
     }
 }

@@ -17,7 +17,7 @@ use std::{io, path::Path};
 
 use header::Header;
 
-use crate::{DType, Error, SharedBytes, Tensor, TensorView, atomic, byte_count};
+use crate::{DType, Error, SharedBytes, Tensor, TensorView, byte_count};
 
 /// Reads a file of version 1, 2 or 3, in either byte order and either axis order.
 pub fn load(path: &Path) -> Result<Tensor, Error> {
@@ -31,10 +31,11 @@ pub fn from_bytes(bytes: &[u8]) -> Result<Tensor, Error> {
 
 /// Replaces `path` atomically. NumPy has no `bf16`, so that is refused.
 pub fn save(path: &Path, tensor: TensorView<'_>) -> Result<(), Error> {
-    atomic::write(path, &|file| {
+    axlane_files::write(path, &|file| {
         file.write_all(&header::encode(tensor.dtype(), tensor.shape()).map_err(io::Error::other)?)?;
         file.write_all(tensor.bytes())
     })
+    .map_err(Error::writing(path))
 }
 
 fn decode(bytes: &[u8], path: &Path) -> Result<Tensor, Error> {

@@ -1,6 +1,6 @@
 use std::{fs, io};
 
-use axlane_tensor::{Constant, DType, Tensor, atomic, npy, safetensors};
+use axlane_tensor::{Constant, DType, Tensor, files, npy, safetensors};
 
 fn npy_file(version: u8, description: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let text = format!("{{'descr': {description}, 'fortran_order': {fortran}, 'shape': {shape}, }}  \n");
@@ -68,7 +68,7 @@ fn a_failed_write_leaves_the_old_file_and_nothing_else() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("kept");
     fs::write(&path, "old").unwrap();
-    assert!(atomic::write(&path, &|file| file.write_all(b"new").and(Err(io::Error::other("full")))).is_err());
+    assert!(files::write(&path, &|file| file.write_all(b"new").and(Err(io::Error::other("full")))).is_err());
     let x = Constant::from(Tensor::zeros(DType::F32, &[1]).unwrap());
     assert!(safetensors::save(&path, &[("x", &x), ("x", &x)], &[]).unwrap_err().to_string().contains("repeated"));
     assert_eq!((fs::read(&path).unwrap(), fs::read_dir(folder.path()).unwrap().count()), (b"old".to_vec(), 1));

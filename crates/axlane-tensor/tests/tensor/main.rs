@@ -2,6 +2,7 @@
 
 mod arenas;
 mod encoded;
+mod everyday;
 mod files;
 mod mapped;
 mod narrow;

@@ -7,7 +7,8 @@ use std::{
 };
 
 use axlane_ir::{
-    Assembler, BinaryFn, BindingKind, Constant, Contraction, DType, Metadata, Op, Origin, Program, Source, Type, Value,
+    Assembler, BinaryFn, BindingKind, Constant, Contraction, Copies, DType, Metadata, Op, Origin, Program, Source,
+    Type, Value,
 };
 use axlane_runtime::{Options, Session};
 
@@ -15,7 +16,7 @@ use super::{
     Adapter, Layer, bank_names,
     sites::{self, Site},
 };
-use crate::{copy::Copier, error::Result};
+use crate::{copy::copy_binding, error::Result};
 
 /// An adapted site, with the name of its layer.
 type Placed<'a> = (Site, &'a str, &'a Layer);
@@ -26,28 +27,29 @@ impl Adapter {
     /// `A` and `B` are new banks, named as in [`variables`](Self::variables). The product's names pass to the sum.
     pub fn attach(&self, program: &Program) -> Result<Program> {
         let (program, placed) = self.place(program)?;
-        let mut copy = Copier::new(&program);
+        let (mut asm, mut copies) = (Assembler::new(), Copies::new(&program));
+        asm.metadata_mut().clone_from(program.metadata());
         for binding in program.bindings() {
-            copy.binding(binding, self.replaced.get(&binding.name).cloned())?;
+            copy_binding(&mut asm, &mut copies, binding, self.replaced.get(&binding.name).cloned())?;
         }
         let mut banks = HashMap::new();
         for (module, layer) in &self.layers {
             let [down, up] = bank_names(module);
             ensure!(program.find(&down).is_none(), "{module:?} already has an adapter; merge one of the two instead");
-            banks.insert(&**module, [copy.asm.bank(&down, layer.down.clone())?, copy.asm.bank(&up, layer.up.clone())?]);
+            banks.insert(&**module, [asm.bank(&down, layer.down.clone())?, asm.bank(&up, layer.up.clone())?]);
         }
         for (index, instruction) in program.instructions().iter().enumerate() {
-            copy.instruction(instruction)?;
+            copies.instruction(&mut asm, instruction)?;
             let Some((site, module, layer)) = placed.get(&index) else { continue };
-            let (x, product) = (copy.of(instruction.operands[1 - site.side]), copy.of(instruction.results[0]));
-            let asm = &mut copy.asm;
+            let (x, product) = (copies.of(instruction.operands[1 - site.side]), copies.of(instruction.results[0]));
             let origin = Origin { name: format!("{module}.lora"), operator: "lora".into(), metadata: Metadata::new() };
             asm.set_origin(Some(Arc::new(origin)));
-            let change = low_rank_product(asm, &program, site, x, banks[module], self.scale(layer))?;
+            let change = low_rank_product(&mut asm, &program, site, x, banks[module], self.scale(layer))?;
             let sum = asm.binary(BinaryFn::Add, product, change)?;
-            copy.set(instruction.results[0], sum);
+            copies.set(instruction.results[0], sum);
         }
-        copy.finish()
+        copies.names(&mut asm)?;
+        Ok(copies.finish(asm)?)
     }
 
     /// A copy of `program` in which each adapted weight `W` is `W + scale B A`, so that the adapter costs no time.
@@ -58,15 +60,16 @@ impl Adapter {
     pub fn merge(&self, program: &Program) -> Result<Program> {
         let (program, placed) = self.place(program)?;
         let (needed, read) = still_used(&program, &placed);
-        let mut copy = Copier::new(&program);
+        let (mut asm, mut copies) = (Assembler::new(), Copies::new(&program));
+        asm.metadata_mut().clone_from(program.metadata());
         let is_dropped = |value: Value| !read[value.index()] && placed.values().any(|(site, ..)| site.root == value);
         for binding in program.bindings().iter().filter(|binding| !is_dropped(binding.value)) {
-            copy.binding(binding, self.replaced.get(&binding.name).cloned())?;
+            copy_binding(&mut asm, &mut copies, binding, self.replaced.get(&binding.name).cloned())?;
         }
         let mut merged = HashMap::new();
         for (index, instruction) in program.instructions().iter().enumerate().filter(|&(index, _)| needed[index]) {
             let Some((site, module, layer)) = placed.get(&index) else {
-                copy.instruction(instruction)?;
+                copies.instruction(&mut asm, instruction)?;
                 continue;
             };
             let weight = instruction.operands[site.side];
@@ -81,15 +84,16 @@ impl Adapter {
                 };
                 let names = name.into_iter().chain([format!("{module}.merged_weight")]);
                 let mut names = names.chain((2..).map(|count| format!("{module}.merged_weight.{count}")));
-                let name = names.find(|name| copy.asm.find(name).is_none()).expect("the names never end");
+                let name = names.find(|name| asm.find(name).is_none()).expect("the names never end");
                 let (ty, kind) = (program.type_of(weight).clone(), BindingKind::Bank(Some(tensor)));
-                merged.insert(key.clone(), copy.asm.binding(&name, ty, kind, metadata)?);
+                merged.insert(key.clone(), asm.binding(&name, ty, kind, metadata)?);
             }
             let mut operands = [merged[&key]; 2];
-            operands[1 - site.side] = copy.of(instruction.operands[1 - site.side]);
-            copy.instruction_on(instruction, &operands)?;
+            operands[1 - site.side] = copies.of(instruction.operands[1 - site.side]);
+            copies.instruction_as(&mut asm, instruction, |asm, op, _| asm.push(op.clone(), &operands))?;
         }
-        copy.finish()
+        copies.names(&mut asm)?;
+        Ok(copies.finish(asm)?)
     }
 
     /// Finds each layer's sites, by instruction.

@@ -2,12 +2,9 @@
 
 use std::{borrow::Cow, collections::HashSet, ops::Range};
 
-use axlane_ir::{Contraction, Instruction, Op, Origin, Program, Source, Value};
+use axlane_ir::{Assembler, Contraction, Copies, Instruction, Op, Origin, Program, Source, Value};
 
-use crate::{
-    copy::{Copier, is_bank},
-    error::Result,
-};
+use crate::{copy::is_bank, error::Result};
 
 /// A contraction of any value with a weight, seen as a matrix from some of its axes to the others.
 #[derive(Clone)]
@@ -118,19 +115,19 @@ fn body_with_product(instruction: &Instruction) -> Option<&Program> {
 
 /// A copy with the chosen composites replaced by their bodies, and where each of its instructions came from.
 fn opened(program: &Program, is_chosen: &dyn Fn(usize) -> bool) -> Result<(Program, Vec<usize>)> {
-    let (mut copy, mut sources) = (Copier::with_bindings(program)?, Vec::new());
+    let (mut asm, mut sources) = (Assembler::new(), Vec::new());
+    let mut copies = Copies::of_bindings(&mut asm, program)?;
     for (index, instruction) in program.instructions().iter().enumerate() {
-        if let Some(body) = body_with_product(instruction).filter(|_| is_chosen(index)) {
-            let operands = copy.operands(instruction);
-            copy.asm.set_origin(instruction.origin.clone());
-            let results = copy.asm.inline(body, &operands)?;
-            instruction.results.iter().zip(results).for_each(|(&result, inlined)| copy.set(result, inlined));
-        } else {
-            copy.instruction(instruction)?;
+        match body_with_product(instruction).filter(|_| is_chosen(index)) {
+            Some(body) => {
+                copies.instruction_as(&mut asm, instruction, |asm, _, operands| asm.inline(body, operands))?
+            }
+            None => copies.instruction(&mut asm, instruction)?,
         }
-        sources.resize(copy.asm.instructions().len(), index);
+        sources.resize(asm.instructions().len(), index);
     }
-    Ok((copy.finish()?, sources))
+    copies.names(&mut asm)?;
+    Ok((copies.finish(asm)?, sources))
 }
 
 /// A program and its sites. Composites that hold a `wanted` site are replaced by their bodies.

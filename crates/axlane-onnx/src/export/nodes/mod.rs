@@ -88,7 +88,9 @@ pub(super) fn write(w: &Writer, op: &Op, operands: &[Wire], results: &[&Type]) -
         Op::NonZero(_) => non_zero(w, &operands[0])?,
         Op::If { branches, .. } => return control::branch(w, branches, operands, results.len()).map(Some),
         Op::Loop { .. } => return control::repeat(w, op, operands).map(Some),
-        _ => return Ok(layers::composite(w, op, operands, results)?.map(|result| vec![result])),
+        Op::Forest { .. } | axlane_ir::composites!() => {
+            return Ok(layers::composite(w, op, operands, results)?.map(|result| vec![result]));
+        }
     };
     Ok(Some(vec![result]))
 }

@@ -143,7 +143,7 @@ function showTip({ target, clientX, clientY }) {
   tip.hidden = !step;
   if (!step) return;
   const lines = [
-    step.fused && `fused with ${step.fused}`,
+    step.fused.length > 0 && `fused with ${step.fused.join(", ")}`,
     `${step.operator} on ${step.kernel}`,
     step.shapes,
     `${time(step.time)}, ${percent(ofRun(step))} of the run`,

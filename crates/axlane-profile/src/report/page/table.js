@@ -2,19 +2,24 @@
 
 const view = { by: "node", column: "Time", descending: true };
 const stepsOf = (row) => row.steps.map((at) => profile.steps[at]);
-const distinct = (row, field) => [...new Set(stepsOf(row).map((step) => step[field]))].filter(Boolean);
+const distinct = (row, field) => [...new Set(stepsOf(row).flatMap((step) => step[field]))].filter(Boolean);
 const meter = (share) => html("div", { class: "meter", style: `--share: ${Math.min(1, share) * 100}%` });
 const shareCell = (share) => [percent(share), meter(share ?? 0)];
 
+// A line may break after a separator, and within a word only if that is wider than its column.
+const breakable = (text) => text.split(/(?<=[/.]|::)/).map((part) => html("span", { class: "part" }, part));
+
 function nameCell(row) {
-  const fused = view.by === "node" ? distinct(row, "fused").map((nodes) => html("small", {}, `+ ${nodes}`)) : [];
-  return [view.by === "layer" ? "" : swatch(lanes[stepsOf(row)[0].lane]), row.name, ...fused];
+  const fused = view.by === "node" ? distinct(row, "fused") : [];
+  const list = html("details", {}, html("summary", {}, `+ ${fused.length} fused`), ...fused.map((node) => html("small", {}, ...breakable(node))));
+  list.open = fused.some((node) => byId("filter").value && node.toLowerCase().includes(byId("filter").value.toLowerCase()));
+  return [view.by === "layer" ? "" : swatch(lanes[stepsOf(row)[0].lane]), ...breakable(row.name), fused.length ? list : ""];
 }
 
 function kernelCell(row) {
   const kernels = new Map(stepsOf(row).map((step) => [step.kernel, step.fallback]));
   const shapes = view.by === "node" ? distinct(row, "shapes").slice(0, 3).map((text) => html("small", {}, text)) : [];
-  return [...[...kernels].map(([name, fallback]) => html("div", fallback ? { class: "fallback" } : {}, name)), ...shapes];
+  return [...[...kernels].map(([name, fallback]) => html("div", fallback ? { class: "fallback" } : {}, ...breakable(name))), ...shapes];
 }
 
 // `value` is what a column sorts by, and `show` gives the cell's content.

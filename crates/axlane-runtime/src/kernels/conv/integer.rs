@@ -57,7 +57,8 @@ pub(crate) fn integer(graph: &Graph<'_>, index: usize) -> Option<Node> {
         let (name, scratch_len) = (plan.kernel_name().to_owned(), plan.scratch_len());
         let (element, finish, packed_bytes) = (byte_type(x.dtype), finish.clone(), packed.weights.size_in_bytes());
         let call = Call::new(&name, move |mut io| {
-            let images = IntImages { bytes: io.inputs[0], element, zero_point: io.inputs[1][0] };
+            let [bytes, zero_point] = io.operands();
+            let images = IntImages { bytes, element, zero_point: zero_point[0] };
             let output = finish.output(&mut io, out_channels);
             plan.run(io.pool, images, &packed.weights, output, io.scratch).explain()
         });
