@@ -1,4 +1,4 @@
-//! The benchmarks, run as `cargo xtask bench`. docs/benchmarks.md describes the method.
+//! The benchmarks, run as `cargo xtask bench`. docs/internals/testing.md describes the method.
 
 #![forbid(unsafe_code)]
 

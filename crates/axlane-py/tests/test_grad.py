@@ -64,7 +64,7 @@ def test_mistakes(wrt: Any, settings: dict[str, Any], message: str) -> None:
 
 
 def test_the_manual() -> None:
-    page = Path(__file__).parents[3] / "docs" / "gradients.md"
+    page = Path(__file__).parents[3] / "docs" / "guides/gradients.md"
     names: dict[str, Any] = {}
     for example in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
         exec(example, names)

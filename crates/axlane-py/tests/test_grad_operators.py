@@ -92,7 +92,7 @@ def test_the_gradient_is_pytorchs(case: Case):
 
 
 def test_every_operator_is_accounted_for():
-    table = (Path(__file__).parents[3] / "docs" / "operators.md").read_text()
+    table = (Path(__file__).parents[3] / "docs" / "reference/operators.md").read_text()
     operators = set(re.findall(r"^\| ([\w.]+) \| \d", table, re.MULTILINE))
     covered = {case.operator for case in CASES} | {*PLAIN.split(), *CONTAINERS.split(), "Range"}
     assert covered <= operators

@@ -1,4 +1,4 @@
-"""The examples of docs/python.md, on the real MiniLM."""
+"""The examples of docs/guides/python.md, on the real MiniLM."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ import pytest
 import axlane
 from models import assert_close
 
-PAGE = Path(__file__).parents[3] / "docs" / "python.md"
+PAGE = Path(__file__).parents[3] / "docs" / "guides/python.md"
 
 # From onnxruntime: the first values of each token's state for "hello world".
 EXPECTED = [

@@ -45,7 +45,7 @@ def labelled(tokenizer: Any, record: dict[str, Any]) -> tuple[list[int], list[in
 
 def documented_batches(count: int, steps: int) -> Any:
     page: dict[str, Any] = {}
-    exec((DOCS / "finetuning.md").read_text(encoding="utf-8").split("```python\n")[1].split("```")[0], page)
+    exec((DOCS / "guides/finetuning.md").read_text(encoding="utf-8").split("```python\n")[1].split("```")[0], page)
     return page["batches"](count, steps, BATCH, SEED)
 
 

@@ -10,8 +10,10 @@ use crate::Result;
 type Generator = fn() -> Result<String>;
 
 /// Each file, relative to the workspace's root, with the function that gives its text.
-const FILES: &[(&str, Generator)] =
-    &[("docs/operators.md", operators::generate), ("crates/axlane-contract/src/micro/tiles.rs", tiles::generate)];
+const FILES: &[(&str, Generator)] = &[
+    ("docs/reference/operators.md", operators::generate),
+    ("crates/axlane-contract/src/micro/tiles.rs", tiles::generate),
+];
 
 /// Rewrites the files that are out of date or, with `check`, reports them.
 pub(crate) fn run(root: &Path, check: bool) -> Result<()> {

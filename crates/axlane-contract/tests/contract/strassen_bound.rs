@@ -1,4 +1,4 @@
-//! The bound that docs/kernels-contract.md states, on operands that dense random values do not stand for.
+//! The bound that docs/internals/kernels.md states, on operands that dense random values do not stand for.
 
 use axlane_contract::{Epilogue, Gemm, GemmShape};
 use proptest::{prelude::*, sample::select};

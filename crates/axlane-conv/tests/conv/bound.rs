@@ -1,4 +1,4 @@
-//! The bound that docs/convolution.md states, on operands that dense random values do not stand for.
+//! The bound that docs/internals/kernels.md states, on operands that dense random values do not stand for.
 
 use axlane_conv::{Algorithm, ConvPlan, Epilogue, Filter, Geometry, PackedFilter, Window, reference};
 use axlane_simd::Isa;

@@ -1,4 +1,4 @@
-//! The error bounds that docs/convolution.md states.
+//! The error bounds that docs/internals/kernels.md states.
 
 use axlane_conv::{Algorithm, ConvPlan, Epilogue, Geometry, Window, reference};
 use axlane_simd::{Isa, Level};

@@ -1,4 +1,4 @@
-//! Which examples are held out, and which make each batch. docs/finetuning.md gives the same in Python.
+//! Which examples are held out, and which make each batch. docs/guides/finetuning.md gives the same in Python.
 
 use super::{Dataset, Result, Settings};
 

@@ -106,7 +106,7 @@ fn system_messages_and_weights_are_honoured() {
     assert_close(&losses(&model, &lines, 99, |_| {}).0, &means);
 }
 
-/// The expected order is what the Python in docs/finetuning.md gives.
+/// The expected order is what the Python in docs/guides/finetuning.md gives.
 #[test]
 fn the_order_is_the_documented_one() {
     let ((_folder, model), lines) =
