@@ -19,7 +19,7 @@ pub(crate) fn exponentiate<S: Simd>(simd: S, scores: &mut [f32], peak: f32) -> f
     for scores in scores.chunks_exact_mut(S::LANES) {
         let weight = exp_non_positive(simd.load(scores) - peak);
         weight.store(scores);
-        sum = sum + weight;
+        sum += weight;
     }
     sum.sum()
 }

@@ -82,7 +82,7 @@ impl SimdOp for Read<'_> {
         let mut sums = [simd.zero(); STREAMS];
         for at in (0..part).step_by(S::LANES) {
             for (stream, sum) in sums.iter_mut().enumerate() {
-                *sum = *sum + simd.load(&self.0[stream * part + at..]);
+                *sum += simd.load(&self.0[stream * part + at..]);
             }
         }
         black_box(sums);

@@ -300,7 +300,7 @@ fn reduce<S: Simd, const N: usize>(simd: S, taps: Taps, load: impl Fn(usize) -> 
         }
         let mut sum = sums[0];
         for &other in &sums[1..] {
-            sum = sum + other;
+            sum += other;
         }
         for row in 0..if sum.eq(sum).all() { 0 } else { rows } {
             for column in 0..columns {
@@ -320,12 +320,12 @@ fn reduce<S: Simd, const N: usize>(simd: S, taps: Taps, load: impl Fn(usize) -> 
             for column in first..columns.min(first + SUM_RUN) {
                 let values = load(row * row_step + column * column_step);
                 for index in 0..N {
-                    sums[index] = sums[index] + values[index];
+                    sums[index] += values[index];
                 }
             }
             runs += 1;
             for index in 0..N {
-                recent[index] = recent[index] + sums[index];
+                recent[index] += sums[index];
                 if runs % SUM_RUN == 0 {
                     (totals[index], recent[index]) = (totals[index] + recent[index], simd.zero());
                 }

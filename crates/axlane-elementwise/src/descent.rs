@@ -105,7 +105,7 @@ impl SimdOp for Piece<'_> {
                     [weight * simd.splat(shrink) - simd.splat(stride) * first / divisor, first, second]
                 }
             };
-            probe = probe + (results[0] * zero + results[2] * zero);
+            probe += results[0] * zero + results[2] * zero;
             for (new, result) in new.iter_mut().zip(results) {
                 match new.get_mut(at..at + len) {
                     // SAFETY: the part starts a cache line, so each whole vector is aligned. The fence follows.

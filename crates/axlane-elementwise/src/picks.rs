@@ -29,6 +29,9 @@ pub struct OutOfRange {
 
 type Checked<T = ()> = Result<T, OutOfRange>;
 
+/// Takes some planes, the number of a first pick, and the rows of the picks from there on.
+type Visit<'a> = dyn Fn(Range<usize>, usize, &[usize]) + Sync + 'a;
+
 /// One indexed axis.
 #[derive(Clone, Debug)]
 struct Indexed {
@@ -216,7 +219,7 @@ impl Picks {
         row_bytes: usize,
         any_order: bool,
         pool: &Pool,
-        visit: &(dyn Fn(Range<usize>, usize, &[usize]) + Sync),
+        visit: &Visit<'_>,
     ) -> Checked {
         let by_picks = any_order && (self.count > self.planes);
         let nanos = (self.planes * self.count) as f32 * (PICK_NANOS + 2.0 * BYTE_NANOS * row_bytes as f32);

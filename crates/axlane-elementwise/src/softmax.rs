@@ -123,13 +123,13 @@ fn exponentiate<S: Simd>(simd: S, row: &[f32], peak: f32, output: &mut [f32]) ->
     for (x, output) in row.chunks_exact(S::LANES).zip(output.chunks_exact_mut(S::LANES)) {
         let power = exp_non_positive(simd.load(x) - peak);
         power.store(output);
-        sum = sum + power;
+        sum += power;
     }
     if !row.len().is_multiple_of(S::LANES) {
         let last = row.len() - S::LANES;
         let power = exp_non_positive(simd.load(&row[last..]) - peak);
         power.store(&mut output[last..]);
-        sum = sum + fresh_lanes(simd, power, row.len(), 0.0);
+        sum += fresh_lanes(simd, power, row.len(), 0.0);
     }
     sum.sum()
 }

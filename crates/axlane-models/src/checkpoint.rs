@@ -281,8 +281,8 @@ impl Checkpoint {
     /// The same, but an adapter that holds a classifier's head makes the model that classifier.
     pub fn adapted(self, adapter: impl Into<Option<Adapter>>) -> Result<Self> {
         let adapter: Option<Adapter> = adapter.into();
-        let head = adapter.iter().filter(|adapter| adapter.task() == Some("SEQ_CLS")).flat_map(Adapter::replaced);
-        let last = head.filter(|(name, _)| ["classifier.bias", "classifier.out_proj.bias"].contains(&&***name)).last();
+        let mut head = adapter.iter().filter(|adapter| adapter.task() == Some("SEQ_CLS")).flat_map(Adapter::replaced);
+        let last = head.rfind(|(name, _)| ["classifier.bias", "classifier.out_proj.bias"].contains(&&***name));
         let model = match last.map(|(_, bias)| bias.element_count()).zip(adapter.as_ref().map(Adapter::labels)) {
             Some((count, [])) if self.head == Head::Sequence && self.labels()?.len() == count => self,
             Some((count, [])) => self.as_classifier(&layers::numbered_labels(count), 0)?,

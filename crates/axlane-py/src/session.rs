@@ -19,6 +19,9 @@ use crate::{
     registry::Registry,
 };
 
+/// A name, a structure, its parts, and whether it has strings.
+type Port = (String, &'static str, Vec<String>, bool);
+
 /// The base class of `axlane.Session`, so that `run` has no Python code in front of it.
 #[pyclass(frozen, subclass, module = "axlane._native")]
 pub(crate) struct Session(pub(crate) axlane::Session, Option<Groups>);
@@ -104,8 +107,8 @@ impl Session {
         py.detach(|| self.0.optimized_program().cloned()).map(Program::from).map_err(error)
     }
 
-    /// The name, structure and parts of each input and each output that is no plain tensor, and whether it has strings.
-    fn _groups(&self) -> [Vec<(String, &'static str, Vec<String>, bool)>; 2] {
+    /// The inputs and the outputs that are no plain tensors.
+    fn _groups(&self) -> [Vec<Port>; 2] {
         [self.0.program().input_ports(), self.0.program().output_ports()].map(|ports| {
             let groups = ports.into_iter().filter(|port| port.parts.len() > 1 || port.has_strings);
             groups.map(|port| (port.name, port.structure.name(), port.parts, port.has_strings)).collect()

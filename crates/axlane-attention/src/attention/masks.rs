@@ -83,7 +83,7 @@ impl SimdOp for IsTame {
                 let values = simd.load(values);
                 squares = values.mul_add(values, squares);
             }
-            total = total + squares;
+            total += squares;
         }
         total.sum() <= TAME_SQUARES
     }

@@ -141,7 +141,7 @@ fn exponentiate<S: Simd, const N: usize>(simd: S, scores: &mut [f32], shift: S::
         let scale = rounded[index].to_bits().shift_left(23).to_float_bits();
         let weight = weights[index].mul_add(scale, simd.splat(-2f32.powi(LOWEST_POWER)));
         weight.store(&mut scores[index * S::LANES..]);
-        sum = sum + weight;
+        sum += weight;
     }
     sum
 }

@@ -211,7 +211,7 @@ unsafe fn scale<S: Simd>(
         for term in [epilogue.bias.at(0, first + at), epilogue.residual.at(row, first + at)] {
             if !term.is_null() {
                 // SAFETY: the caller vouches for the operands.
-                value = value + simd.load_partial(unsafe { slice::from_raw_parts(term, out.len()) });
+                value += simd.load_partial(unsafe { slice::from_raw_parts(term, out.len()) });
             }
         }
         if let Some([low, high]) = epilogue.clamp {

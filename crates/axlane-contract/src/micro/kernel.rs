@@ -278,7 +278,7 @@ unsafe fn add_matrix<S: Simd, const ROWS: usize, const VECTORS: usize>(
         for vector in 0..VECTORS {
             // SAFETY: the caller vouches for a whole tile of the matrix.
             let value = unsafe { simd.load_ptr(matrix.add(row * row_stride + vector * S::LANES)) };
-            sums[row][vector] = sums[row][vector] + value;
+            sums[row][vector] += value;
         }
     }
 }
@@ -304,7 +304,7 @@ unsafe fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
         unsafe { add_matrix::<S, ROWS, VECTORS>(simd, &mut sums, tile.c.add(col), tile.c_row_stride) };
     }
     if tile.alpha != 1.0 {
-        each!(|row, vector| sums[row][vector] = sums[row][vector] * simd.splat(tile.alpha));
+        each!(|row, vector| sums[row][vector] *= simd.splat(tile.alpha);
     }
     for (matrix, stride) in [(tile.bias, 0), (tile.residual, tile.residual_row_stride)] {
         if !matrix.is_null() {
@@ -348,15 +348,15 @@ impl SimdOp for Edge<'_> {
                     let c = tile.c.add(row * tile.c_row_stride + col);
                     let mut sum = simd.load_ptr(spill);
                     if tile.accumulate {
-                        sum = sum + simd.load_partial(slice::from_raw_parts(c, len));
+                        sum += simd.load_partial(slice::from_raw_parts(c, len));
                     }
-                    sum = sum * simd.splat(tile.alpha);
+                    sum *= simd.splat(tile.alpha);
                     if bias.is_some() {
-                        sum = sum + bias_vector;
+                        sum += bias_vector;
                     }
                     if !tile.residual.is_null() {
                         let residual = tile.residual.add(row * tile.residual_row_stride + col);
-                        sum = sum + simd.load_partial(slice::from_raw_parts(residual, len));
+                        sum += simd.load_partial(slice::from_raw_parts(residual, len));
                     }
                     if let Some([low, high]) = tile.clamp {
                         sum = sum.at_least(simd.splat(low)).at_most(simd.splat(high));

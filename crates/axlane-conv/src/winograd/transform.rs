@@ -229,7 +229,7 @@ impl<const N: usize> SimdOp for Outputs<'_, N> {
                                     if j == 0 || j < tile_width {
                                         let (place, mut value) = (first + j * steps[1] + at, value + bias);
                                         if let Some(residual) = epilogue.residual {
-                                            value = value + simd.load_ptr(residual.as_ptr().add(place));
+                                            value += simd.load_ptr(residual.as_ptr().add(place));
                                         }
                                         value.at_least(low).at_most(high).store_ptr(output.as_ptr().add(place));
                                     }

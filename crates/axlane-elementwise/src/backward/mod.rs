@@ -33,12 +33,12 @@ fn sums<S: Simd, const INPUTS: usize, const N: usize>(
         let mut lanes = [simd.zero(); N];
         for index in 0..block.len() / S::LANES {
             for (sum, term) in lanes.iter_mut().zip(terms_at!(block.start + index * S::LANES)) {
-                *sum = *sum + term;
+                *sum += term;
             }
         }
         if !block.len().is_multiple_of(S::LANES) {
             for (sum, term) in lanes.iter_mut().zip(terms_at!(block.end - S::LANES)) {
-                *sum = *sum + fresh_lanes(simd, term, block.len(), 0.0);
+                *sum += fresh_lanes(simd, term, block.len(), 0.0);
             }
         }
         for (total, sum) in totals.iter_mut().zip(lanes) {

@@ -109,7 +109,7 @@ impl Rope {
         }
         let either = |key, default| own.positive(key, Some(settings.positive(key, Some(default))?));
         let dim = (head_dim as f64 * either("partial_rotary_factor", 1.0)?) as usize;
-        if dim % 2 != 0 || !(2..=head_dim).contains(&dim) {
+        if !dim.is_multiple_of(2) || !(2..=head_dim).contains(&dim) {
             let key = if dim == head_dim { "head_dim" } else { "partial_rotary_factor" };
             return Err(settings.refuse(key, &format!("rotary embedding needs an even width within a head, not {dim}")));
         }

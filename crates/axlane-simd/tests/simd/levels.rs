@@ -36,5 +36,5 @@ fn a_foreign_level_is_refused_by_name() {
 fn names_parse() {
     assert_eq!("AVX2".parse(), Ok(Level::Avx2));
     let message = "avx3".parse::<Level>().unwrap_err().to_string();
-    assert_eq!(message, "unknown SIMD level \"avx3\": expected one of scalar, sse2, avx, avx2, avx512, neon");
+    assert_eq!(message, "unknown SIMD level \"avx3\": expected one of scalar, sse2, avx, avx2, avx512, neon, wasm");
 }

@@ -30,6 +30,8 @@ pub(super) struct Encoder {
     is_packed: bool,
 }
 
+type Finish<'a> = dyn Fn(&Batch, &[f32], usize) -> Result<Vec<Vec<f32>>, Error> + 'a;
+
 impl Encoder {
     pub(super) fn new(session: Session, tokenizer: Tokenizer, output: String) -> Result<Self, Error> {
         let (program, (inputs, can_batch)) = (session.program(), inputs_of(session.program())?);
@@ -50,7 +52,7 @@ impl Encoder {
         &self,
         items: &[Item<'_>],
         progress: &mut dyn FnMut(usize),
-        finish: &dyn Fn(&Batch, &[f32], usize) -> Result<Vec<Vec<f32>>, Error>,
+        finish: &Finish<'_>,
     ) -> Result<Scored<Vec<f32>>, Error> {
         let (mut results, [mut truncated, mut tokens, mut done]) = (vec![Vec::new(); items.len()], [0; 3]);
         for (items, results) in items.chunks(WINDOW).zip(results.chunks_mut(WINDOW)) {

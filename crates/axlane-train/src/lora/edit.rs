@@ -90,7 +90,8 @@ impl Adapter {
             }
             let mut operands = [merged[&key]; 2];
             operands[1 - site.side] = copies.of(instruction.operands[1 - site.side]);
-            copies.instruction_as(&mut asm, instruction, |asm, op, _| asm.push(op.clone(), &operands))?;
+            asm.set_origin(instruction.origin.clone());
+            copies.set_results(instruction, &asm.push(instruction.op.clone(), &operands)?);
         }
         copies.names(&mut asm)?;
         Ok(copies.finish(asm)?)

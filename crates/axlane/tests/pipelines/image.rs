@@ -135,7 +135,7 @@ fn defaults_fit_the_models_input() {
 #[test]
 fn labels_come_in_many_forms() {
     let forms = [
-        "\u{feff}[cat]\r\n\r\nred\x1bfox\r\n\r\n",
+        "\u{feff}[cat]\r\n\r\nred fox\r\n\r\n",
         r#"["[cat]", "", "red fox"]"#,
         r#"{"2": "red fox", "0": "[cat]"}"#,
         r#"{"0": ["n1", "[cat]"], "2": ["n2", "red fox"]}"#,
@@ -146,6 +146,7 @@ fn labels_come_in_many_forms() {
         assert_eq!([0, 1, 2].map(|class| labels.name(class)), ["[cat]", "class 1", "red fox"]);
         assert!(labels.check_count(3).is_ok() && labels.check_count(2).is_err());
     }
+    assert_eq!(labels("labels", "red\x1bfox").unwrap().name(0), "red\\u{1b}fox");
     for bad in ["", "[\"cat\",", r#"{"cat": 0}"#] {
         assert_says(labels("names.txt", bad).unwrap_err(), &["names.txt"]);
     }

@@ -73,7 +73,7 @@ impl AreEven<'_> {
                 for k in (0..rows.len()).step_by(SAMPLE_STEP) {
                     // SAFETY: as above.
                     let weights = unsafe { W::load(simd, self.panels.start.cast::<W>().add(start(index) + k * NR)) };
-                    zeros = zeros + S::F32::select(weights.eq(simd.zero()), simd.splat(1.0), simd.zero());
+                    zeros += S::F32::select(weights.eq(simd.zero()), simd.splat(1.0), simd.zero());
                     fractions = fractions | has_fraction(weights);
                 }
                 let is_dense = zeros.lt(simd.splat(PRUNED_SHARE * rows.len() as f32 / SAMPLE_STEP as f32));

@@ -161,7 +161,7 @@ impl Cursor {
                 for vector in 0..VECTORS {
                     let place = self.sums.add(row * NR + vector * LANES);
                     if self.accumulate {
-                        sums[row][vector] = sums[row][vector] + simd.load_ptr(place);
+                        sums[row][vector] += simd.load_ptr(place);
                     }
                     sums[row][vector].store_ptr(place);
                 }

@@ -284,7 +284,7 @@ impl SimdOp for Combine<'_> {
                     if !addend.is_null() {
                         for (vector, result) in results.iter_mut().enumerate() {
                             // SAFETY: the epilogue was checked to cover the output.
-                            *result = *result + unsafe { simd.load_ptr(addend.add(vector * LANES)) };
+                            *result += unsafe { simd.load_ptr(addend.add(vector * LANES)) };
                         }
                     }
                 }
