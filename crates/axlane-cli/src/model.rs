@@ -10,6 +10,7 @@ use std::{
 use axlane::{
     Loader, Options, Program, Session,
     finetune::Learner,
+    gpu::Gpu,
     hub::{Hub, ModelSource, ModelSpec, Progress},
     llm,
     runtime::tuning::Tuning,
@@ -30,6 +31,9 @@ pub(crate) const LANGUAGE_MODEL_HELP: &str =
 #[derive(clap::Args)]
 #[command(next_help_heading = "Computing")]
 pub(crate) struct ComputeFlags {
+    /// Where to compute. With gpu, the best adapter runs all that it has kernels for
+    #[arg(long, value_enum, default_value = "cpu")]
+    device: Device,
     /// Threads to use [default: the physical cores available]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
@@ -53,13 +57,25 @@ pub(crate) struct ComputeFlags {
     timeout: Option<Duration>,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Device {
+    Cpu,
+    Gpu,
+}
+
 impl ComputeFlags {
-    /// Refuses a SIMD level that the CPU lacks now, before any download.
+    /// Refuses a SIMD level or a device that the machine lacks now, before any download.
     pub(crate) fn options(&self) -> Result<Options> {
         self.simd.map_or_else(Isa::from_env, Isa::new)?;
         let options = Options::default().threads(self.threads).simd(self.simd).winograd(!self.no_winograd);
-        let options =
+        let mut options =
             options.byte_activations(!self.f32_activations).memory_limit(self.memory_limit).timeout(self.timeout);
+        if self.device == Device::Gpu {
+            static NAMED: Once = Once::new();
+            let gpu = Gpu::shared()?;
+            NAMED.call_once(|| terminal::note(&format!("Running on {gpu}")));
+            options = options.device(gpu);
+        }
         self.tuning.as_deref().map(axlane::tensor::files::protect);
         Ok(options.tuning(self.tuning.as_ref().map(Tuning::open)))
     }

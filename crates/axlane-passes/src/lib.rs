@@ -29,19 +29,32 @@ pub use uses::Uses;
 
 type Result<T> = std::result::Result<T, Error>;
 
+/// What a program is lowered for, after the passes that suit every back end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Target {
+    /// Its kernels pack weights, so projections of one value are merged into one product.
+    #[default]
+    Cpu,
+    /// Its kernels read weights as they are stored.
+    Device,
+}
+
 /// What [`optimize`] may do.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Options<'a> {
     /// Operations that must stay as they are, and that no rewrite may introduce: those with a user's kernel.
     pub is_pinned: &'a dyn Fn(&Op) -> bool,
+    /// Where the program is to run.
+    pub target: Target,
     /// Shared by the sweeps of one program.
     allowance: Option<&'a Allowance>,
 }
 
 impl Default for Options<'_> {
     fn default() -> Self {
-        Self { is_pinned: &|_| false, allowance: None }
+        Self { is_pinned: &|_| false, target: Target::Cpu, allowance: None }
     }
 }
 
@@ -53,9 +66,19 @@ impl Default for Options<'_> {
 pub fn optimize(program: &Program, options: &Options<'_>) -> Result<Program> {
     let allowance = Allowance::of(program);
     let options = &Options { allowance: Some(&allowance), ..*options };
+    lower(simplify(program, options)?, options)
+}
+
+fn simplify(program: &Program, options: &Options<'_>) -> Result<Program> {
     let simplified = Rewriter::sweep(program, options, rules::ALL)?;
-    let folded = narrow::to_read_rows(weights::fold(&simplified, options)?, options)?;
-    let merged = merge::sibling_projections(&folded, options)?;
+    narrow::to_read_rows(weights::fold(&simplified, options)?, options)
+}
+
+fn lower(program: Program, options: &Options<'_>) -> Result<Program> {
+    let merged = match options.target {
+        Target::Cpu => merge::sibling_projections(&program, options)?,
+        Target::Device => program,
+    };
     let lowered = Rewriter::sweep(&merged, options, rules::LOWERING)?;
     Rewriter::sweep(&captures::sink_constants(lowered, options)?, options, &[])
 }

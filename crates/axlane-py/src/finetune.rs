@@ -3,7 +3,7 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use axlane::{
-    Options, checkpoint,
+    checkpoint,
     data::Data,
     finetune::{Dataset, Decay, Evaluation, Existing, Learner, Run, Settings},
     hub::ModelSpec,
@@ -14,6 +14,7 @@ use pyo3::prelude::*;
 
 use crate::{
     adapter::Adapter,
+    compute::Compute,
     error::{error, unwind_with},
     source::{Source, check_signals, detached, hub},
     trainer::Rule,
@@ -37,7 +38,7 @@ pub(crate) struct Job {
     model: OsString,
     data: Rows,
     length: Option<usize>,
-    threads: Option<usize>,
+    compute: Compute,
     progress: Py<PyAny>,
 }
 
@@ -112,7 +113,7 @@ pub(crate) fn finetune(
     initial: Option<&Adapter>,
     on_step: Py<PyAny>,
 ) -> PyResult<Outcome> {
-    let (mut settings, options) = (request.settings()?, Options::default().threads(job.threads));
+    let (mut settings, options) = (request.settings()?, job.compute.options().map_err(error)?);
     detached(py, || {
         let (file, held_out) = (job.data.read()?, request.held_out.as_ref().map(Rows::read).transpose()?);
         let model = job.learner(None)?;
@@ -144,7 +145,7 @@ pub(crate) fn evaluate(
     detached(py, || {
         let (file, model) = (job.data.read()?, job.learner(adapter)?);
         let data = Dataset::read_to_evaluate(&file, &model, job.length)?;
-        let found = Evaluation::of(&model, &data, Options::default().threads(job.threads), &mut |_| check_signals())?;
+        let found = Evaluation::of(&model, &data, job.compute.options()?, &mut |_| check_signals())?;
         Ok((found.loss, found.predictions, found.accuracy, data.warnings()))
     })
 }

@@ -2,14 +2,12 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use axlane::{
-    Options,
-    llm::{self, Message, Model, Settings},
-};
+use axlane::llm::{self, Message, Model, Settings};
 use pyo3::prelude::*;
 
 use crate::{
     adapter::Adapter,
+    compute::Compute,
     error::error,
     program::Program,
     source::{Source, detached},
@@ -44,7 +42,7 @@ impl Generator {
         source: &Source,
         edited: Option<&Program>,
         adapter: Option<&Adapter>,
-        threads: Option<usize>,
+        compute: Compute,
     ) -> PyResult<Self> {
         detached(py, || {
             let mut model = match edited {
@@ -54,7 +52,7 @@ impl Generator {
             if let Some(adapter) = adapter {
                 model = model.with_adapter(adapter.0.clone());
             }
-            let generator = llm::Generator::new(&model, Options::default().threads(threads))?;
+            let generator = llm::Generator::new(&model, compute.options()?)?;
             Ok(Self(model, generator))
         })
     }

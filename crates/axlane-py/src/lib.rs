@@ -8,6 +8,7 @@ mod adapter;
 #[expect(unsafe_code, reason = "NumPy's memory is reached through its C interface")]
 mod array;
 mod builder;
+mod compute;
 mod error;
 mod feeds;
 mod finetune;

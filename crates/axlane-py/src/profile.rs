@@ -35,6 +35,7 @@ struct Step {
     simd: String,
     fallback: bool,
     inputs: Vec<Vec<usize>>,
+    weights: Vec<Vec<usize>>,
     outputs: Vec<Vec<usize>>,
     live_bytes: u64,
     start: f64,
@@ -93,10 +94,22 @@ impl Profile {
 
     fn steps(&self) -> Vec<(Step, Usage)> {
         let describe = |(at, step): (usize, profile::Step)| {
-            let profile::Step { nodes, operator, layer, kernel, simd, fallback, inputs, outputs, live_bytes, .. } =
-                step;
+            let profile::Step {
+                nodes,
+                operator,
+                layer,
+                kernel,
+                simd,
+                fallback,
+                inputs,
+                weights,
+                outputs,
+                live_bytes,
+                ..
+            } = step;
             let start = self.0.timings()[at].start.as_secs_f64();
-            let step = Step { nodes, operator, layer, kernel, simd, fallback, inputs, outputs, live_bytes, start };
+            let step =
+                Step { nodes, operator, layer, kernel, simd, fallback, inputs, weights, outputs, live_bytes, start };
             (step, self.0.usage([at]).into())
         };
         self.0.steps().iter().cloned().enumerate().map(describe).collect()

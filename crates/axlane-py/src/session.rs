@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use axlane::{Options, TensorView, runtime::RunOptions, simd::Level, tensor::Retention};
+use axlane::{TensorView, runtime::RunOptions, simd::Level, tensor::Retention};
 use pyo3::{
     prelude::*,
     types::{PyDict, PyList},
@@ -10,6 +10,7 @@ use pyo3::{
 
 use crate::{
     array::into_array,
+    compute::Compute,
     error::{at, error, expected, shielded},
     feeds::{Feeds, Names},
     groups::{self, Groups},
@@ -32,7 +33,7 @@ impl Session {
     #[expect(clippy::too_many_arguments, reason = "these are Python's keyword arguments")]
     fn new(
         program: &Program,
-        threads: Option<usize>,
+        compute: Compute,
         simd: Option<&str>,
         registry: &Registry,
         winograd: bool,
@@ -44,7 +45,7 @@ impl Session {
         tuning: crate::tuning::Settings,
     ) -> PyResult<Self> {
         let level = simd.map(str::parse::<Level>).transpose().map_err(error)?;
-        let options = Options::default().threads(threads).simd(level).registry(&registry.0).seed(seed);
+        let options = compute.options().map_err(error)?.simd(level).registry(&registry.0).seed(seed);
         let options = options.winograd(winograd).byte_activations(byte_activations);
         let mut options = options.check_finite(check_finite).memory_limit(memory_limit);
         if let Some(plans) = plan_cache {
@@ -117,6 +118,10 @@ impl Session {
 
     fn _simd_level(&self) -> &'static str {
         self.0.simd_level().name()
+    }
+
+    fn _device(&self) -> &str {
+        self.0.options().chosen_device().map_or("cpu", |device| device.description())
     }
 
     fn _threads(&self) -> usize {

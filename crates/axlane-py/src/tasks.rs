@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use axlane::{
-    Options, Session, Tensor,
+    Session, Tensor,
     classes::{Labels, Prediction},
     image::{self, ImageOptions, Picture},
     text::{self, TextOptions},
@@ -12,6 +12,7 @@ use pyo3::{prelude::*, pybacked::PyBackedBytes};
 
 use crate::{
     array::into_array,
+    compute::Compute,
     error::error,
     program::{Program, borrowed},
     source::{Source, check_signals, detached},
@@ -44,8 +45,8 @@ impl Overrides {
     }
 }
 
-fn session(program: &Program, threads: Option<usize>) -> Result<Session, axlane::Error> {
-    Ok(Session::new(program.0.clone(), Options::default().threads(threads))?)
+fn session(program: &Program, compute: &Compute) -> Result<Session, axlane::Error> {
+    Ok(Session::new(program.0.clone(), compute.options()?)?)
 }
 
 /// Results, and how many of their texts were cut.
@@ -88,11 +89,11 @@ impl Embedder {
         py: Python<'_>,
         program: &Program,
         source: &Source,
-        threads: Option<usize>,
+        compute: Compute,
         overrides: Overrides,
     ) -> PyResult<Self> {
         let options = overrides.parse()?;
-        detached(py, || text::Embedder::new(session(program, threads)?, &source.0, &options)).map(Self)
+        detached(py, || text::Embedder::new(session(program, &compute)?, &source.0, &options)).map(Self)
     }
 
     fn embed<'py>(&self, py: Python<'py>, texts: Vec<String>) -> PyResult<Counted<Bound<'py, PyAny>>> {
@@ -119,11 +120,11 @@ impl Reranker {
         py: Python<'_>,
         program: &Program,
         source: &Source,
-        threads: Option<usize>,
+        compute: Compute,
         overrides: Overrides,
     ) -> PyResult<Self> {
         let options = overrides.parse()?;
-        detached(py, || text::Reranker::new(session(program, threads)?, &source.0, &options)).map(Self)
+        detached(py, || text::Reranker::new(session(program, &compute)?, &source.0, &options)).map(Self)
     }
 
     fn score(&self, py: Python<'_>, query: &str, texts: Vec<String>) -> PyResult<Counted<Vec<f32>>> {
@@ -142,11 +143,11 @@ impl TextClassifier {
         py: Python<'_>,
         program: &Program,
         source: &Source,
-        threads: Option<usize>,
+        compute: Compute,
         overrides: Overrides,
     ) -> PyResult<Self> {
         let options = overrides.parse()?;
-        detached(py, || text::Classifier::new(session(program, threads)?, &source.0, &options, None)).map(Self)
+        detached(py, || text::Classifier::new(session(program, &compute)?, &source.0, &options, None)).map(Self)
     }
 
     fn classify(&self, py: Python<'_>, texts: Vec<String>, count: usize) -> PyResult<Counted<Vec<Classes>>> {
@@ -169,8 +170,8 @@ pub(crate) struct ImageClassifier(image::Classifier);
 #[pymethods]
 impl ImageClassifier {
     #[new]
-    fn new(py: Python<'_>, program: &Program, source: &Source, threads: Option<usize>) -> PyResult<Self> {
-        detached(py, || image::Classifier::new(session(program, threads)?, &source.0, &ImageOptions::default(), None))
+    fn new(py: Python<'_>, program: &Program, source: &Source, compute: Compute) -> PyResult<Self> {
+        detached(py, || image::Classifier::new(session(program, &compute)?, &source.0, &ImageOptions::default(), None))
             .map(Self)
     }
 

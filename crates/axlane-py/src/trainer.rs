@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use axlane::{
-    Options, TensorView,
+    TensorView,
     train::{self, Optimizer, Schedule, Training, Variables},
 };
 use pyo3::prelude::*;
@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 use crate::{
     adapter::Adapter,
     array::into_array,
+    compute::Compute,
     error::error,
     feeds::Feeds,
     profile::Profile,
@@ -48,7 +49,7 @@ struct Request {
     clip: Option<f64>,
     memory_budget: Option<usize>,
     sizes: Vec<(String, usize)>,
-    threads: Option<usize>,
+    compute: Compute,
     seed: Option<u64>,
 }
 
@@ -94,7 +95,7 @@ impl Trainer {
                 }
             };
             // The backward pass does not round activations, so the forward pass must not either.
-            let options = Options::default().threads(request.threads).seed(request.seed).byte_activations(false);
+            let options = request.compute.options()?.seed(request.seed).byte_activations(false);
             Ok(Self { trainer: train::Trainer::new(&program, variables, &training, options)?, program, adapter })
         })
     }
@@ -113,8 +114,8 @@ impl Trainer {
     }
 
     fn gradients<'py>(&self, py: Python<'py>) -> PyResult<BTreeMap<&str, Bound<'py, PyAny>>> {
-        self.trainer
-            .gradients()
+        detached(py, || Ok(self.trainer.gradients()?))?
+            .into_iter()
             .map(|(name, sum)| Ok((name, into_array(py, sum.to_tensor().map_err(error)?)?)))
             .collect()
     }
@@ -124,7 +125,7 @@ impl Trainer {
     }
 
     fn names(&self) -> Vec<&str> {
-        self.trainer.gradients().map(|(name, _)| name).collect()
+        self.trainer.trained().collect()
     }
 
     fn steps(&self) -> PyResult<u64> {

@@ -6,7 +6,7 @@ use axlane_simd::Isa;
 use axlane_tensor::Arena;
 use axlane_threads::Pool;
 
-use crate::{Error, Options, kernels::SharedPackings};
+use crate::{Error, Options, device::Memory, kernels::SharedPackings};
 
 pub(crate) struct Context {
     pub(crate) options: Options,
@@ -15,6 +15,8 @@ pub(crate) struct Context {
     pub(crate) io_arena: Arena,
     pub(crate) execution_arena: Arena,
     pub(crate) packings: SharedPackings,
+    /// The device's blocks of intermediates that no run is using, with their sizes.
+    pub(crate) device_blocks: Mutex<Vec<(usize, Memory)>>,
 }
 
 impl Context {
@@ -25,6 +27,7 @@ impl Context {
             io_arena: Arena::for_outputs(),
             execution_arena: Arena::for_execution(),
             packings: SharedPackings::default(),
+            device_blocks: Mutex::default(),
             options,
         })
     }

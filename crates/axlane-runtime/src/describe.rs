@@ -87,7 +87,12 @@ pub(crate) fn steps(plan: &Plan, attribution: &Attribution) -> Vec<Step> {
         step.layer = nodes.first().map(|origin| layer_of(origin)).unwrap_or_default();
         step.nodes = nodes.iter().map(|origin| origin.name.clone()).collect();
         step.fallback = planned.call.is_portable();
-        step.simd = if step.fallback { "portable" } else { plan.level.name() }.into();
+        step.simd = match planned.call.is_on_host() {
+            true if step.fallback => "portable",
+            true => plan.level.name(),
+            false => plan.device_kind,
+        }
+        .into();
         step.inputs = planned.reads.iter().map(|read| read.shape.to_vec()).collect();
         step.weights.clone_from(&planned.label.weights);
         step.outputs = planned.writes.iter().map(|write| write.shape.to_vec()).collect();

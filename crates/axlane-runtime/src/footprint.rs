@@ -57,10 +57,10 @@ impl Tally {
     }
 
     fn add_node(&mut self, executable: &Executable, node: &Node) {
-        if let Role::Either(_, parts) = &node.role {
+        if let Role::Either(_, parts) | Role::Offloaded(_, parts) = &node.role {
             parts.iter().for_each(|part| self.add_node(executable, part));
         }
-        self.plain.extend(node.inputs.iter().filter_map(|&input| executable.constant(input)).map(span));
+        self.plain.extend(node.inputs.iter().filter_map(|&input| executable.literal(input)).map(|x| span(x.held())));
         match self.ran.get(&Arc::as_ptr(&node.label)) {
             None => {}
             Some(0) => self.plain.extend(own_weights(executable.program(), node)),

@@ -5,7 +5,7 @@ use std::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use axlane_profile::{Recorder, Step, Timing};
@@ -43,6 +43,20 @@ impl Trace {
         let result = step();
         self.timings.push(Timing { start, duration: self.start.elapsed() - start });
         result
+    }
+
+    pub(crate) fn now(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    /// Steps that a device and the host have timed, which may overlap, as if each followed the last from `start` on.
+    pub(crate) fn add_in_a_row(&mut self, mut start: Duration, times: &[Duration]) {
+        let (room, total) = ((self.now() - start).as_nanos(), times.iter().sum::<Duration>().as_nanos().max(1));
+        for time in times {
+            let duration = Duration::from_nanos((time.as_nanos() * room.min(total) / total) as u64);
+            self.timings.push(Timing { start, duration });
+            start += duration;
+        }
     }
 
     pub(crate) fn steps(&self, request: &Request) -> impl Iterator<Item = Step> {

@@ -1,16 +1,17 @@
 //! The settings of a session.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axlane_simd::Level;
 
-use crate::Registry;
+use crate::{Registry, device::Device};
 
 /// How a [`Session`](crate::Session) runs. Start from `Options::default()`.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub(crate) threads: Option<usize>,
     pub(crate) simd: Option<Level>,
+    pub(crate) device: Option<Arc<dyn Device>>,
     pub(crate) registry: Registry,
     pub(crate) winograd: bool,
     pub(crate) byte_activations: bool,
@@ -27,6 +28,7 @@ impl Default for Options {
         Self {
             threads: None,
             simd: None,
+            device: None,
             registry: Registry::new(),
             winograd: true,
             byte_activations: true,
@@ -51,6 +53,12 @@ impl Options {
     #[must_use]
     pub fn simd(self, level: impl Into<Option<Level>>) -> Self {
         Self { simd: level.into(), ..self }
+    }
+
+    /// Runs on this device whatever it has kernels for, and the rest on the CPU. By default, all runs on the CPU.
+    #[must_use]
+    pub fn device(self, device: Arc<dyn Device>) -> Self {
+        Self { device: Some(device), ..self }
     }
 
     /// Where kernels come from. By default, [`Registry::new`].
@@ -116,6 +124,11 @@ impl Options {
     /// Whether [`winograd`](Self::winograd) is on.
     pub fn has_winograd(&self) -> bool {
         self.winograd
+    }
+
+    /// The [device](Self::device), if one was chosen.
+    pub fn chosen_device(&self) -> Option<&dyn Device> {
+        self.device.as_deref()
     }
 
     /// The registry in use.

@@ -11,7 +11,7 @@ use axlane_simd::Isa;
 use axlane_tensor::{TensorView, TensorViewMut};
 use axlane_threads::Pool;
 
-use crate::context::lock;
+use crate::{context::lock, device::Device};
 
 /// What a user's kernel is given. Every tensor is dense and row-major.
 #[derive(Debug)]
@@ -47,6 +47,7 @@ pub(crate) struct UserKernel {
 #[derive(Clone)]
 pub(crate) struct Kernels {
     pub(crate) tuned: bool,
+    pub(crate) device: Option<Arc<dyn Device>>,
     /// Later ones override earlier ones.
     user: Vec<UserKernel>,
 }
@@ -88,7 +89,7 @@ pub struct Registry(Arc<Mutex<Kernels>>);
 impl Registry {
     /// The portable kernels and the SIMD ones.
     pub fn new() -> Self {
-        Self(Arc::new(Mutex::new(Kernels { tuned: true, user: Vec::new() })))
+        Self(Arc::new(Mutex::new(Kernels { tuned: true, device: None, user: Vec::new() })))
     }
 
     /// The portable kernels alone. They are plain, and much slower.
@@ -144,8 +145,8 @@ impl Registry {
         });
     }
 
-    pub(crate) fn snapshot(&self) -> Kernels {
-        lock(&self.0).clone()
+    pub(crate) fn snapshot(&self, device: Option<Arc<dyn Device>>) -> Kernels {
+        Kernels { device, ..lock(&self.0).clone() }
     }
 }
 
@@ -157,7 +158,7 @@ impl Default for Registry {
 
 impl fmt::Debug for Registry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Kernels { tuned, user } = self.snapshot();
+        let Kernels { tuned, user, .. } = self.snapshot(None);
         let user: Vec<_> = user.iter().map(|kernel| format!("{}::{}", kernel.library, kernel.operation)).collect();
         f.debug_struct("Registry").field("tuned", &tuned).field("user", &user).finish()
     }

@@ -162,11 +162,16 @@ impl Request {
     ) -> Result<Vec<Tensor>, Error> {
         let arranged = self.arrange(&with_state(inputs, state))?;
         let plan = self.executable.whole_plan(context, &arranged)?;
-        // Both arms consume `arranged`, which borrows the state that is written below.
+        drop(arranged);
+        let ports = |donated: &Donated<'_>, output| self.inputs.position(donated.input, 0).map(|input| [input, output]);
+        for (donated, output) in state.iter_mut().zip(self.first_replacement..).filter(|(x, _)| x.twin.is_some()) {
+            if let Some(ports) = ports(donated, output) {
+                donated.offer(context, plan.as_deref(), ports, &mut run.residents)?;
+            }
+        }
         let outputs = match &plan {
-            None => self.executable.run(context, &{ arranged }, run),
+            None => self.executable.run(context, &self.arrange(&with_state(inputs, state))?, run),
             Some(plan) => {
-                drop(arranged);
                 let (mut given, mut overwritten) = (Few::from_slice(inputs), Few::new());
                 for (donated, output) in state.iter_mut().zip(self.first_replacement..) {
                     if plan.overwrites(output) {
@@ -188,9 +193,15 @@ impl Request {
         };
         let outputs = outputs.map_err(|error| run.classify(noted(error))).and_then(|outputs| self.checked(outputs));
         if outputs.is_err() && run.has_overwritten {
-            state.iter_mut().for_each(Donated::discard);
+            state.iter_mut().filter(|donated| donated.input != donated.output).for_each(Donated::discard);
         }
         let mut outputs = outputs?;
+        for (donated, output) in state.iter_mut().zip(self.first_replacement..).filter(|(x, _)| x.twin.is_some()) {
+            let is_unchanged = plan.as_ref().is_some_and(|plan| plan.passes_on(output));
+            if let Some(ports) = ports(donated, output) {
+                donated.settle(context, is_unchanged, ports, &mut run.residents);
+            }
+        }
         let is_replaced = |output| plan.as_ref().is_none_or(|plan| !plan.overwrites(output));
         let replaced = state.iter_mut().zip(self.first_replacement..).filter(|&(_, output)| is_replaced(output));
         replaced.zip(outputs.drain(self.first_replacement..)).for_each(|((donated, _), new)| *donated.tensor = new);

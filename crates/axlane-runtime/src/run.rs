@@ -5,7 +5,12 @@ use std::{cell::Cell, fmt, time::Instant};
 use axlane_tensor::Tensor;
 use axlane_threads::interruptible;
 
-use crate::{Error, Options, error::Result, observe::Trace};
+use crate::{
+    Error, Kept, Options,
+    error::Result,
+    kept::{Residents, Twin},
+    observe::Trace,
+};
 
 /// What one run computes, and when it gives up. Start from `RunOptions::default()`.
 ///
@@ -51,12 +56,18 @@ pub struct Donated<'a> {
     pub(crate) input: &'a str,
     pub(crate) output: &'a str,
     pub(crate) tensor: &'a mut Tensor,
+    pub(crate) twin: Option<&'a mut Twin>,
 }
 
 impl<'a> Donated<'a> {
     /// Gives `tensor` as the input or bank `input`, to be replaced by the value `output`.
     pub fn new(input: &'a str, output: &'a str, tensor: &'a mut Tensor) -> Self {
-        Self { input, output, tensor }
+        Self { input, output, tensor, twin: None }
+    }
+
+    /// The same for a tensor that may stay on the session's device. With one name for both, the run only reads it.
+    pub fn kept(input: &'a str, output: &'a str, kept: &'a mut Kept) -> Self {
+        Self { input, output, tensor: &mut kept.tensor, twin: Some(&mut kept.twin) }
     }
 
     /// Leaves no elements, and one axis too many for any run to take the tensor again.
@@ -64,6 +75,7 @@ impl<'a> Donated<'a> {
     pub(crate) fn discard(&mut self) {
         let shape = vec![0; self.tensor.shape().len() + 1];
         *self.tensor = Tensor::zeros(self.tensor.dtype(), &shape).expect("no elements take no memory");
+        self.twin.iter_mut().for_each(|twin| **twin = Twin::None);
     }
 }
 
@@ -107,6 +119,7 @@ pub(crate) struct Run<'a> {
     pub(crate) has_overwritten: bool,
     /// Only in a run of several stages: the bytes of all their outputs so far, and of their largest block.
     pub(crate) staged: Option<[usize; 2]>,
+    pub(crate) residents: Residents,
     patience: Patience<'a>,
 }
 
@@ -116,7 +129,7 @@ impl<'a> Run<'a> {
         let by_timeout = session.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let deadline = options.deadline.into_iter().chain(by_timeout).min();
         let patience = Patience { deadline, is_cancelled: options.is_cancelled, stop: Cell::new(None) };
-        Self { trace, has_overwritten: false, staged: None, patience }
+        Self { trace, has_overwritten: false, staged: None, residents: Residents::default(), patience }
     }
 
     /// Fails if the run is past its deadline or cancelled.

@@ -116,6 +116,7 @@ impl Session {
         let is_bare = state.is_empty() && self.original.required.includes_all(inputs);
         let program = &self.original.program;
         if (!is_bare || program.assumes_sizes()) && program.is_contradicted_by(&with_state(inputs, state)) {
+            state.iter_mut().try_for_each(Donated::bring_home)?;
             let revision = self.revision(&with_state(inputs, state))?;
             return self.execute_in((&revision.1, false), options, inputs, state, steps);
         }
@@ -257,10 +258,13 @@ impl Session {
         self.observer.recorder.clear();
     }
 
-    /// The FMA rate and memory bandwidth of this session's threads, measured on the first call.
+    /// The FMA rate and memory bandwidth of this session's threads, or of its device, measured on the first call.
     pub fn limits(&self) -> Result<Limits, Error> {
         let Context { isa, pool, .. } = &*self.context;
         let measure = || {
+            if let Some(device) = &self.context.options.device {
+                return device.limits();
+            }
             let bandwidth = axlane_contract::measure_read_bandwidth(pool).explain()?;
             Limits::new(axlane_contract::measure_fma_gflops(*isa, pool), bandwidth).explain()
         };

@@ -6,7 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use axlane_ir::{Constant, DType, Op, Program, Sizes, Symbol, Value};
+use axlane_ir::{DType, Op, Program, Sizes, Symbol, Value};
+use axlane_passes::Target;
 use axlane_tensor::{Tensor, TensorView, byte_count};
 use smallvec::SmallVec;
 
@@ -16,6 +17,7 @@ use crate::{
     context::{Context, Recent},
     error::Result,
     held::{Held, Values},
+    literal::Literal,
     names::Few,
     plan::{self, Plan},
     registry::Kernels,
@@ -27,8 +29,8 @@ const KEPT_STEPS: usize = 16 << 10;
 
 pub(crate) struct Executable {
     program: Program,
-    /// The literals that are read while running, aligned and independent of any file.
-    constants: HashMap<Value, Constant>,
+    /// The literals that are read while running.
+    constants: HashMap<Value, Literal>,
     /// The last stage's outputs that may be written over donated inputs, by position, with those inputs.
     replacements: BTreeMap<usize, Value>,
     stages: Vec<Stage>,
@@ -68,6 +70,7 @@ impl Executable {
         let mut pass_options = axlane_passes::Options::default();
         let is_pinned = |op: &Op| kernels.pins(op);
         pass_options.is_pinned = &is_pinned;
+        pass_options.target = if kernels.device.is_some() { Target::Device } else { Target::Cpu };
         let program = axlane_passes::optimize(source, &pass_options)?;
 
         let inputs: Vec<_> = program.inputs().map(|input| input.value).collect();
@@ -96,15 +99,18 @@ impl Executable {
             }
         }
         stages.push(stage);
-        let batched = Batched::find(&program).filter(|_| stages.len() == 1);
+        let batched = Batched::find(&program).filter(|_| stages.len() == 1 && kernels.device.is_none());
         let mut executable =
             Self { program, batched, constants: HashMap::new(), replacements, stages, finished_early: BTreeSet::new() };
-        executable.connect_stages()?;
+        executable.connect_stages();
+        if kernels.device.is_none() {
+            executable.constants.values().try_for_each(|literal| literal.resident().map(drop))?;
+        }
         Ok(executable)
     }
 
     /// Works out, from the last stage backwards, what each takes, gives and may drop.
-    fn connect_stages(&mut self) -> Result<()> {
+    fn connect_stages(&mut self) {
         let program = &self.program;
         let returned: Vec<_> = program.outputs().iter().map(|output| output.value).collect();
         let mut wanted = BTreeSet::new();
@@ -132,7 +138,7 @@ impl Executable {
             }
             for &value in read.iter().chain(ending_reads) {
                 if let Some(constant) = program.constant(value).filter(|_| !self.constants.contains_key(&value)) {
-                    self.constants.insert(value, constant.resident()?);
+                    self.constants.insert(value, Literal::new(constant));
                 }
             }
             stage.inputs =
@@ -146,7 +152,6 @@ impl Executable {
         }
         // Every input is checked against its type, whether or not it is read.
         self.stages[0].inputs = program.inputs().map(|input| input.value).collect();
-        Ok(())
     }
 
     pub(crate) fn program(&self) -> &Program {
@@ -163,12 +168,18 @@ impl Executable {
         endings.flat_map(|(index, bodies)| self.program.instructions()[*index].op.bodies().iter().zip(bodies))
     }
 
-    pub(crate) fn constant(&self, value: Value) -> Option<&Constant> {
+    pub(crate) fn literal(&self, value: Value) -> Option<&Literal> {
         self.constants.get(&value)
     }
 
-    pub(crate) fn replaces_donor(&self, output: usize) -> bool {
-        self.replacements.contains_key(&output)
+    /// The donated input that an output of the last stage replaces.
+    pub(crate) fn donor_of(&self, output: usize) -> Option<Value> {
+        self.replacements.get(&output).copied()
+    }
+
+    /// The donated inputs that may stay on a device. Between stages, everything is on the host.
+    pub(crate) fn kept_donors(&self) -> impl Iterator<Item = Value> {
+        self.replacements.values().copied().filter(|_| self.stages.len() == 1)
     }
 
     /// Runs with no symbols known but those that the inputs give.
@@ -302,7 +313,10 @@ impl Executable {
     }
 
     fn views<'a>(&'a self, wanted: &[Value], values: &'a Values<'_>) -> Result<SmallVec<[TensorView<'a>; 8]>> {
-        wanted.iter().map(|value| values.view(*value).map_or_else(|| Ok(self.constants[value].view()?), Ok)).collect()
+        wanted
+            .iter()
+            .map(|value| values.view(*value).map_or_else(|| Ok(self.constants[value].resident()?.view()?), Ok))
+            .collect()
     }
 }
 

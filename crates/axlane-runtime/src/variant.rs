@@ -91,7 +91,7 @@ impl Variant {
         if let Some(name) = wanted.banks.iter().find(|name| !bindings.contains(*name)) {
             return Err(Error::Name(format!("unknown input {name:?}: the inputs are {}", self.required)));
         }
-        let kernels = kernels.get_or_init(|| options.registry.snapshot());
+        let kernels = kernels.get_or_init(|| options.registry.snapshot(options.device.clone()));
         Request::compile(&self.program, wanted, kernels, options).map(Arc::new)
     }
 }

@@ -5,8 +5,10 @@
 mod error;
 
 mod copy;
+mod descent;
 mod lora;
 mod optimizer;
+mod resident;
 mod schedule;
 mod trainer;
 mod variables;

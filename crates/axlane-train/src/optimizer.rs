@@ -10,7 +10,8 @@ use axlane_tensor::{Arena, Tensor};
 use crate::{Snapshot, error::Result};
 
 /// The namespace of an optimiser's state.
-pub(crate) const NAMESPACE: &str = "optimizer";
+const NAMESPACE: &str = "optimizer";
+pub(crate) const STEPS: &str = "optimizer.steps";
 
 /// SGD or AdamW. It holds only settings: its state is in the store of variables, under `optimizer.`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,6 +77,16 @@ impl Optimizer {
         within("the weight decay", self.weight_decay, f64::INFINITY)
     }
 
+    /// A variable's name, and then those of its state.
+    pub(crate) fn with_state(&self, name: &str) -> Vec<String> {
+        let kinds: &[&str] = match self.rule {
+            Rule::Sgd { momentum: 0.0 } => &[],
+            Rule::Sgd { .. } => &["momentum"],
+            Rule::AdamW { .. } => &["first_moment", "second_moment"],
+        };
+        [name.to_owned()].into_iter().chain(kinds.iter().map(|kind| format!("{NAMESPACE}.{kind}.{name}"))).collect()
+    }
+
     /// Changes the variable `name` and its state, and clears the gradient. Gives whether all of them are still finite.
     pub(crate) fn update(
         &self,
@@ -84,13 +95,7 @@ impl Optimizer {
         gradient: &mut Tensor,
         pace: Pace<'_>,
     ) -> Result<bool> {
-        let kinds: &[&str] = match self.rule {
-            Rule::Sgd { momentum: 0.0 } => &[],
-            Rule::Sgd { .. } => &["momentum"],
-            Rule::AdamW { .. } => &["first_moment", "second_moment"],
-        };
-        let names = kinds.iter().map(|kind| format!("{NAMESPACE}.{kind}.{name}"));
-        let names: Vec<_> = [name.to_owned()].into_iter().chain(names).collect();
+        let names = self.with_state(name);
         let shape = gradient.shape();
         let (mut old, mut new) = (Vec::new(), Vec::new());
         for name in &names {
@@ -111,7 +116,7 @@ impl Optimizer {
         Ok(is_finite)
     }
 
-    fn descent(&self, Pace { step, rate, scale, .. }: Pace<'_>) -> Descent {
+    pub(crate) fn descent(&self, Pace { step, rate, scale, .. }: Pace<'_>) -> Descent {
         match self.rule {
             Rule::Sgd { momentum } => {
                 Descent::Sgd { scale, rate: rate as f32, decay: self.weight_decay as f32, momentum: momentum as f32 }

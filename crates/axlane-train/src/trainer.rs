@@ -5,14 +5,16 @@ use std::{collections::BTreeMap, fmt};
 use axlane_elementwise::Descent;
 use axlane_grad::Gradient;
 use axlane_ir::{Binding, DType, Program};
-use axlane_runtime::{Donated, Options, Session};
+use axlane_runtime::{Donated, Kept, Options, RunOptions, Session};
 use axlane_tensor::{Arena, Retention, Tensor, TensorView};
 
 use crate::{
     Error, Optimizer, Schedule, Snapshot, Variable, Variables,
     copy::is_bank,
+    descent::DeviceDescent,
     error::Result,
-    optimizer::{NAMESPACE, Pace},
+    optimizer::{Pace, STEPS},
+    resident::Lent,
 };
 
 type Inputs<'a> = [(&'a str, TensorView<'a>)];
@@ -65,12 +67,18 @@ pub struct Update {
 }
 
 /// One trainable variable's gradient, summed over the micro-batches so far.
-struct Sum {
-    variable: String,
-    input: String,
+pub(crate) struct Sum {
+    pub(crate) variable: String,
+    pub(crate) input: String,
     output: String,
-    shape: Vec<usize>,
-    tensor: Tensor,
+    pub(crate) shape: Vec<usize>,
+    pub(crate) tensor: Kept,
+}
+
+/// Where an update finds the variables.
+enum Store<'a, 'b> {
+    Host(&'a mut Snapshot),
+    Device(&'a mut Lent<'b>),
 }
 
 /// Lowers the first output of a program, a scalar, by changing the trainable variables that name its banks.
@@ -88,6 +96,7 @@ pub struct Trainer {
     sums: Vec<Sum>,
     has_gradient: bool,
     arena: Arena,
+    on_device: Option<DeviceDescent>,
 }
 
 impl Trainer {
@@ -127,15 +136,18 @@ impl Trainer {
         let program = gradient.build()?;
         let mut sums = Vec::new();
         for (&name, output) in trained.iter().zip(&program.outputs()[1..]) {
-            let tensor = Tensor::zeros(DType::F32, snapshot.tensor(name)?.shape())?;
-            let (input, output, shape) = (format!("{name}.sum"), output.name.clone(), tensor.shape().to_vec());
+            let shape = snapshot.tensor(name)?.shape().to_vec();
+            let (input, output, tensor) =
+                (format!("{name}.sum"), output.name.clone(), Kept::zeros(DType::F32, &shape)?);
             sums.push(Sum { variable: name.into(), input, output, shape, tensor });
         }
         let (session, training) = (Session::new(program, options)?, training.clone());
         let arena = Arena::for_outputs();
         // The variables and two moments, and some for alignment.
-        arena.set_retention(Retention::AtMost(sums.iter().map(|sum| 4 * sum.tensor.bytes().len() + 4096).sum()));
-        Ok(Self { session, variables, training, supplied, sums, has_gradient: false, arena })
+        arena.set_retention(Retention::AtMost(
+            sums.iter().map(|sum| 4 * sum.tensor.outline().bytes().len() + 4096).sum(),
+        ));
+        Ok(Self { session, variables, training, supplied, sums, has_gradient: false, arena, on_device: None })
     }
 
     /// One update from one batch. Gives the loss before it.
@@ -153,16 +165,15 @@ impl Trainer {
     }
 
     fn run_backward(&mut self, inputs: &Inputs<'_>) -> Result<f64> {
-        let snapshot = self.variables.snapshot();
-        let mut inputs = with_variables(inputs, &self.supplied, &snapshot)?;
+        let mut inputs = inputs.to_vec();
         if self.session.program().find(Binding::TRAINING).is_some() {
             inputs.push((Binding::TRAINING, TensorView::from_slice(&[], &[true])?));
         }
-        let mut sums = Vec::from_iter(self.sums.iter_mut().map(|x| Donated::new(&x.input, &x.output, &mut x.tensor)));
-        let outputs = self.session.run_donating(&inputs, &mut sums);
+        let sums = self.sums.iter_mut().map(|x| Donated::kept(&x.input, &x.output, &mut x.tensor)).collect();
+        let outputs = run(&self.session, (&self.variables, &self.supplied), RunOptions::default(), &inputs, sums);
         // A run that fails half way empties them.
-        for sum in self.sums.iter_mut().filter(|sum| sum.tensor.shape() != sum.shape) {
-            sum.tensor = Tensor::zeros(sum.tensor.dtype(), &sum.shape)?;
+        for sum in self.sums.iter_mut().filter(|sum| sum.tensor.outline().shape() != sum.shape) {
+            sum.tensor = Kept::zeros(DType::F32, &sum.shape)?;
         }
         finite_loss(&outputs?)
     }
@@ -173,45 +184,70 @@ impl Trainer {
     pub fn apply(&mut self, scale: f64) -> Result<Update> {
         ensure!(self.has_gradient, "there is no gradient to apply: accumulate one first");
         let mut update = None;
-        let store = self.variables.clone();
-        let outcome = store.update(&mut |variables| self.descend(variables, scale).map(|x| update = Some(x)));
+        let (store, has_device) = (self.variables.clone(), self.session.options().chosen_device().is_some());
+        let mut descend = |store: Store<'_, '_>| self.descend(store, scale).map(|done| update = Some(done));
+        let outcome = match has_device {
+            true => store.lend(|lent| descend(Store::Device(lent))),
+            false => store.update(&mut |variables| descend(Store::Host(variables))),
+        };
         self.discard();
         outcome.map(|()| update.expect("the update has run"))
     }
 
-    fn descend(&mut self, variables: &mut Snapshot, scale: f64) -> Result<Update> {
+    fn descend(&mut self, store: Store<'_, '_>, scale: f64) -> Result<Update> {
+        let (variables, done) = match &store {
+            Store::Host(variables) => (&**variables, steps_in(variables)?),
+            Store::Device(lent) => (lent.stored, steps_of(lent)?),
+        };
         let is_trainable = |name: &str| variables.get(name).is_some_and(|variable| variable.trainable);
-        let (count, session) = (self.sums.len(), &self.session);
-        let sums: Vec<_> = self.sums.iter_mut().filter(|sum| is_trainable(&sum.variable)).collect();
-        let clears_all = sums.len() == count;
+        let (count, session, optimizer) = (self.sums.len(), &self.session, self.training.optimizer);
+        let mut sums: Vec<_> = self.sums.iter_mut().filter(|sum| is_trainable(&sum.variable)).collect();
         if sums.len() < variables.iter().filter(|(_, variable)| variable.trainable).count() {
             bail!("a variable became trainable after the trainer was made; make another");
         }
-        let mut squares = 0.0;
-        for sum in &sums {
-            squares += Descent::sum_of_squares(sum.tensor.as_slice()?, session.isa(), session.pool());
+        let names = sums.iter().map(|sum| &sum.variable);
+        if matches!(store, Store::Device(_)) && self.on_device.as_ref().is_none_or(|own| !names.eq(&own.names)) {
+            self.on_device = (!sums.is_empty()).then(|| DeviceDescent::new(session, optimizer, &sums)).transpose()?;
+        }
+        let mut squares = self.on_device.as_ref().map_or(Ok(0.0), |own| own.sum_of_squares(&mut sums))?;
+        for sum in sums.iter().filter(|_| self.on_device.is_none()) {
+            squares += Descent::sum_of_squares(sum.tensor.tensor()?.as_slice()?, session.isa(), session.pool());
         }
         let gradient_norm = squares.sqrt() * scale.abs();
         if !gradient_norm.is_finite() {
             return Err(Error::NonFinite("the gradient".into()));
         }
         let clip = self.training.clip_norm.map_or(1.0, |limit| (limit / (gradient_norm + 1e-6)).min(1.0));
-        let done = steps_in(variables)?;
         let (rate, scale) = (self.training.schedule.rate(done), (scale * clip) as f32);
         let pace = Pace { step: done + 1, rate, scale, session, arena: &self.arena };
-        for Sum { variable, tensor, .. } in sums {
-            if !self.training.optimizer.update(variables, variable, tensor, pace)? {
-                return Err(Error::NonFinite(format!("the update of {variable:?}")));
+        let steps = Tensor::from_slice(&[], &[pace.step])?;
+        match store {
+            Store::Host(variables) => {
+                let clears_all = sums.len() == count;
+                for Sum { variable, tensor, .. } in sums {
+                    if !optimizer.update(variables, variable, tensor.tensor_mut()?, pace)? {
+                        return Err(Error::NonFinite(format!("the update of {variable:?}")));
+                    }
+                }
+                variables.insert(STEPS, steps.into(), false)?;
+                self.has_gradient = !clears_all;
+            }
+            Store::Device(lent) => {
+                self.on_device.iter().try_for_each(|own| own.apply(lent, &mut sums, optimizer.descent(pace)))?;
+                lent.replace(STEPS, steps.into());
             }
         }
-        variables.insert(&format!("{NAMESPACE}.steps"), Tensor::from_slice(&[], &[pace.step])?.into(), false)?;
-        self.has_gradient = !clears_all;
         Ok(Update { step: pace.step, rate: pace.rate, gradient_norm })
     }
 
+    /// The variables that it has gradients of.
+    pub fn trained(&self) -> impl Iterator<Item = &str> {
+        self.sums.iter().map(|sum| &*sum.variable)
+    }
+
     /// The gradients since the last update, by variable.
-    pub fn gradients(&self) -> impl Iterator<Item = (&str, TensorView<'_>)> {
-        self.sums.iter().map(|sum| (&*sum.variable, sum.tensor.view()))
+    pub fn gradients(&self) -> Result<Vec<(&str, TensorView<'_>)>> {
+        self.sums.iter().map(|sum| Ok((&*sum.variable, sum.tensor.tensor()?.view()))).collect()
     }
 
     /// Puts these in their place, such as their sums over several machines. There must be one for each.
@@ -227,7 +263,10 @@ impl Trainer {
             self.sums.len(),
             gradients.len()
         );
-        self.sums.iter_mut().for_each(|sum| sum.tensor.bytes_mut().copy_from_slice(given[&*sum.variable].bytes()));
+        for sum in &mut self.sums {
+            sum.tensor.clear();
+            sum.tensor.tensor_mut()?.bytes_mut().copy_from_slice(given[&*sum.variable].bytes());
+        }
         self.has_gradient = true;
         Ok(())
     }
@@ -254,21 +293,25 @@ impl Trainer {
     /// Forgets the gradients since the last update.
     pub fn discard(&mut self) {
         if std::mem::take(&mut self.has_gradient) {
-            self.sums.iter_mut().for_each(|sum| sum.tensor.bytes_mut().fill(0));
+            self.sums.iter_mut().for_each(|sum| sum.tensor.clear());
         }
     }
 
     /// The loss alone, which must be finite. It shares the packed weights, and computes no gradient.
     pub fn evaluate(&self, inputs: &Inputs<'_>) -> Result<f64> {
-        let snapshot = self.variables.snapshot();
-        let mut inputs = with_variables(inputs, &self.supplied, &snapshot)?;
-        inputs.extend(self.sums.iter().map(|sum| (&*sum.input, sum.tensor.view())));
-        finite_loss(&self.session.run_for(&[&self.session.program().outputs()[0].name], &inputs)?)
+        let unread = self.sums.iter().map(|sum| (&*sum.input, sum.tensor.outline()));
+        let (inputs, loss) =
+            (Vec::from_iter(inputs.iter().copied().chain(unread)), [&*self.session.program().outputs()[0].name]);
+        let options = RunOptions::default().outputs(&loss[..]);
+        finite_loss(&run(&self.session, (&self.variables, &self.supplied), options, &inputs, Vec::new())?)
     }
 
     /// The number of updates that the store has had.
     pub fn steps(&self) -> Result<u64> {
-        steps_in(&self.variables.snapshot())
+        match self.session.options().chosen_device() {
+            Some(_) => self.variables.lend(|lent| steps_of(lent)),
+            None => steps_in(&self.variables.snapshot()),
+        }
     }
 
     /// The store that it changes.
@@ -282,13 +325,26 @@ impl Trainer {
     }
 }
 
-fn with_variables<'a>(
-    inputs: &Inputs<'a>,
-    names: &'a [String],
-    snapshot: &'a Snapshot,
-) -> Result<Vec<(&'a str, TensorView<'a>)>> {
+/// Runs with the store's variables that have these names.
+fn run(
+    session: &Session,
+    (store, names): (&Variables, &[String]),
+    options: RunOptions<'_>,
+    inputs: &Inputs<'_>,
+    mut state: Vec<Donated<'_>>,
+) -> Result<Vec<Tensor>> {
+    if session.options().chosen_device().is_some() {
+        return store.lend(|lent| {
+            names.iter().try_for_each(|name| lent.load(name, None).map(drop))?;
+            let mut all = Vec::from_iter(lent.among(names).map(|(name, kept)| Donated::kept(name, name, kept)));
+            all.extend(state as Vec<Donated<'_>>);
+            Ok(session.run_with(&options, inputs, &mut all)?)
+        });
+    }
+    let snapshot = store.snapshot();
     let variables = names.iter().map(|name| Ok((name.as_str(), snapshot.tensor(name)?.view()?)));
-    inputs.iter().copied().map(Ok).chain(variables).collect()
+    let inputs = inputs.iter().copied().map(Ok).chain(variables).collect::<Result<Vec<_>>>()?;
+    Ok(session.run_with(&options, &inputs, &mut state)?)
 }
 
 fn finite_loss(outputs: &[Tensor]) -> Result<f64> {
@@ -296,11 +352,15 @@ fn finite_loss(outputs: &[Tensor]) -> Result<f64> {
 }
 
 fn steps_in(variables: &Snapshot) -> Result<u64> {
-    let Some(steps) = variables.get(&format!("{NAMESPACE}.steps")) else { return Ok(0) };
+    let Some(steps) = variables.get(STEPS) else { return Ok(0) };
     match steps.tensor.view()?.as_slice() {
         Ok(&[steps]) if steps < u64::MAX => Ok(steps),
-        _ => bail!("expected {NAMESPACE}.steps to be one u64, found {:?}", steps.tensor),
+        _ => bail!("expected {STEPS} to be one u64, found {:?}", steps.tensor),
     }
+}
+
+fn steps_of(lent: &Lent<'_>) -> Result<u64> {
+    lent.get(STEPS).map_or_else(|| steps_in(lent.stored), |steps| Ok(steps.tensor()?.as_slice()?[0]))
 }
 
 impl fmt::Debug for Trainer {

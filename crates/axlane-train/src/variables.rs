@@ -15,6 +15,7 @@ use crate::{
     Error,
     copy::{copy_binding, is_bank, widened},
     error::Result,
+    resident::{Lent, Resident},
 };
 
 const HEADER_KEY: &str = "axlane.variables";
@@ -91,6 +92,9 @@ fn missing(name: &str) -> Error {
 /// A store of named tensors. Clones share it, and any thread may use it.
 ///
 /// A reader sees all of an [update](Self::update) or none of it, and does not wait for one that is being computed.
+///
+/// A trainer on a device leaves its variables there, and the next reader waits for them. If the device is lost by
+/// then, they are missing from what it reads, and saving or updating the store fails.
 #[derive(Clone, Debug, Default)]
 pub struct Variables {
     shared: Arc<Shared>,
@@ -104,6 +108,8 @@ struct Shared {
     current: Mutex<Arc<Snapshot>>,
     /// Held for a whole update, so that none is lost.
     writer: Mutex<()>,
+    /// Locked after `writer`, and before `current`.
+    resident: Mutex<Resident>,
 }
 
 /// An update that panics has published nothing, so a poisoned lock still guards a whole state.
@@ -166,14 +172,44 @@ impl Variables {
 
     /// The variables as they are now.
     pub fn snapshot(&self) -> Snapshot {
-        let all = lock(&self.shared.current).clone();
-        let within = all.iter().filter_map(|(name, x)| Some((name.strip_prefix(&self.prefix)?.to_owned(), x.clone())));
-        Snapshot(within.collect())
+        self.within(&self.readable())
     }
 
     /// One variable as it is now. To read several that belong together, take a [snapshot](Self::snapshot).
     pub fn get(&self, name: &str) -> Option<Variable> {
-        lock(&self.shared.current).get(&format!("{}{name}", self.prefix)).cloned()
+        self.readable().get(&format!("{}{name}", self.prefix)).cloned()
+    }
+
+    fn within(&self, all: &Snapshot) -> Snapshot {
+        Snapshot(
+            all.iter().filter_map(|(name, x)| Some((name.strip_prefix(&self.prefix)?.to_owned(), x.clone()))).collect(),
+        )
+    }
+
+    /// The whole store, with all that a device has changed.
+    fn fetched(&self) -> Result<Arc<Snapshot>> {
+        let (mut resident, mut current) = (lock(&self.shared.resident), lock(&self.shared.current));
+        if !resident.newer.is_empty() {
+            *current = resident.over(&current)?.into();
+            resident.newer.clear();
+        }
+        Ok(current.clone())
+    }
+
+    /// Leaves out what cannot be fetched, so that no old value passes for a new one.
+    fn readable(&self) -> Arc<Snapshot> {
+        self.fetched().unwrap_or_else(|_| {
+            let (resident, mut rest) = (lock(&self.shared.resident), Snapshot::clone(&lock(&self.shared.current)));
+            rest.0.retain(|name, _| !resident.newer.contains(name));
+            rest.into()
+        })
+    }
+
+    /// Takes a turn with the variables as a device holds them.
+    pub(crate) fn lend<T>(&self, action: impl FnOnce(&mut Lent<'_>) -> Result<T>) -> Result<T> {
+        let (_turn, mut resident) = (lock(&self.shared.writer), lock(&self.shared.resident));
+        let stored = self.within(&lock(&self.shared.current));
+        action(&mut Lent { resident: &mut resident, prefix: &self.prefix, stored: &stored })
     }
 
     /// Adds or replaces one variable.
@@ -186,9 +222,10 @@ impl Variables {
     /// Updates take turns, so `change` may read the store but must not update it.
     pub fn update(&self, change: &mut dyn FnMut(&mut Snapshot) -> Result<()>) -> Result<()> {
         let _turn = lock(&self.shared.writer);
-        let mut changed = self.snapshot();
+        let old = self.fetched()?;
+        let mut changed = self.within(&old);
         change(&mut changed)?;
-        let old = lock(&self.shared.current).clone();
+        *lock(&self.shared.resident) = Resident::default();
         let outside = old.0.iter().filter(|(name, _)| !name.starts_with(&self.prefix));
         let inside = changed.0.into_iter().map(|(name, variable)| (format!("{}{name}", self.prefix), variable));
         let all = outside.map(|(name, variable)| (name.clone(), variable.clone())).chain(inside).collect();
@@ -198,7 +235,7 @@ impl Variables {
 
     /// A copy of `program` in which each bank that has a variable's name holds that variable's value.
     pub fn store_in(&self, program: &Program) -> Result<Program> {
-        let snapshot = self.snapshot();
+        let snapshot = self.within(&*self.fetched()?);
         let (mut asm, mut copies) = (Assembler::new(), Copies::new(program));
         asm.metadata_mut().clone_from(program.metadata());
         for binding in program.bindings() {
@@ -217,7 +254,7 @@ impl Variables {
 
     /// Streams what [`save`](Self::save) puts in the file.
     pub fn write(&self, file: &mut dyn Write, notes: &str) -> io::Result<()> {
-        let snapshot = self.snapshot();
+        let snapshot = self.within(&*self.fetched().map_err(io::Error::other)?);
         let trainable = snapshot.iter().filter(|(_, x)| x.trainable).map(|(name, _)| name.to_owned()).collect();
         let header = Header { version: VERSION, trainable, notes: notes.to_owned() };
         let header = serde_json::to_string(&header)?;
@@ -251,7 +288,7 @@ impl Variables {
 
 impl From<Snapshot> for Variables {
     fn from(snapshot: Snapshot) -> Self {
-        let shared = Shared { current: Mutex::new(Arc::new(snapshot)), writer: Mutex::default() };
+        let shared = Shared { current: Mutex::new(Arc::new(snapshot)), ..Shared::default() };
         Self { shared: Arc::new(shared), prefix: String::new() }
     }
 }

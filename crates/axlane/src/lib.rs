@@ -15,6 +15,8 @@ pub use axlane_data as data;
 pub use axlane_eval as eval;
 #[cfg(feature = "checkpoints")]
 pub use axlane_gguf as gguf;
+#[cfg(feature = "gpu")]
+pub use axlane_gpu as gpu;
 pub use axlane_ir::{self as ir, Program};
 #[cfg(feature = "onnx")]
 pub use axlane_onnx as onnx;

@@ -87,9 +87,9 @@ pub(super) fn find(parent: &Path) -> Result<Vec<Case>> {
 }
 
 impl Case {
-    pub(super) fn run(&self, axlane: &Path, limit: Duration) -> io::Result<Outcome> {
+    pub(super) fn run(&self, axlane: &Path, device: &str, limit: Duration) -> io::Result<Outcome> {
         let mut command = Command::new(axlane);
-        command.arg("check").arg(&self.folder).args(["--json", "--threads", "2"]);
+        command.arg("check").arg(&self.folder).args(["--json", "--threads", "2", "--device", device]);
         command.args(["--rtol", "1e-3", "--atol", "1e-5", "--scale-tol", self.rounding, "--norm-tol", "0"]);
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (output, (sender, receiver)) = (child.stdout.take(), mpsc::channel());

@@ -32,6 +32,9 @@ pub(crate) struct Settings {
     /// The list of known refusals [default: xtask/known-refusals.txt]
     #[arg(long, value_name = "PATH")]
     refusals: Option<PathBuf>,
+    /// Where the command computes: cpu or gpu.
+    #[arg(long, default_value = "cpu")]
+    device: String,
     /// How long one case may take.
     #[arg(long, default_value = "60")]
     seconds: u64,
@@ -73,7 +76,7 @@ pub(crate) fn run(root: &Path, settings: Settings) -> Result<()> {
     let axlane = settings.axlane.map_or_else(build, Ok)?;
 
     let (mut all, mut plain, mut faults) = (Tally::default(), Tally::default(), Vec::new());
-    for (case, outcome) in run_all(&cases, &axlane, Duration::from_secs(settings.seconds))? {
+    for (case, outcome) in run_all(&cases, &axlane, &settings.device, Duration::from_secs(settings.seconds))? {
         let name = &case.name;
         all.add(case, &outcome);
         if case.is_plain {
@@ -98,13 +101,14 @@ pub(crate) fn run(root: &Path, settings: Settings) -> Result<()> {
 }
 
 /// On every core, with the outcomes in the order of the names.
-fn run_all<'a>(cases: &'a [Case], axlane: &Path, limit: Duration) -> Result<Vec<(&'a Case, Outcome)>> {
+fn run_all<'a>(cases: &'a [Case], axlane: &Path, device: &str, limit: Duration) -> Result<Vec<(&'a Case, Outcome)>> {
     let (waiting, done) = (Mutex::new(cases.iter()), Mutex::new(Vec::new()));
     let next = || waiting.lock().ok()?.next();
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
             scope.spawn(|| {
-                let outcomes: Vec<_> = std::iter::from_fn(next).map(|case| (case, case.run(axlane, limit))).collect();
+                let outcomes: Vec<_> =
+                    std::iter::from_fn(next).map(|case| (case, case.run(axlane, device, limit))).collect();
                 done.lock().map(|mut done| done.extend(outcomes)).ok()
             });
         }

@@ -304,7 +304,7 @@ unsafe fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
         unsafe { add_matrix::<S, ROWS, VECTORS>(simd, &mut sums, tile.c.add(col), tile.c_row_stride) };
     }
     if tile.alpha != 1.0 {
-        each!(|row, vector| sums[row][vector] *= simd.splat(tile.alpha);
+        each!(|row, vector| sums[row][vector] *= simd.splat(tile.alpha));
     }
     for (matrix, stride) in [(tile.bias, 0), (tile.residual, tile.residual_row_stride)] {
         if !matrix.is_null() {

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use axlane_ir::Program;
 use axlane_models::layers::CacheNames;
-use axlane_runtime::Donated;
+use axlane_runtime::{Donated, Kept};
 use axlane_tensor::{DType, Tensor, TensorView};
 
 use super::{Shared, request::Request, schedule::PROMPT_CHUNK};
@@ -63,7 +63,7 @@ fn read(Shared { session, config, .. }: &Shared, request: &mut Request) -> Resul
 struct Part {
     names: CacheNames,
     /// `[1, group, slot, dim]`.
-    tensor: Tensor,
+    tensor: Kept,
     /// It grows no further than this. Tokens then take the slots of those that have left the window.
     most_slots: usize,
 }
@@ -84,7 +84,7 @@ impl Cache {
             for names in CacheNames::of_layer(layer) {
                 let ty = step.find(&names.input).map(|input| step.type_of(input));
                 let shape = [1, config.key_value_heads, 0, config.head_dim];
-                let tensor = Tensor::zeros(ty.map_or(DType::F32, |ty| ty.dtype), &shape)?;
+                let tensor = Kept::zeros(ty.map_or(DType::F32, |ty| ty.dtype), &shape)?;
                 // An edited program may want a slot for every position.
                 let slots = ty.and_then(|ty| ty.axes.get(2)?.size.as_symbol());
                 let window = window.filter(|_| slots.is_some_and(|slots| slots.name() == CacheNames::slots(window)));
@@ -102,8 +102,9 @@ impl Cache {
         }
         self.tokens = tokens.next_multiple_of(BUCKET.max(tokens.next_power_of_two() / 8));
         for Part { tensor, most_slots, .. } in
-            self.parts.iter_mut().filter(|part| part.tensor.shape()[2] < part.most_slots)
+            self.parts.iter_mut().filter(|part| part.tensor.outline().shape()[2] < part.most_slots)
         {
+            let tensor = tensor.tensor_mut()?;
             let (groups, dim) = (tensor.shape()[1], tensor.shape()[3]);
             let mut larger = Tensor::zeros(tensor.dtype(), &[1, groups, self.tokens.min(*most_slots), dim])?;
             let (old_bytes, new_bytes) = (tensor.bytes().len() / groups, larger.bytes().len() / groups);
@@ -118,7 +119,7 @@ impl Cache {
     fn donate(&mut self) -> Vec<Donated<'_>> {
         self.parts
             .iter_mut()
-            .map(|Part { names, tensor, .. }| Donated::new(&names.input, &names.output, tensor))
+            .map(|Part { names, tensor, .. }| Donated::kept(&names.input, &names.output, tensor))
             .collect()
     }
 }

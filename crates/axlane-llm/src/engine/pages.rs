@@ -7,7 +7,7 @@ use std::{
 
 use axlane_ir::PAGE;
 use axlane_models::layers::CacheNames;
-use axlane_runtime::Donated;
+use axlane_runtime::{Donated, Kept};
 use axlane_tensor::{DType, Tensor};
 
 use super::request::Request;
@@ -28,7 +28,7 @@ struct Page {
 /// The pages of all the layers with one window.
 struct Pool {
     window: Option<usize>,
-    tensors: Vec<(CacheNames, Tensor)>,
+    tensors: Vec<(CacheNames, Kept)>,
     pages: Vec<Page>,
     following: HashMap<Prefix, Vec<usize>>,
     idle: BTreeSet<(u64, usize)>,
@@ -61,7 +61,7 @@ impl PagedCache {
                 for (names, shape) in
                     CacheNames::of_layer(layer).into_iter().zip([[0, groups, dim, PAGE], [0, groups, PAGE, dim]])
                 {
-                    tensors.push((names, Tensor::zeros(dtype, &shape)?));
+                    tensors.push((names, Kept::zeros(dtype, &shape)?));
                 }
             }
             let ((pages, following, idle), most_pages) =
@@ -73,7 +73,7 @@ impl PagedCache {
 
     /// Forgets everything. No request may hold a page.
     pub(super) fn clear(&mut self) {
-        let (dtype, most_pages) = (self.pools[0].tensors[0].1.dtype(), self.pools[0].most_pages);
+        let (dtype, most_pages) = (self.pools[0].tensors[0].1.outline().dtype(), self.pools[0].most_pages);
         *self = Self::new(&self.config, dtype, most_pages.map(|pages| pages * PAGE)).expect("it takes no memory");
     }
 
@@ -133,7 +133,7 @@ impl PagedCache {
                 return Ok(false);
             } else if cached % PAGE > 0 {
                 // Even a page that has just been given to this request still has its old values.
-                pool.copy(found[cached / PAGE].0, pages[cached / PAGE - *first]);
+                pool.copy(found[cached / PAGE].0, pages[cached / PAGE - *first])?;
             }
         }
         request.cached = cached;
@@ -211,7 +211,7 @@ impl PagedCache {
 
     pub(super) fn donate(&mut self) -> Vec<Donated<'_>> {
         let tensors = self.pools.iter_mut().flat_map(|pool| &mut pool.tensors);
-        tensors.map(|(names, tensor)| Donated::new(&names.input, &names.output, tensor)).collect()
+        tensors.map(|(names, tensor)| Donated::kept(&names.input, &names.output, tensor)).collect()
     }
 }
 
@@ -287,20 +287,15 @@ impl Pool {
     }
 
     fn grow(&mut self, size: usize) -> Result<()> {
-        for (_, tensor) in self.tensors.iter_mut().filter(|(_, tensor)| tensor.shape()[0] < size) {
-            let mut larger = Tensor::zeros(tensor.dtype(), &[&[size], &tensor.shape()[1..]].concat())?;
-            larger.bytes_mut()[..tensor.bytes().len()].copy_from_slice(tensor.bytes());
-            *tensor = larger;
+        for (_, tensor) in self.tensors.iter_mut().filter(|(_, tensor)| tensor.outline().shape()[0] < size) {
+            tensor.grow(size)?;
         }
         self.idle.extend((self.pages.len()..size).map(|page| (0, page)));
         self.pages.resize_with(size, Page::default);
         Ok(())
     }
 
-    fn copy(&mut self, from: usize, to: usize) {
-        for (_, tensor) in &mut self.tensors {
-            let len = tensor.bytes().len() / self.pages.len();
-            tensor.bytes_mut().copy_within(from * len..(from + 1) * len, to * len);
-        }
+    fn copy(&mut self, from: usize, to: usize) -> Result<()> {
+        Ok(self.tensors.iter_mut().try_for_each(|(_, tensor)| tensor.copy_row(from, to))?)
     }
 }

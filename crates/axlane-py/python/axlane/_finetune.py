@@ -73,6 +73,7 @@ def finetune(
     resume: bool = False,
     overwrite: bool = False,
     threads: int | None = None,
+    device: Literal["cpu", "gpu"] = "cpu",
     on_step: Callable[[int, int, float], object] | None = None,
 ) -> Losses:
     """Trains a language model, or an encoder as a classifier, and writes the adapter or the model to the folder `out`.
@@ -94,7 +95,7 @@ def finetune(
     request |= {"alpha": alpha, "schedule": schedule, "warmup": warmup, "clip": clip, "micro_batch": micro_batch}
     request |= {"memory_budget": memory_budget, "seed": seed, "shuffle": shuffle}
     request |= {"resume": resume, "overwrite": overwrite}
-    job = _job(model, _rows(data, format, columns), length, threads)
+    job = _job(model, _rows(data, format, columns), length, (threads, device))
     losses, held_out, accuracy, notes = _native.finetune(
         job, request, native_adapter(init_adapter), on_step or (lambda *_: None)
     )
@@ -112,9 +113,10 @@ def evaluate(
     columns: Mapping[str, str] | None = None,
     length: int | None = None,
     threads: int | None = None,
+    device: Literal["cpu", "gpu"] = "cpu",
 ) -> Evaluation:
     """How well a model predicts a file, or rows, of the kinds that `finetune` takes."""
-    job = _job(model, _rows(data, format, columns), length, threads)
+    job = _job(model, _rows(data, format, columns), length, (threads, device))
     loss, predictions, accuracy, notes = _native.evaluate(job, native_adapter(adapter))
     _warn(notes)
     return Evaluation(loss, predictions, accuracy)
@@ -143,9 +145,9 @@ def _rows(data: Data, format: str | None, columns: Mapping[str, str] | None) -> 
     return None, "\n".join(json.dumps(dict(row), default=lambda x: x.tolist()) for row in data), "json", names
 
 
-def _job(model: FilePath, rows: tuple[object, ...], length: int | None, threads: int | None) -> dict[str, Any]:
+def _job(model: FilePath, rows: tuple[object, ...], length: int | None, compute: tuple[int | None, str]) -> dict[str, Any]:
     name = os.fsdecode(model)
-    return {"model": name, "data": rows, "length": length, "threads": threads, "progress": DownloadProgress()}
+    return {"model": name, "data": rows, "length": length, "compute": compute, "progress": DownloadProgress()}
 
 
 def _warn(notes: list[str]) -> None:

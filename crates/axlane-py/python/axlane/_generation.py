@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Literal, Any, Literal, TypeAlias
 
 from . import _native
 from ._adapter import Adapter, native_adapter
@@ -55,13 +55,13 @@ class Generator:
     """
 
     def __init__(
-        self, model: FilePath | Program, *, adapter: Adapter | FilePath | None = None, threads: int | None = None
+        self, model: FilePath | Program, *, adapter: Adapter | FilePath | None = None, threads: int | None = None, device: Literal["cpu", "gpu"] = "cpu"
     ) -> None:
         attached = native_adapter(adapter)
         if isinstance(model, Program):
-            self._native = _native.Generator(model._files(), model._native, attached, threads)
+            self._native = _native.Generator(model._files(), model._native, attached, (threads, device))
         else:
-            self._native = _native.Generator(Source(model, checkpoint=True).find(), None, attached, threads)
+            self._native = _native.Generator(Source(model, checkpoint=True).find(), None, attached, (threads, device))
 
     def encode(
         self, prompt: Prompt, *, system: str | None = None, raw: bool = False, tools: Sequence[Mapping[str, Any]] = ()

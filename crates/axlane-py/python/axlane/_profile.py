@@ -38,6 +38,8 @@ class Step(Usage):
     fallback: bool
     """Whether the kernel is a portable one, used for want of a tuned one."""
     inputs: list[list[int]]
+    weights: list[list[int]]
+    """The shapes of those that the kernel holds, which are not among its inputs."""
     outputs: list[list[int]]
     live_bytes: int
     start: float

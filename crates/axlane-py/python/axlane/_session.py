@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, Any
 
 from . import _native
 from ._arena import Arena
@@ -36,6 +36,7 @@ class Session(_native.Session):
 
     `model` is a path, "hf:OWNER/NAME[/FILE]", the bytes of a model file, or a `Program`. By default, `threads` is the
     number of physical cores that the process may use, and `simd` is what AXLANE_SIMD names or else the CPU's best.
+    `device="gpu"` runs on the best adapter all that it has kernels for, and the rest on the CPU.
     `winograd` allows faster 3x3 convolutions and matrix products that round more.
     `byte_activations` rounds activations to 8 bits for products with quantised weights, which is faster.
     `check_finite` fails a run at the first NaN or infinity.
@@ -55,6 +56,7 @@ class Session(_native.Session):
         threads: int | None = None,
         simd: str | None = None,
         *,
+        device: Literal["cpu", "gpu"] = "cpu",
         registry: Registry | None = None,
         winograd: bool = True,
         byte_activations: bool = True,
@@ -67,6 +69,7 @@ class Session(_native.Session):
     ) -> "Session":
         options: dict[str, Any] = {
             "threads": None if threads is None else count(threads, "threads"),
+            "device": expect(device, str, "device"),
             "simd": None if simd is None else expect(simd, str, "simd"),
             "registry": Registry() if registry is None else expect(registry, Registry, "registry"),
             "winograd": bool(winograd),
@@ -78,7 +81,8 @@ class Session(_native.Session):
         }
         program = load(model, registry=options["registry"])
         native = {"registry": options["registry"]._native, "tuning": (tuning, encode_pins(pins or {}))}
-        session = super().__new__(cls, program._native, **options | native)
+        shared = {key: value for key, value in options.items() if key not in ("threads", "device")}
+        session = super().__new__(cls, program._native, (options["threads"], device), **shared | native)
         session._program, session._options = program, options | {"tuning": tuning, "pins": dict(pins or {})}
         warn([_native.tuning_warning(session)])
         # A path that is not UTF-8 cannot be a title as it is.
@@ -136,6 +140,11 @@ class Session(_native.Session):
     def threads(self) -> int:
         """The number of threads that a run uses, the caller's included."""
         return self._threads()
+
+    @property
+    def device(self) -> str:
+        """The GPU adapter's name and interface, or else `cpu`."""
+        return self._device()
 
     @property
     def simd(self) -> str:

@@ -60,6 +60,7 @@ class Embedder:
         *,
         adapter: Adapter | FilePath | None = None,
         threads: int | None = None,
+        device: Literal["cpu", "gpu"] = "cpu",
         pooling: Literal["mean", "cls", "max", "last"] | None = None,
         normalize: bool | None = None,
         max_length: int | None = None,
@@ -70,7 +71,7 @@ class Embedder:
         program = load(model, adapter=adapter)
         overrides = {"pooling": pooling, "normalize": normalize, "max_length": max_length, "dimensions": dimensions}
         prompts = {"prompt": prompt, "prompt_name": prompt_name}
-        self._native = _native.Embedder(program._native, program._files(), threads, overrides | prompts)
+        self._native = _native.Embedder(program._native, program._files(), (threads, device), overrides | prompts)
 
     def embed(self, texts: str | Iterable[str]) -> NDArray[np.float32]:
         """A row for each text, or for a `str` its one vector."""
@@ -92,10 +93,11 @@ class Reranker:
         *,
         adapter: Adapter | FilePath | None = None,
         threads: int | None = None,
+        device: Literal["cpu", "gpu"] = "cpu",
         max_length: int | None = None,
     ) -> None:
         program = load(model, adapter=adapter)
-        self._native = _native.Reranker(program._native, program._files(), threads, {"max_length": max_length})
+        self._native = _native.Reranker(program._native, program._files(), (threads, device), {"max_length": max_length})
 
     def score(self, query: str, texts: str | Iterable[str]) -> NDArray[np.float32]:
         """The score of each text, in order. Higher is better."""
@@ -120,10 +122,11 @@ class Classifier:
         *,
         adapter: Adapter | FilePath | None = None,
         threads: int | None = None,
+        device: Literal["cpu", "gpu"] = "cpu",
         max_length: int | None = None,
     ) -> None:
         program = load(model, adapter=adapter)
-        parts = program._native, program._files(), threads
+        parts = program._native, program._files(), (threads, device)
         self._native: _native.TextClassifier | _native.ImageClassifier
         if any(dtype in ("i32", "i64") for _, dtype, _ in program._native.inputs()):
             self._native = _native.TextClassifier(*parts, {"max_length": max_length})

@@ -59,6 +59,7 @@ class Trainer:
         memory_budget: int | None = None,
         sizes: Mapping[str, int] | None = None,
         threads: int | None = None,
+        device: Literal["cpu", "gpu"] = "cpu",
         seed: int | None = None,
     ) -> None:
         if train is not None and adapter is not None:
@@ -75,7 +76,7 @@ class Trainer:
             "clip": clip,
             "memory_budget": memory_budget,
             "sizes": list((sizes or {}).items()),
-            "threads": threads,
+            "compute": (threads, device),
             "seed": seed,
         }
         self._program = expect(program, Program, "program")

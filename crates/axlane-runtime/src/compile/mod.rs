@@ -1,6 +1,7 @@
 //! Divides an optimised program's instructions among kernels.
 
 mod epilogue;
+mod offload;
 mod overwrite;
 
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use axlane_ir::{DType, Instruction, Op, Origin, Program, Type, Value};
 use axlane_passes::Uses;
 pub(crate) use epilogue::{Chain, ChainRules};
+pub(crate) use offload::Offload;
 pub(crate) use overwrite::{Donors, Spent};
 
 use crate::{
@@ -26,6 +28,8 @@ pub(crate) enum Role {
     Kernel(Kernel<Call>),
     /// A kernel that may decline some sizes, and the nodes that then run in its place.
     Either(Kernel<Option<Call>>, Vec<Node>),
+    /// Work for a device, and the nodes that run in its place for the sizes that the device declines.
+    Offloaded(Offload, Vec<Node>),
     /// Ends a stage.
     Dynamic,
 }
@@ -162,6 +166,46 @@ impl<'a> Graph<'a> {
             }
         }
     }
+
+    /// Gives the free ones among these instructions to the CPU's kernels.
+    fn on_cpu(&mut self, all: impl DoubleEndedIterator<Item = usize> + Clone, is_tuned: bool) -> Vec<Node> {
+        let mut nodes = Vec::new();
+        if is_tuned {
+            self.assign(&mut nodes, all.clone(), |graph, index| {
+                kernels::TUNED.iter().find_map(|choose| choose(graph, index))
+            });
+            // From the back, so that each chain starts at its last step.
+            self.assign(&mut nodes, all.clone().rev(), |graph, index| {
+                kernels::fused_map(graph, index).or_else(|| kernels::wide_chain(graph, index))
+            });
+        }
+        self.assign(&mut nodes, all, |graph, index| {
+            let is_view = is_view(&graph.instruction(index).op);
+            Some(if is_view { graph.plain(index, Role::View) } else { kernels::portable(graph, index) })
+        });
+        nodes.sort_by_key(|node| node.instructions.last().copied());
+        nodes
+    }
+
+    /// Finds what runs in place of a device's node. Every instruction must have its kernel by now.
+    fn add_stand_ins(&mut self, node: &mut Node, is_tuned: bool) {
+        let Role::Offloaded(_, parts) = &mut node.role else { return };
+        for is_tuned in [is_tuned, false] {
+            node.instructions.iter().for_each(|&index| (self.free[index], self.borrowed[index]) = (true, false));
+            *parts = self.on_cpu(node.instructions.iter().copied(), is_tuned);
+            node.instructions.iter().for_each(|&index| self.free[index] = false);
+            // A tuned kernel may look past the node's inputs, at values that are never computed.
+            let is_there = |x: &Value| node.inputs.contains(x) || parts.iter().any(|part| part.outputs.contains(x));
+            if parts.iter().flat_map(|part| &part.inputs).all(is_there) {
+                return;
+            }
+        }
+    }
+}
+
+/// Strides are never negative, so a backward slice is a copy.
+fn is_view(op: &Op) -> bool {
+    (op.is_view() && !matches!(op, Op::Slice { step: ..0, .. })) || *op == Op::Barrier
 }
 
 /// The nodes that compute `program`, in the order they run.
@@ -177,21 +221,16 @@ pub(crate) fn nodes(program: &Program, registry: &Kernels, donors: &Donors, owns
         let op = &graph.instruction(index).op;
         if op.is_dynamic() { Some(graph.plain(index, Role::Dynamic)) } else { kernels::user(graph, index, registry) }
     });
-    if registry.tuned {
-        graph.assign(&mut nodes, all.clone(), |graph, index| {
-            kernels::TUNED.iter().find_map(|choose| choose(graph, index))
-        });
-        // From the back, so that each chain starts at its last step.
+    if let Some(device) = &registry.device {
+        let choosers = if registry.tuned { kernels::BEFORE_A_DEVICE } else { &[] };
+        graph.assign(&mut nodes, all.clone(), |graph, index| choosers.iter().find_map(|choose| choose(graph, index)));
+        let chosen = offload::chosen(&graph, &**device);
         graph.assign(&mut nodes, all.clone().rev(), |graph, index| {
-            kernels::fused_map(graph, index).or_else(|| kernels::wide_chain(graph, index))
+            chosen[index].then(|| offload::group(graph, index, &chosen, registry.tuned))
         });
     }
-    graph.assign(&mut nodes, all, |graph, index| {
-        let op = &graph.instruction(index).op;
-        // Strides are never negative, so a backward slice is a copy.
-        let is_view = (op.is_view() && !matches!(op, Op::Slice { step: ..0, .. })) || *op == Op::Barrier;
-        Some(if is_view { graph.plain(index, Role::View) } else { kernels::portable(graph, index) })
-    });
+    nodes.extend(graph.on_cpu(all, registry.tuned));
+    nodes.iter_mut().for_each(|node| graph.add_stand_ins(node, registry.tuned));
 
     nodes.sort_by_key(|node| node.instructions.last().copied());
     let mut nodes = drop_unread(program, nodes);

@@ -20,7 +20,10 @@ pub(crate) enum Spent {
 /// scattered into, and so is copied once.
 pub(super) fn permit_over_intermediates(program: &Program, nodes: &mut [Node]) {
     let mut reads: HashMap<Value, usize> = HashMap::new();
-    let made = nodes.iter().filter(|node| matches!(node.role, Role::Kernel(_))).flat_map(|node| &node.outputs);
+    let made = nodes
+        .iter()
+        .filter(|node| matches!(node.role, Role::Kernel(_) | Role::Offloaded(..)))
+        .flat_map(|node| &node.outputs);
     reads.extend(made.map(|&value| (value, 0)));
     for value in nodes.iter().flat_map(|node| &node.inputs).chain(program.outputs().iter().map(|output| &output.value))
     {

@@ -36,7 +36,7 @@ pub(super) fn masks<'b>(io: &Io<'_, 'b>, bias: usize, spec: &AttentionSpec) -> M
 }
 
 /// Writing in the order that a following permute wants makes merging the heads free.
-pub(super) fn wanted_order(graph: &Graph<'_>, result: Value) -> Option<Dims> {
+pub(crate) fn wanted_order(graph: &Graph<'_>, result: Value) -> Option<Dims> {
     match &graph.instruction(graph.uses.only_reader(result)?).op {
         Op::Permute(order) if order[3] == 3 => Some(order[..].into()),
         _ => None,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axlane_ir::{Error, Op};
+use axlane_ir::{Error, Op, PAGE};
 use axlane_tensor::{TensorView, TensorViewMut};
 use smallvec::SmallVec;
 
@@ -10,7 +10,7 @@ use crate::{
     KernelCall,
     compile::{Graph, Node},
     error::{Explain, Result},
-    plan::{Call, Planning},
+    plan::{Call, Layout, Planning},
     registry::{DenseKernel, Kernels},
 };
 
@@ -24,7 +24,7 @@ pub(crate) fn portable(graph: &Graph<'_>, index: usize) -> Node {
         if let Op::Gather(_) = planning.op {
             call.moved_bytes = Some(2 * planning.output().span_bytes());
         }
-        Ok(call.flops(flops(planning)))
+        Ok(call.flops(own_flops(planning)))
     })
 }
 
@@ -33,8 +33,9 @@ pub(crate) fn user(graph: &Graph<'_>, index: usize, registry: &Kernels) -> Optio
     let dtype = instruction.operands.first().map(|&first| graph.type_of(first).dtype);
     let kernel = registry.user_kernel(&instruction.op, dtype)?.clone();
     Some(graph.single(index, move |planning| {
-        let call = dense_call(planning, &kernel.run)?.flops(flops(planning));
-        Ok(Call { name: format!("{}::{}", kernel.library, base_name(planning)), ..call })
+        let mut call = dense_call(planning, &kernel.run)?.flops(own_flops(planning));
+        call.name = format!("{}::{}", kernel.library, base_name(planning));
+        Ok(call)
     }))
 }
 
@@ -56,16 +57,25 @@ fn dense_call(planning: &mut Planning<'_, '_>, kernel: &DenseKernel) -> Result<C
     }))
 }
 
-fn flops(planning: &Planning<'_, '_>) -> u64 {
-    let per_result = match planning.op {
+fn own_flops(planning: &Planning<'_, '_>) -> u64 {
+    flops(planning.op, false, &planning.inputs().collect::<Vec<_>>(), planning.output())
+}
+
+pub(crate) fn flops(op: &Op, is_paged: bool, operands: &[&Layout], result: &Layout) -> u64 {
+    let size = |operand: usize, axis: usize| operands[operand].shape[axis];
+    let attention =
+        |keys| axlane_profile::flops::attention(size(0, 0) * size(0, 1), size(0, 2), keys, size(0, 3), size(2, 3));
+    let per_result = match op {
         Op::Contract(labels) | Op::IntegerContract(labels) => {
-            let summed =
-                labels.lhs.iter().zip(&planning.input(0).shape).filter(|(label, _)| !labels.out.contains(label));
+            let summed = labels.lhs.iter().zip(&operands[0].shape).filter(|(label, _)| !labels.out.contains(label));
             2 * summed.map(|(_, size)| size).product::<usize>()
         }
-        Op::Conv { .. } => 2 * planning.input(1).shape[1..].iter().product::<usize>(),
+        Op::Conv { .. } => 2 * operands[1].shape[1..].iter().product::<usize>(),
+        Op::Attention { .. } => return attention(if is_paged { size(3, 1) * PAGE } else { size(1, 2) }),
+        Op::AttentionBackward { .. } => return 2 * attention(size(1, 2)),
+        Op::ProjectedCrossEntropy => 4 * operands[1].count(),
         Op::Unary(_) | Op::Binary(_) => 1,
         _ => 0,
     };
-    (planning.output().count() as u64).saturating_mul(per_result as u64)
+    (result.count() as u64).saturating_mul(per_result as u64)
 }

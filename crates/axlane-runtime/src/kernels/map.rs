@@ -91,7 +91,7 @@ fn is_mappable(graph: &Graph<'_>, index: usize) -> bool {
 /// `root` and the steps that only it needs. A smaller one stays out, or it would be computed many times over.
 ///
 /// Bytes are dequantised again by each of their readers, which is cheaper than reading floats.
-pub(super) fn gather_chain(graph: &Graph<'_>, root: usize, accepts: &dyn Fn(usize) -> bool) -> Vec<usize> {
+pub(crate) fn gather_chain(graph: &Graph<'_>, root: usize, accepts: &dyn Fn(usize) -> bool) -> Vec<usize> {
     let shape = graph.type_of(graph.instruction(root).results[0]);
     let mut members = vec![root];
     let mut pending: BTreeSet<Value> = graph.instruction(root).operands.iter().copied().collect();

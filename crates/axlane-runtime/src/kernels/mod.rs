@@ -24,17 +24,24 @@ mod quantized_batches;
 mod recurrent;
 mod requantize;
 mod rows;
+mod tables;
 mod wide;
 
-pub(crate) use dense::{portable, user};
-pub(crate) use map::fused_map;
+pub(crate) use attention::wanted_order;
+pub(crate) use dense::{flops, portable, user};
+pub(crate) use map::{fused_map, gather_chain};
 pub(crate) use movement::copy;
-pub(crate) use packing::SharedPackings;
+pub(crate) use packing::{SharedPackings, Weights};
+pub(crate) use paged::operands as paged_operands;
+pub(crate) use tables::{Table, tables};
 pub(crate) use wide::wide_chain;
 
 use crate::compile::{Graph, Node};
 
 type Chooser = fn(&Graph<'_>, usize) -> Option<Node>;
+
+/// These go first: a device would expand the bytes of the one, and copy every picked matrix for the other.
+pub(crate) const BEFORE_A_DEVICE: &[Chooser] = &[conv::integer, experts::product];
 
 /// The first that accepts an instruction gets it. Views, elementwise chains and portable kernels take what is left.
 pub(crate) const TUNED: &[Chooser] = &[

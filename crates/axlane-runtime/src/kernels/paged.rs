@@ -11,10 +11,11 @@ use crate::{
     plan::{Call, elements, elements_mut},
 };
 
-/// What [`axlane_ir::Assembler::attend_to_pages`] writes. The gathers are dropped once nothing reads them.
-pub(super) fn attention(graph: &Graph<'_>, index: usize) -> Option<Node> {
+/// The queries, the pages of keys and of values, the table, the lengths and any bias, in what
+/// [`axlane_ir::Assembler::attend_to_pages`] writes. The gathers are dropped once nothing reads them.
+pub(crate) fn operands(graph: &Graph<'_>, index: usize) -> Option<Vec<Value>> {
     let (instruction, program) = (graph.instruction(index), graph.program);
-    let (&Op::Attention { scale, causal: false, empty_rows }, &[q, k, v, bias, lengths]) =
+    let (&Op::Attention { causal: false, empty_rows, .. }, &[q, k, v, bias, lengths]) =
         (&instruction.op, &instruction.operands[..])
     else {
         return None;
@@ -48,7 +49,13 @@ pub(super) fn attention(graph: &Graph<'_>, index: usize) -> Option<Node> {
     let fill = before(bias, &|op| matches!(op, Op::Broadcast(_)))
         .and_then(|broadcast| program.constant(broadcast.operands[0]));
     let has_bias = fill.is_none_or(|fill| fill.element_count() != 1 || fill.bytes().iter().any(|&byte| byte != 0));
-    let inputs = [q, keys, values, table, lengths].into_iter().chain(has_bias.then_some(bias)).collect();
+    Some([q, keys, values, table, lengths].into_iter().chain(has_bias.then_some(bias)).collect())
+}
+
+pub(super) fn attention(graph: &Graph<'_>, index: usize) -> Option<Node> {
+    let Op::Attention { scale, empty_rows, .. } = graph.instruction(index).op else { return None };
+    let inputs = operands(graph, index)?;
+    let has_bias = inputs.len() > 5;
     Some(graph.fused(vec![index], inputs, move |planning| {
         for input in 0..5 + usize::from(has_bias) {
             if (1..5).contains(&input) || planning.input(input).merged_stride(&[3]) != Some(1) {

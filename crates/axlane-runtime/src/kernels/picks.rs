@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use axlane_elementwise::Picks;
 use axlane_ir::{Combine, DType, Op};
+use axlane_simd::Isa;
 use smallvec::SmallVec;
 
 use super::movement;
@@ -21,11 +22,21 @@ pub(super) fn plan(
     inputs: Range<usize>,
     picked: &Layout,
 ) -> Result<(Picks, Dims)> {
-    let (data, indices) = (&planning.input(0).shape, planning.inputs().take(inputs.end).skip(inputs.start));
-    let shape = Dims::from(&picked.shape[axis..picked.rank() + axis + indices.len() - data.len()]);
-    let strides: SmallVec<[_; 2]> = indices.map(|index| index.broadcast_strides(shape.len())).collect();
+    let indices: SmallVec<[_; 2]> = planning.inputs().take(inputs.end).skip(inputs.start).collect();
+    of(&planning.input(0).shape, axis, &indices, &picked.shape, planning.isa())
+}
+
+pub(super) fn of(
+    data: &[usize],
+    axis: usize,
+    indices: &[&Layout],
+    picked: &[usize],
+    isa: Isa,
+) -> Result<(Picks, Dims)> {
+    let shape = Dims::from(&picked[axis..picked.len() + axis + indices.len() - data.len()]);
+    let strides: SmallVec<[_; 2]> = indices.iter().map(|index| index.broadcast_strides(shape.len())).collect();
     let strides: SmallVec<[_; 2]> = strides.iter().map(Dims::as_slice).collect();
-    Ok((Picks::new(data, axis, &shape, &strides, planning.isa()).explain()?, shape))
+    Ok((Picks::new(data, axis, &shape, &strides, isa).explain()?, shape))
 }
 
 pub(super) fn has_i64_indices(graph: &Graph<'_>, index: usize, first_index: usize) -> bool {

@@ -2,7 +2,7 @@
 
 use axlane_threads::Pool;
 
-use crate::error::Result;
+use crate::{device::Kernel, error::Result};
 
 const PORTABLE_SUFFIX: &str = "_portable";
 
@@ -46,10 +46,17 @@ impl<'b> Io<'_, 'b> {
 
 type Run = Box<dyn Fn(Io<'_, '_>) -> Result<()> + Send + Sync>;
 
+pub(super) enum Action {
+    Host(Run),
+    Device(Kernel),
+    Upload,
+    Download,
+}
+
 pub(crate) struct Call {
     /// Library, operation, type and level.
     pub(crate) name: String,
-    pub(crate) run: Run,
+    pub(super) action: Action,
     /// In `f32` values.
     pub(crate) scratch_len: usize,
     /// The model's arithmetic, whatever algorithm does it.
@@ -63,14 +70,11 @@ pub(crate) struct Call {
 impl Call {
     /// A call of one of our own kernels.
     pub(crate) fn new(name: &str, run: impl Fn(Io<'_, '_>) -> Result<()> + Send + Sync + 'static) -> Self {
-        Self {
-            name: ["axlane::", name].concat(),
-            run: Box::new(run),
-            scratch_len: 0,
-            flops: 0,
-            packed_bytes: 0,
-            moved_bytes: None,
-        }
+        Self::of(name, Action::Host(Box::new(run)))
+    }
+
+    pub(super) fn of(name: &str, action: Action) -> Self {
+        Self { name: ["axlane::", name].concat(), action, scratch_len: 0, flops: 0, packed_bytes: 0, moved_bytes: None }
     }
 
     /// As `new`, for a kernel that cannot fail.
@@ -96,6 +100,10 @@ impl Call {
     pub(crate) fn portable(mut self) -> Self {
         self.name.push_str(PORTABLE_SUFFIX);
         self
+    }
+
+    pub(crate) fn is_on_host(&self) -> bool {
+        matches!(self.action, Action::Host(_))
     }
 
     pub(crate) fn is_portable(&self) -> bool {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, mem, ops::Range, sync::Arc};
 use axlane_tensor::{Tensor, TensorView};
 use smallvec::SmallVec;
 
-use super::{Access, Io, Plan, Region, Step, elements_mut};
+use super::{Access, Io, Plan, Region, Step, call::Action, elements_mut};
 use crate::{context::Context, error::Result, names, run::Run};
 
 type Few<T> = SmallVec<[T; 4]>;
@@ -55,28 +55,48 @@ impl Plan {
         if let Some(trace) = &mut run.trace {
             trace.enter(self);
         }
-        for step in &self.steps {
-            let result = run.proceed().and_then(|()| {
-                let result = run.step(|| self.run_step(step, context, inputs, &mut writable));
-                // A kernel that works in place checks its operands before it writes.
-                let is_in_place =
-                    |&(number, slot): &(usize, Option<usize>)| slot.is_some() && self.overwrites(number - 1);
-                run.has_overwritten |= step.outputs.iter().any(is_in_place) && (result.is_ok() || run.is_stopped());
-                result
-            });
-            result.map_err(|error| error.at(&step.label.description))?;
+        if self.remote.slots.is_empty() {
+            for step in &self.steps {
+                let result = run.proceed().and_then(|()| self.run_on_host(step, context, inputs, &mut writable, run));
+                result.map_err(|error| error.at(&step.label.description))?;
+            }
+        } else {
+            self.run_with_device(context, inputs, &mut writable, run)?;
         }
         drop((writable, overwritten));
         Ok(outputs)
     }
 
-    fn run_step(
+    #[inline]
+    pub(super) fn run_on_host(
         &self,
         step: &Step,
         context: &Context,
         inputs: &[TensorView<'_>],
         writable: &mut [&mut [u8]],
+        run: &mut Run<'_>,
     ) -> Result<()> {
+        let Action::Host(kernel) = &step.call.action else { unreachable!("a device's steps are submitted") };
+        let result = run.step(|| self.lend(step, context, inputs, writable, kernel));
+        // A kernel that works in place checks its operands before it writes.
+        run.has_overwritten |= self.works_in_place(step) && (result.is_ok() || run.is_stopped());
+        result
+    }
+
+    #[inline]
+    pub(super) fn works_in_place(&self, step: &Step) -> bool {
+        step.outputs.iter().any(|&(number, slot)| slot.is_some() && self.overwrites(number - 1))
+    }
+
+    /// Calls `kernel` with the step's memory on the host.
+    pub(super) fn lend<T>(
+        &self,
+        step: &Step,
+        context: &Context,
+        inputs: &[TensorView<'_>],
+        writable: &mut [&mut [u8]],
+        kernel: impl FnOnce(Io<'_, '_>) -> T,
+    ) -> T {
         // The block is cut around what the step writes there; everything that it reads lies in the pieces between.
         let (block, outputs) = writable.split_at_mut(1);
         let mut writes: Few<&mut [u8]> = (0..=step.writes.len()).map(|_| Default::default()).collect();
@@ -88,7 +108,7 @@ impl Plan {
                 .filter(|(write, _)| write.region == Region::Writable(0))
                 .map(|(w, slot)| (&w.bytes, slot)),
         );
-        cuts.push((&step.scratch, step.writes.len()));
+        cuts.push((&step.scratch.bytes, step.writes.len()));
         cuts.retain(|(bytes, _)| bytes.start < bytes.end);
         cuts.sort_unstable_by_key(|(bytes, _)| bytes.start);
         let (mut rest, mut position) = (&mut *block[0], 0);
@@ -117,6 +137,7 @@ impl Plan {
         for read in &step.reads {
             let (start, source) = match read.region {
                 _ if read.bytes.is_empty() => (0, &[][..]),
+                Region::Device(_) => continue,
                 Region::Input(index) => (0, inputs[index].bytes()),
                 Region::Constant(index) => (0, &self.constants[index].bytes()[..]),
                 Region::Writable(0) => between[between.partition_point(|&(start, _)| start <= read.bytes.start) - 1],
@@ -125,6 +146,6 @@ impl Plan {
             reads.push(&source[read.bytes.start - start..read.bytes.end - start]);
         }
         let scratch = elements_mut(writes.pop().unwrap_or_default());
-        (step.call.run)(Io { inputs: &reads, outputs: &mut writes, scratch, pool: &context.pool })
+        kernel(Io { inputs: &reads, outputs: &mut writes, scratch, pool: &context.pool })
     }
 }

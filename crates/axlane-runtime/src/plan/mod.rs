@@ -5,6 +5,8 @@ mod execute;
 mod layout;
 mod planner;
 mod planning;
+mod remote;
+mod submit;
 
 use std::{ops::Range, sync::Arc};
 
@@ -25,6 +27,8 @@ enum Region {
     Constant(usize),
     /// 0 is the block of intermediates, and the outputs follow.
     Writable(usize),
+    /// One of the plan's slots. A step gets the whole of each buffer there.
+    Device(usize),
 }
 
 /// One operand or result of a step.
@@ -40,8 +44,7 @@ pub(crate) struct Step {
     pub(crate) label: Arc<Label>,
     pub(crate) reads: Vec<Access>,
     pub(crate) writes: Vec<Access>,
-    /// In the block of intermediates.
-    scratch: Range<usize>,
+    scratch: Access,
     /// The region of each output that it touches, in order, with its place in `writes` unless it is only read.
     outputs: Vec<(usize, Option<usize>)>,
 }
@@ -61,6 +64,8 @@ pub(crate) struct Plan {
     /// The block and the outputs.
     pub(crate) leased_bytes: usize,
     lifetimes: Vec<Lifetime>,
+    remote: remote::Remote,
+    pub(crate) device_kind: &'static str,
 }
 
 impl Plan {
@@ -72,6 +77,19 @@ impl Plan {
 
     pub(crate) fn overwrites(&self, output: usize) -> bool {
         self.outputs[output].is_none()
+    }
+
+    /// Whether the output is its donated input, which the plan leaves where it is.
+    pub(crate) fn passes_on(&self, output: usize) -> bool {
+        self.remote.unchanged.contains(&output)
+    }
+
+    pub(crate) fn reads_on_host(&self, input: usize) -> bool {
+        !self.remote.unread_on_host.contains(&input)
+    }
+
+    pub(crate) fn reads_on_device(&self, donated_input: usize) -> bool {
+        self.remote.donated.contains(&donated_input)
     }
 
     /// For each step, the bytes of intermediates and outputs that hold data during it.

@@ -1,38 +1,48 @@
 //! Walks a stage's nodes with known sizes, and then gives each buffer a place.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
 };
 
-use axlane_ir::{Constant, Op, Sizes, Type, Value};
+use axlane_ir::{Constant, DType, Op, Sizes, Type, Value};
 use axlane_tensor::{Lifetime, TensorView, byte_count, lay_out};
 
-use super::{Access, Call, Dims, Layout, Plan, Planning, Region, Step, execute::outputs_among, row_major};
+use super::{
+    Access, Call, Dims, Layout, Plan, Planning, Region, Step,
+    call::Action,
+    execute::outputs_among,
+    remote::{Remote, Side, Slot},
+    row_major,
+};
 use crate::{
-    compile::{Label, Node, Role},
+    compile::{Label, Node, Role, Spent},
     context::Context,
     error::Result,
     kernels,
+    literal::Literal,
     stages::{Executable, Stage},
 };
 
 /// A value as part of a buffer.
 #[derive(Clone)]
 pub(super) struct Located {
-    buffer: usize,
+    pub(super) buffer: usize,
     /// In elements.
-    offset: usize,
+    pub(super) offset: usize,
     pub(super) layout: Layout,
 }
 
-struct Buffer {
+pub(super) struct Buffer {
     /// `None` for an intermediate.
-    home: Option<Region>,
-    lifetime: Lifetime,
+    pub(super) home: Option<Region>,
+    pub(super) lifetime: Lifetime,
+    pub(super) side: Side,
+    /// The same bytes on the other side.
+    pub(super) twin: Option<usize>,
 }
 
 struct Draft {
@@ -45,15 +55,21 @@ struct Draft {
 
 pub(super) struct Planner<'a> {
     pub(super) context: &'a Context,
-    executable: &'a Executable,
+    pub(super) executable: &'a Executable,
     /// The values that leave the stage.
     returned: HashSet<Value>,
     types: HashMap<Value, Type>,
-    values: HashMap<Value, Located>,
+    pub(super) values: HashMap<Value, Located>,
     /// Copies made for one reader, which later ones may share.
     copies: HashMap<(Value, Dims), Located>,
-    buffers: Vec<Buffer>,
-    constants: Vec<Constant>,
+    /// Likewise, the tables that were made of integers for a device.
+    pub(super) tables: HashMap<(Vec<Value>, Vec<usize>), Located>,
+    /// The inputs' come first.
+    pub(super) buffers: Vec<Buffer>,
+    pub(super) constants: Vec<&'a Literal>,
+    /// The inputs that may stay on a device.
+    pub(super) donors: BTreeSet<usize>,
+    pub(super) remote: Remote,
     drafts: Vec<Draft>,
     /// The results that were written over donated inputs.
     in_place: HashSet<Value>,
@@ -68,32 +84,55 @@ pub(crate) fn plan(
 ) -> Result<Plan> {
     let (types, values, copies, buffers, constants, drafts, in_place) = Default::default();
     let returned = stage.outputs.iter().copied().collect();
-    let mut planner =
-        Planner { context, executable, returned, types, values, copies, buffers, constants, drafts, in_place };
+    let (tables, donors, remote) = Default::default();
+    let mut planner = Planner {
+        context,
+        executable,
+        returned,
+        types,
+        values,
+        copies,
+        tables,
+        buffers,
+        constants,
+        donors,
+        remote,
+        drafts,
+        in_place,
+    };
     for (position, (&value, input)) in stage.inputs.iter().zip(inputs).enumerate() {
         let mut ty = executable.program().type_of(value).clone();
         ty.axes.iter_mut().zip(input.shape()).for_each(|(axis, &size)| axis.size = size.into());
         planner.types.insert(value, ty);
-        planner.adopt(value, Region::Input(position), *input);
+        planner.adopt(value, Region::Input(position), input.dtype(), input.shape());
+    }
+    if context.options.device.is_some() {
+        planner.donors = executable.kept_donors().map(|donor| planner.values[&donor].buffer).collect();
     }
     for node in &stage.nodes {
         planner.add(node, sizes)?;
     }
     let outputs = stage.outputs.iter().zip(0..).map(|(&value, output)| planner.deliver(value, output));
     let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
+    let constants = planner.note_what_the_host_reads()?;
     let (steps, block_bytes) = planner.place()?;
     let output_bytes = outputs.iter().flatten().map(|(dtype, shape)| dtype.size() * shape.iter().product::<usize>());
     let leased_bytes = output_bytes.fold(block_bytes, usize::saturating_add);
     context.options.check_memory(leased_bytes, || "the run".into())?;
     static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-    let written = planner.buffers.iter().filter(|buffer| matches!(buffer.home, None | Some(Region::Writable(_))));
+    let written = planner.buffers.iter().filter(|buffer| match buffer.home {
+        Some(Region::Device(slot)) => matches!(planner.remote.slots[slot], Slot::Block(_) | Slot::Replacement(_)),
+        home => matches!(home, None | Some(Region::Writable(_))),
+    });
     Ok(Plan {
         id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
         level: context.isa.level(),
         inputs: inputs.iter().map(|input| (input.dtype(), input.shape().into())).collect(),
         symbols: stage.symbols.iter().map(|symbol| sizes.get(symbol)).collect(),
         lifetimes: written.map(|buffer| buffer.lifetime).collect(),
-        constants: planner.constants,
+        constants,
+        remote: planner.remote,
+        device_kind: context.options.device.as_ref().map_or("", |device| device.kind()),
         steps,
         outputs,
         block_bytes,
@@ -105,7 +144,9 @@ impl Planner<'_> {
     fn add(&mut self, node: &Node, sizes: &Sizes) -> Result<()> {
         let ops = self.specialize(node, sizes)?;
         match (self.results(node, &ops).map_err(|error| error.at(&node.label.description))?, &node.role) {
-            (None, Role::Either(_, parts)) => parts.iter().try_for_each(|part| self.add(part, sizes))?,
+            (None, Role::Either(_, parts) | Role::Offloaded(_, parts)) => {
+                parts.iter().try_for_each(|part| self.add(part, sizes))?
+            }
             (results, _) => self.values.extend(node.outputs.iter().copied().zip(results.into_iter().flatten())),
         }
         Ok(())
@@ -147,23 +188,26 @@ impl Planner<'_> {
             Ok(Layout::dense(ty.dtype, &shape, &row_major(shape.len())))
         };
         let outputs = node.outputs.iter().map(dense).collect::<Result<Vec<_>>>()?;
-        let inputs = node.inputs.iter().map(|&value| self.locate(value)).collect::<Result<Vec<_>>>()?;
+        let inputs = node.inputs.iter().map(|&value| self.locate(value)).collect::<Vec<_>>();
         if let Role::View = node.role {
             return Ok(Some(vec![self.view(node, &ops[0], &inputs[0], &outputs[0].shape)?]));
         }
         if outputs.iter().all(|output| output.count() == 0) {
-            return Ok(Some(outputs.into_iter().map(|empty| self.allocate(empty)).collect()));
+            return Ok(Some(outputs.into_iter().map(|empty| self.allocate(empty, Side::Host)).collect()));
         }
+        if let Role::Offloaded(offload, _) = &node.role {
+            return self.offload((node, offload), ops, inputs, outputs);
+        }
+        let inputs = inputs.into_iter().map(|x| self.brought(x, Side::Host, &node.label)).collect::<Result<_>>()?;
         let is_returned = node.outputs.iter().any(|output| self.returned.contains(output));
         let mut planning = Planning::new(self, node, ops, inputs, outputs, is_returned);
         let call = match &node.role {
             Role::Kernel(kernel) => Some(kernel(&mut planning)?),
             Role::Either(kernel, _) => kernel(&mut planning)?,
-            Role::View | Role::Dynamic => unreachable!("neither has a kernel"),
+            Role::View | Role::Dynamic | Role::Offloaded(..) => unreachable!("these have no kernel on the host"),
         };
         let (reads, outputs, overwritten) = planning.finish();
-        self.in_place
-            .extend(overwritten.filter(|&input| !self.is_intermediate(&reads[input])).map(|_| node.outputs[0]));
+        overwritten.into_iter().for_each(|input| self.note_overwritten(&reads[input], node.outputs[0]));
         Ok(call.map(|call| match overwritten {
             Some(input) => vec![self.call_over(call, &node.label, reads, input)],
             None => self.call(call, &node.label, reads, outputs),
@@ -174,121 +218,191 @@ impl Planner<'_> {
         if let Some((layout, offset)) = source.layout.viewed(op, shape) {
             return Ok(Located { buffer: source.buffer, offset: source.offset + offset, layout });
         }
-        let dense = self.rearranged(node.inputs[0], &row_major(source.layout.rank()), &node.label)?;
+        let dense = self.rearranged(node.inputs[0], &row_major(source.layout.rank()), None, &node.label)?;
         Ok(Located { layout: Layout::dense(dense.layout.dtype, shape, &row_major(shape.len())), ..dense })
     }
 
-    fn locate(&mut self, value: Value) -> Result<Located> {
-        if let Some(constant) = self.executable.constant(value).filter(|_| !self.values.contains_key(&value)) {
-            self.adopt(value, Region::Constant(self.constants.len()), constant.view()?);
-            self.constants.push(constant.clone());
+    fn locate(&mut self, value: Value) -> Located {
+        if let Some(literal) = self.executable.literal(value).filter(|_| !self.values.contains_key(&value)) {
+            self.adopt(value, Region::Constant(self.constants.len()), literal.held().dtype(), literal.held().shape());
+            self.constants.push(literal);
         }
-        Ok(self.values[&value].clone())
+        self.values[&value].clone()
     }
 
-    pub(super) fn is_intermediate(&self, value: &Located) -> bool {
+    fn is_intermediate(&self, value: &Located) -> bool {
         self.buffers[value.buffer].home.is_none()
     }
 
-    fn adopt(&mut self, value: Value, region: Region, tensor: TensorView<'_>) {
-        let located = self.allocate(Layout::dense(tensor.dtype(), tensor.shape(), &row_major(tensor.shape().len())));
+    /// Whether a node may write `result` over its input with this number, which only a spent one allows.
+    pub(super) fn may_overwrite(&self, node: &Node, index: usize, input: &Located, result: &Layout) -> bool {
+        let is_spent = match node.may_overwrite.filter(|&(input, _)| input == index) {
+            // An earlier stage's result, or one that replaced a donated tensor, is not the plan's own.
+            Some((_, Spent::Intermediate)) => self.is_intermediate(input),
+            other => other.is_some(),
+        };
+        is_spent && input.layout == *result
+    }
+
+    pub(super) fn note_overwritten(&mut self, input: &Located, result: Value) {
+        if !self.is_intermediate(input) {
+            self.in_place.insert(result);
+        }
+        if let Some(twin) = self.buffers[input.buffer].twin.take() {
+            self.buffers[twin].twin = None;
+        }
+    }
+
+    fn adopt(&mut self, value: Value, region: Region, dtype: DType, shape: &[usize]) {
+        let located = self.allocate(Layout::dense(dtype, shape, &row_major(shape.len())), Side::Host);
         self.buffers[located.buffer].home = Some(region);
         self.values.insert(value, located);
     }
 
     /// A new intermediate that the next step writes.
-    fn allocate(&mut self, layout: Layout) -> Located {
-        Located { buffer: self.buffer(layout.span_bytes()), offset: 0, layout }
+    fn allocate(&mut self, layout: Layout, side: Side) -> Located {
+        Located { buffer: self.buffer(layout.span_bytes(), side), offset: 0, layout }
     }
 
-    fn buffer(&mut self, bytes: usize) -> usize {
+    pub(super) fn buffer(&mut self, bytes: usize, side: Side) -> usize {
         let now = self.drafts.len();
-        self.buffers.push(Buffer { home: None, lifetime: Lifetime { bytes, first: now, last: now } });
+        self.buffers.push(Buffer { home: None, lifetime: Lifetime { bytes, first: now, last: now }, side, twin: None });
         self.buffers.len() - 1
     }
 
-    fn call(&mut self, call: Call, label: &Arc<Label>, reads: Vec<Located>, outputs: Vec<Layout>) -> Vec<Located> {
-        reads.iter().for_each(|read| self.buffers[read.buffer].lifetime.last = self.drafts.len());
-        let writes: Vec<_> = outputs.into_iter().map(|layout| self.allocate(layout)).collect();
-        let scratch = self.buffer(call.scratch_len.saturating_mul(size_of::<f32>()));
-        self.drafts.push(Draft { call, label: label.clone(), reads, writes: writes.clone(), scratch });
+    pub(super) fn call(
+        &mut self,
+        call: Call,
+        label: &Arc<Label>,
+        reads: Vec<Located>,
+        outputs: Vec<Layout>,
+    ) -> Vec<Located> {
+        let writes: Vec<_> = outputs.into_iter().map(|layout| self.allocate(layout, side_of(&call))).collect();
+        self.draft(call, label, reads, writes.clone());
         writes
+    }
+
+    pub(super) fn draft(&mut self, call: Call, label: &Arc<Label>, reads: Vec<Located>, writes: Vec<Located>) {
+        reads.iter().for_each(|read| self.buffers[read.buffer].lifetime.last = self.drafts.len());
+        let scratch = self.buffer(call.scratch_len.saturating_mul(size_of::<f32>()), side_of(&call));
+        self.drafts.push(Draft { call, label: label.clone(), reads, writes, scratch });
     }
 
     /// A call whose one result takes the place of one of its inputs.
     fn call_over(&mut self, call: Call, label: &Arc<Label>, mut reads: Vec<Located>, input: usize) -> Located {
         let result = reads[input].clone();
         reads[input].layout = Layout::dense(result.layout.dtype, &[0], &[0]);
-        self.call(call, label, reads, Vec::new());
-        self.drafts.last_mut().expect("just added").writes.push(result.clone());
+        self.draft(call, label, reads, vec![result.clone()]);
         result
     }
 
-    /// `value`, dense in `order`.
-    pub(super) fn rearranged(&mut self, value: Value, order: &[usize], reader: &Label) -> Result<Located> {
-        let (source, key) = (self.locate(value)?, (value, Dims::from(order)));
+    /// `value`, dense in `order`, on `side` or wherever it is.
+    pub(super) fn rearranged(
+        &mut self,
+        value: Value,
+        order: &[usize],
+        side: Option<Side>,
+        reader: &Label,
+    ) -> Result<Located> {
+        let (source, key) = (self.locate(value), (value, Dims::from(order)));
+        let side = side.unwrap_or(self.buffers[source.buffer].side);
+        let source = self.brought(source, side, reader)?;
         if source.layout.is_dense_in(order) {
             return Ok(Located { layout: Layout::dense(source.layout.dtype, &source.layout.shape, order), ..source });
         }
         if let Some(copy) = self.copies.get(&key) {
-            return Ok(copy.clone());
+            return self.brought(copy.clone(), side, reader);
         }
         let copy = self.copy(source, order, reader)?;
         self.copies.insert(key, copy.clone());
         Ok(copy)
     }
 
-    fn copy(&mut self, source: Located, order: &[usize], cause: &Label) -> Result<Located> {
+    fn copy(&mut self, mut source: Located, order: &[usize], cause: &Label) -> Result<Located> {
         let target = Layout::dense(source.layout.dtype, &source.layout.shape, order);
         if target.count() == 0 {
-            return Ok(self.allocate(target));
+            return Ok(self.allocate(target, Side::Host));
         }
-        let call = kernels::copy(&source.layout, &target, self.context.isa)?;
-        let origins = cause.origins.iter().take(1).cloned().collect();
-        let label = Arc::new(Label {
-            operation: "copy".into(),
-            origins,
-            description: cause.description.clone(),
-            ..Label::default()
-        });
-        Ok(self.call(call, &label, vec![source], vec![target]).remove(0))
+        let is_remote = self.buffers[source.buffer].side == Side::Device;
+        let call = match is_remote.then(|| self.copy_on_device(&source, &target)).transpose()?.flatten() {
+            Some(call) => call,
+            None => {
+                source = self.brought(source, Side::Host, cause)?;
+                kernels::copy(&source.layout, &target, self.context.isa)?
+            }
+        };
+        Ok(self.call(call, &cause.aside("copy"), vec![source], vec![target]).remove(0))
     }
 
     /// Makes the step that computes an output write straight into the caller's tensor, or else adds a copy.
-    fn deliver(&mut self, value: Value, output: usize) -> Result<Option<(axlane_ir::DType, Dims)>> {
-        let (mut located, region) = (self.locate(value)?, Region::Writable(output + 1));
-        if self.executable.replaces_donor(output) && self.in_place.contains(&value) {
-            self.buffers[located.buffer].home = Some(region);
-            return Ok(None);
-        }
-        let (Buffer { home, lifetime, .. }, order) = (&self.buffers[located.buffer], row_major(located.layout.rank()));
-        if home.is_some() || !located.layout.is_dense_in(&order) || lifetime.bytes != located.layout.span_bytes() {
+    fn deliver(&mut self, value: Value, output: usize) -> Result<Option<(DType, Dims)>> {
+        let (mut located, donor) = (self.locate(value), self.executable.donor_of(output));
+        let is_unchanged = donor == Some(value) && self.donors.contains(&located.buffer);
+        self.remote.unchanged.extend(is_unchanged.then_some(output));
+        let overwritten = donor.filter(|_| is_unchanged || self.in_place.contains(&value));
+        let (Buffer { home, lifetime, side, .. }, order) =
+            (&self.buffers[located.buffer], row_major(located.layout.rank()));
+        let fills_buffer = located.layout.is_dense_in(&order) && lifetime.bytes == located.layout.span_bytes();
+        if overwritten.is_none() && (home.is_some() || !fills_buffer || (*side == Side::Device && lifetime.bytes == 0))
+        {
             let producer = self.executable.program().producer(value);
             let origins = producer.and_then(|instruction| instruction.origin.clone()).into_iter().collect();
             located =
                 self.copy(located, &order, &Label { origins, description: "an output".into(), ..Label::default() })?;
         }
+        if self.buffers[located.buffer].side == Side::Device {
+            located.buffer = self.download_output(&located, output, overwritten);
+        }
         let buffer = &mut self.buffers[located.buffer];
-        (buffer.home, buffer.lifetime.last) = (Some(region), usize::MAX);
+        buffer.home = Some(Region::Writable(output + 1));
+        if overwritten.is_some() {
+            return Ok(None);
+        }
+        buffer.lifetime.last = usize::MAX;
         Ok(Some((located.layout.dtype, located.layout.shape)))
     }
 
+    /// Gives the constants, of which only those that the host reads need be in its memory.
+    fn note_what_the_host_reads(&mut self) -> Result<Vec<Constant>> {
+        self.remote.unread_on_host.clone_from(&self.donors);
+        for Draft { call, reads, .. } in &self.drafts {
+            for read in reads.iter().filter(|_| call.is_on_host()) {
+                self.remote.unread_on_host.remove(&read.buffer);
+                if let Some(Region::Constant(index)) = self.buffers[read.buffer].home {
+                    self.constants[index].resident()?;
+                }
+            }
+        }
+        Ok(self.constants.iter().map(|literal| literal.held().clone()).collect())
+    }
+
     fn place(&mut self) -> Result<(Vec<Step>, usize)> {
-        let in_block =
-            |buffer: &Buffer| Lifetime { bytes: buffer.home.map_or(buffer.lifetime.bytes, |_| 0), ..buffer.lifetime };
-        let (offsets, block_bytes) = lay_out(&self.buffers.iter().map(in_block).collect::<Vec<_>>())?;
+        let in_block = |buffer: &Buffer| {
+            let is_inside = buffer.home.is_none() && buffer.side == Side::Host;
+            Lifetime { bytes: if is_inside { buffer.lifetime.bytes } else { 0 }, ..buffer.lifetime }
+        };
+        let (mut offsets, block_bytes) = lay_out(&self.buffers.iter().map(in_block).collect::<Vec<_>>())?;
+        self.place_on_device(&mut offsets)?;
+        let whole = |index: usize| {
+            let Buffer { home, lifetime: Lifetime { bytes, .. }, .. } = self.buffers[index];
+            let (region, start) = (home.unwrap_or(Region::Writable(0)), offsets[index]);
+            Access { region, bytes: start..start + bytes, shape: Dims::new(), moved_bytes: bytes }
+        };
         let access = |&Located { buffer, offset, ref layout }: &Located| {
-            let (span, size) = (layout.span_bytes(), layout.dtype.size());
-            let start = if span == 0 { 0 } else { offsets[buffer] + offset * size };
-            let (region, moved_bytes) =
-                (self.buffers[buffer].home.unwrap_or(Region::Writable(0)), span.min(layout.count() * size));
-            Access { region, bytes: start..start + span, shape: layout.shape.clone(), moved_bytes }
+            let (span, size, whole) = (layout.span_bytes(), layout.dtype.size(), whole(buffer));
+            let start = if span == 0 { 0 } else { whole.bytes.start + offset * size };
+            let bytes = if let Region::Device(_) = whole.region { whole.bytes } else { start..start + span };
+            let moved_bytes = span.min(layout.count() * size).min(whole.moved_bytes);
+            Access { region: whole.region, bytes, shape: layout.shape.clone(), moved_bytes }
         };
         let step = |Draft { call, label, reads, writes, scratch }| {
             let [reads, writes] = [reads, writes].map(|all| all.iter().map(access).collect::<Vec<_>>());
-            let scratch = offsets[scratch]..offsets[scratch] + self.buffers[scratch].lifetime.bytes;
-            Step { call, label, outputs: outputs_among(&reads, &writes), reads, writes, scratch }
+            Step { call, label, outputs: outputs_among(&reads, &writes), reads, writes, scratch: whole(scratch) }
         };
         Ok((self.drafts.drain(..).map(step).collect(), block_bytes))
     }
+}
+
+fn side_of(call: &Call) -> Side {
+    if let Action::Device(_) = call.action { Side::Device } else { Side::Host }
 }

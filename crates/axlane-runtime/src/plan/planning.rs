@@ -6,13 +6,10 @@ use axlane_simd::Isa;
 use super::{
     Dims, Layout,
     planner::{Located, Planner},
+    remote::Side,
     row_major,
 };
-use crate::{
-    compile::{Node, Spent},
-    context::Context,
-    error::Result,
-};
+use crate::{compile::Node, context::Context, error::Result};
 
 /// Inputs arrive with any strides, and a kernel asks for those that it needs. Outputs are dense, and row-major unless it
 /// chooses another order. At least one output has elements.
@@ -72,7 +69,8 @@ impl<'a, 'p> Planning<'a, 'p> {
 
     /// Makes an input dense in `order`, by a copy if it is not already.
     pub(crate) fn require(&mut self, index: usize, order: &[usize]) -> Result<()> {
-        self.inputs[index] = self.planner.rearranged(self.node.inputs[index], order, &self.node.label)?;
+        self.inputs[index] =
+            self.planner.rearranged(self.node.inputs[index], order, Some(Side::Host), &self.node.label)?;
         Ok(())
     }
 
@@ -87,12 +85,7 @@ impl<'a, 'p> Planning<'a, 'p> {
     /// Asks to write the output over this input, which only a spent one allows. If granted, the output starts with
     /// the input's elements, and the call is given no bytes for the input.
     pub(crate) fn overwrite(&mut self, index: usize) -> bool {
-        let is_spent = match self.node.may_overwrite.filter(|&(input, _)| input == index) {
-            // An earlier stage's result, or one that replaced a donated tensor, is not the plan's own.
-            Some((_, Spent::Intermediate)) => self.planner.is_intermediate(&self.inputs[index]),
-            other => other.is_some(),
-        };
-        let is_granted = is_spent && self.input(index) == self.output();
+        let is_granted = self.planner.may_overwrite(self.node, index, &self.inputs[index], self.output());
         self.overwritten = self.overwritten.or(is_granted.then_some(index));
         is_granted
     }
