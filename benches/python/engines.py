@@ -15,6 +15,7 @@ from workloads import Feeds, Problem, equation
 
 # The model types of onnxruntime's offline optimiser, by the first word of a zoo name.
 MODEL_TYPES = {"minilm": "bert", "distilgpt2": "gpt2", "vit": "vit"}
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 LOWER_LEVELS = ("scalar", "sse2", "avx", "avx2")
 
 
@@ -89,6 +90,35 @@ def torch_runner(problem: Problem, threads: int) -> Runner:
     return Runner(lambda feeds: partial(function, *map(torch.from_numpy, feeds.values())), lambda result: [result])
 
 
+def torch_device_runner(problem: Problem, _threads: int, *, device: str) -> Runner:
+    """Eager, in strict f32. A product's operands and result stay on the device; a model's ids and states do not."""
+    import torch
+
+    torch.set_grad_enabled(False)
+    torch.set_float32_matmul_precision("highest")
+    workload, synchronize = problem.workload, torch.get_device_module(device).synchronize
+    if workload["kind"] == "model":
+        import transformers
+
+        model = transformers.AutoModel.from_pretrained(MINILM).to(device).eval()
+
+        def encode(feeds: Feeds) -> Any:
+            return model(**{name: torch.from_numpy(ids).to(device) for name, ids in feeds.items()})[0].cpu()
+
+        return Runner(lambda feeds: partial(encode, feeds), lambda states: [states])
+    function = torch.abs if workload["kind"] == "abs" else partial(torch.einsum, equation(workload))
+
+    def finish(*operands: Any) -> Any:
+        result = function(*operands)
+        synchronize()
+        return result
+
+    def bind(feeds: Feeds) -> Callable[[], Any]:
+        return partial(finish, *(torch.from_numpy(x).to(device) for x in feeds.values()))
+
+    return Runner(bind, lambda result: [result.cpu()])
+
+
 # The package that each engine imports, and how to start it.
 ENGINES: dict[str, tuple[str, Callable[[Problem, int], Runner]]] = {
     "axlane": ("axlane", axlane_runner),
@@ -100,6 +130,7 @@ ENGINES: dict[str, tuple[str, Callable[[Problem, int], Runner]]] = {
     "openvino": ("openvino", openvino_runner),
     "numpy": ("numpy", numpy_runner),
     "torch": ("torch", torch_runner),
+    "torch-cuda": ("torch", partial(torch_device_runner, device="cuda")),
 }
 
 

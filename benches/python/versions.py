@@ -12,4 +12,9 @@ with contextlib.suppress(ImportError):
     import axlane
 
     versions["axlane"] = axlane.__version__
+with contextlib.suppress(ImportError):
+    import torch
+
+    if torch.cuda.is_available():
+        versions["CUDA"] = f"{torch.version.cuda} on {torch.cuda.get_device_name()}"
 print(json.dumps(versions))

@@ -12,6 +12,7 @@ use crate::workload::Workload;
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Engine {
     Axlane,
+    AxlaneGpu,
     AxlaneNoWinograd,
     AxlanePortable,
     AxlaneProfileOn,
@@ -25,6 +26,7 @@ pub(crate) enum Engine {
     Openvino,
     Numpy,
     Torch,
+    TorchCuda,
     Llama,
     LlamaFlash,
 }
@@ -46,7 +48,15 @@ impl Engine {
     }
 
     pub(crate) fn is_python_peer(self) -> bool {
-        matches!(self, Self::Onnxruntime | Self::OnnxruntimeOptimized | Self::Openvino | Self::Numpy | Self::Torch)
+        matches!(
+            self,
+            Self::Onnxruntime
+                | Self::OnnxruntimeOptimized
+                | Self::Openvino
+                | Self::Numpy
+                | Self::Torch
+                | Self::TorchCuda
+        )
     }
 }
 

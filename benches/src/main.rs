@@ -27,7 +27,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Settings {
-    /// The suites to run. All of them by default.
+    /// The suites to run. By default, all but gpu.
     #[arg(value_name = "SUITE")]
     suites: Vec<Suite>,
     /// Add onnxruntime, OpenVINO, NumPy and PyTorch, from a Python environment that is set up under target/.
@@ -60,7 +60,7 @@ struct Settings {
     /// Leave out these engines.
     #[arg(long, value_name = "ENGINE,...", value_delimiter = ',')]
     without: Vec<Engine>,
-    /// The thread counts to measure.
+    /// The thread counts to measure. The suite gpu always has all cores.
     #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1,2", value_parser = count())]
     threads: Vec<usize>,
     /// How many rounds the engines alternate for [default: 3].
@@ -118,7 +118,8 @@ fn run(settings: &Settings) -> Result<()> {
         return worker::serve(&serde_json::from_str(job)?);
     }
     let out = settings.out.clone().unwrap_or_else(|| workspace_root().join("target/bench"));
-    let suites = if settings.suites.is_empty() { Suite::value_variants() } else { &settings.suites };
+    let usual = Vec::from_iter(Suite::value_variants().iter().copied().filter(|&suite| suite != Suite::Gpu));
+    let suites = if settings.suites.is_empty() { &usual } else { &settings.suites };
     if settings.redraw {
         return suites.iter().try_for_each(|&suite| report::Report::load(&out, suite)?.publish(&out));
     }

@@ -32,6 +32,10 @@ impl Python {
         self.versions.contains_key("axlane")
     }
 
+    pub(crate) fn has_cuda(&self) -> bool {
+        self.versions.contains_key("CUDA")
+    }
+
     pub(crate) fn make_zoo(&self, folder: &Path) -> Result<()> {
         eprintln!("Downloading and exporting the zoo's models into {}", folder.display());
         run(Command::new(&self.program).arg(script("make_zoo.py")).arg(folder), Stdio::inherit()).map(drop)

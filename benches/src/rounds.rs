@@ -7,7 +7,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use axlane::{Options, Session, ir::printable};
+use axlane::{Options, Session, gpu::Gpu, ir::printable, threads::default_threads};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
@@ -98,9 +98,9 @@ pub(crate) fn measure(suite: Suite, cases: &[Case], settings: &Settings, python:
     Ok(report)
 }
 
-/// The Python package neither generates text nor fine-tunes.
+/// The workers for decoding, fine-tuning and a GPU are in Rust alone.
 fn calls_axlane(python: &Python, suite: Suite) -> bool {
-    python.has_axlane() && !matches!(suite, Suite::Decode | Suite::Finetune)
+    python.has_axlane() && !matches!(suite, Suite::Decode | Suite::Finetune | Suite::Gpu)
 }
 
 /// Also gives the name of the SIMD level.
@@ -114,7 +114,8 @@ fn measure_limit(threads: usize) -> Result<(Limit, &'static str)> {
 
 fn blank_report(suite: Suite, settings: &Settings, python: Option<&Python>) -> Result<Report> {
     let (mut limits, mut simd) = (Vec::new(), "");
-    for &threads in settings.threads.iter().collect::<BTreeSet<_>>() {
+    let counts = if suite == Suite::Gpu { &[default_threads()][..] } else { &settings.threads };
+    for &threads in counts.iter().collect::<BTreeSet<_>>() {
         let limit;
         (limit, simd) = measure_limit(threads)?;
         limits.push(limit);
@@ -124,6 +125,7 @@ fn blank_report(suite: Suite, settings: &Settings, python: Option<&Python>) -> R
         suite,
         cpu: cpu_name().unwrap_or_else(|| env::consts::ARCH.into()),
         simd: simd.into(),
+        adapter: (suite == Suite::Gpu).then(Gpu::shared).transpose()?.map(|gpu| (gpu.to_string(), gpu.is_software())),
         called_from: if python.is_some_and(|python| calls_axlane(python, suite)) { "Python" } else { "Rust" }.into(),
         packages: python.map(|python| python.versions.clone()).unwrap_or_default(),
         rounds: settings.rounds() * suite.round_factor(),

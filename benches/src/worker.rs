@@ -2,7 +2,12 @@
 
 use std::{fs, hint::black_box, time::Instant};
 
-use axlane::{Options, Registry, Session};
+use axlane::{
+    DType, Options, Registry, Session, TensorView,
+    gpu::Gpu,
+    ir::{Assembler, Copies, Type},
+    runtime::{Donated, Kept},
+};
 
 use crate::{
     Result,
@@ -23,11 +28,14 @@ pub(crate) fn serve(job: &Job) -> Result<()> {
 
 fn measure(job: &Job, workload: &Workload) -> Result<Measurement> {
     let registry = if job.engine == Engine::AxlanePortable { Registry::portable() } else { Registry::new() };
-    let options = Options::default()
+    let mut options = Options::default()
         .threads(job.threads)
         .simd(job.engine.level())
         .registry(&registry)
         .winograd(job.engine != Engine::AxlaneNoWinograd);
+    if job.engine == Engine::AxlaneGpu {
+        options = options.device(Gpu::shared()?);
+    }
     if let Workload::Decode { model, prompt, untimed, tokens } = workload {
         return match job.engine.is_peer() {
             true => crate::llama::measure(job, model, [prompt.len(), *untimed], *tokens),
@@ -59,11 +67,31 @@ fn measure(job: &Job, workload: &Workload) -> Result<Measurement> {
             session.run(&views(inputs))?;
         }
         vec![start.elapsed().as_secs_f64()]
+    } else if let (Engine::AxlaneGpu, Workload::Einsum { .. }) = (job.engine, workload) {
+        sample_on_device(job, &session, &inputs)?
     } else {
         sample(job, || Ok(black_box(session.run(black_box(&inputs))).map(drop)?))?
     };
     let peak_bytes = growth_since(resident);
     Ok(Measurement { seconds, setup_seconds, peak_bytes, error, kernels: session.used_kernel_names() })
+}
+
+/// With the operands and the result left on the device, as they are for a peer there.
+fn sample_on_device(job: &Job, session: &Session, inputs: &[(&str, TensorView<'_>)]) -> Result<Vec<f64>> {
+    let (program, mut asm) = (session.program(), Assembler::new());
+    let mut copies = Copies::of_bindings(&mut asm, program)?;
+    copies.needed_for(&mut asm, &program.output_values())?;
+    asm.input("room", Type::fixed(DType::F32, &[0]))?;
+    let session = session.sibling(copies.finish(asm)?)?;
+    let mut operands =
+        inputs.iter().map(|(name, x)| Ok((*name, Kept::from(x.to_tensor()?)))).collect::<Result<Vec<_>>>()?;
+    let mut call = || {
+        let mut result = Kept::zeros(DType::F32, &[0])?;
+        let read = operands.iter_mut().map(|(name, kept)| Donated::kept(name, name, kept));
+        let mut state = Vec::from_iter(read.chain([Donated::kept("room", &program.outputs()[0].name, &mut result)]));
+        Ok(session.run_donating(&[], &mut state).map(drop)?)
+    };
+    call().and_then(|()| sample(job, call))
 }
 
 pub(crate) fn sample(job: &Job, mut call: impl FnMut() -> Result<()>) -> Result<Vec<f64>> {

@@ -1,7 +1,7 @@
 //! A suite's results, and the files that show them.
 
-mod abs_plot;
 mod bar_plot;
+mod size_plot;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -40,6 +40,9 @@ pub(crate) struct Report {
     pub(crate) suite: Suite,
     pub(crate) cpu: String,
     pub(crate) simd: String,
+    /// The GPU adapter, and whether it is a software one.
+    #[serde(default)]
+    pub(crate) adapter: Option<(String, bool)>,
     /// The language that axlane was called from.
     pub(crate) called_from: String,
     pub(crate) packages: BTreeMap<String, String>,
@@ -133,19 +136,20 @@ impl Report {
         // A closed pipe must not cost the measurements.
         writeln!(io::stdout(), "{table}").ok();
         fs::create_dir_all(folder).map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
-        let write = |ending: &str, text: &str| {
+        let write = |ending: &str, text: &str| -> Result<()> {
             let path = folder.join(self.suite.name() + ending);
-            axlane::tensor::files::write(&path, &|file| file.write_all(text.as_bytes()))
+            let written = axlane::tensor::files::write(&path, &|file| file.write_all(text.as_bytes()));
+            Ok(written.map_err(|error| format!("cannot write {}: {error}", path.display()))?)
         };
         write(".json", &serde_json::to_string(self)?)?;
         write(".md", &table)?;
-        if self.suite != Suite::Abs {
-            return Ok(write(".svg", &bar_plot::svg(self)?)?);
+        let of_threads =
+            |&Limit { threads, .. }: &Limit| write(&format!("-{threads}.svg"), &size_plot::abs(self, threads)?);
+        match self.suite {
+            Suite::Abs => self.limits.iter().try_for_each(of_threads),
+            Suite::Gpu => write(".svg", &size_plot::gpu(self)?),
+            _ => write(".svg", &bar_plot::svg(self)?),
         }
-        for &Limit { threads, .. } in &self.limits {
-            write(&format!("-{threads}.svg"), &abs_plot::svg(self, threads)?)?;
-        }
-        Ok(())
     }
 
     /// Makes each limit the median of the probes with its thread count.
@@ -155,6 +159,11 @@ impl Report {
             let median = |figure: fn(&Limit) -> f64| quartiles(alike().map(figure)).map_or(figure(limit), |q| q[1]);
             (limit.gflops, limit.gigabytes) = (median(|probe| probe.gflops), median(|probe| probe.gigabytes));
         }
+    }
+
+    fn adapter_text(&self) -> Option<String> {
+        let (name, is_software) = self.adapter.as_ref()?;
+        Some(if *is_software { format!("{name}, which is not a GPU") } else { name.clone() })
     }
 
     fn has_peers(&self) -> bool {
@@ -180,7 +189,8 @@ impl Report {
 
     /// The least time that the FMA rate and the bandwidth allow, over the time taken.
     fn share_of_limit(&self, row: &Row) -> Option<f64> {
-        let (work, limit) = (row.work?, self.limits.iter().find(|limit| limit.threads == row.threads)?);
+        let work = row.work.filter(|_| !matches!(row.engine, Engine::AxlaneGpu | Engine::TorchCuda));
+        let (work, limit) = (work?, self.limits.iter().find(|limit| limit.threads == row.threads)?);
         Some((work.flops as f64 / limit.gflops).max(work.bytes as f64 / limit.gigabytes) / 1e9 / row.median_seconds?)
     }
 }

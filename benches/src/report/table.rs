@@ -12,6 +12,7 @@ pub(super) fn markdown(report: &Report) -> String {
     let mut lines = vec![format!("# {}\n", report.suite.name())];
     lines.push(format!("- {}, {}; {rounds} round(s) of {max_time} s.", text(&report.cpu), text(simd)));
     lines.push(format!("- axlane is called from {}.", text(called_from)));
+    lines.extend(report.adapter_text().map(|adapter| format!("- axlane-gpu runs on {}.", text(&adapter))));
     if !report.packages.is_empty() {
         let packages: Vec<_> = report.packages.iter().map(|(name, version)| format!("{name} {version}")).collect();
         lines.push(format!("- The peers are called from Python: {}.", text(&packages.join(", "))));
@@ -52,6 +53,7 @@ fn cells(report: &Report, row: &Row) -> Vec<(&'static str, Option<String>)> {
         .median_of(|round| Some(round.peak_bytes? as f64))
         .filter(|_| matches!(report.suite, Suite::Models | Suite::Finetune | Suite::Gguf));
     let kernels = row.rounds.first().filter(|_| matches!(report.suite, Suite::Abs | Suite::Conv));
+    let over_cpu = report.speed_up(row, |engine| engine == Engine::Axlane).filter(|_| report.suite == Suite::Gpu);
     let is_checked = !matches!(row.engine, Engine::Llama | Engine::LlamaFlash);
     vec![
         ("Case", Some(text(&row.case))),
@@ -67,6 +69,7 @@ fn cells(report: &Report, row: &Row) -> Vec<(&'static str, Option<String>)> {
         ("Spread", row.spread.map(percent)),
         ("Speed-up", speed_up(Engine::is_peer)),
         ("Over onnxruntime", speed_up(|engine| engine == Engine::Onnxruntime)),
+        ("Over the CPU", over_cpu.map(|ratio| rounded(ratio) + "x")),
         ("Gain of best level", report.gain_over_level(row).map(|ratio| rounded(ratio) + "x")),
         ("GFLOP/s", gflops.filter(|_| report.suite != Suite::Abs).map(rounded)),
         ("Of limit", report.share_of_limit(row).map(percent)),

@@ -11,6 +11,7 @@ fn report(suite: Suite, times: &[(&str, Engine, &[f64])]) -> Report {
         suite,
         cpu: "A CPU".into(),
         simd: "avx2".into(),
+        adapter: None,
         called_from: "Rust".into(),
         packages: BTreeMap::new(),
         rounds: 1,
@@ -74,7 +75,18 @@ fn names_stay_text() -> Result<()> {
 #[test]
 fn the_abs_plot_names_the_level_and_labels_its_points() -> Result<()> {
     let times = [("abs_1e2", Engine::Axlane, &[1e-6][..]), ("abs_1e2", Engine::Onnxruntime, &[3.25e-6])];
-    let plot = abs_plot::svg(&report(Suite::Abs, &times), 1)?;
+    let plot = size_plot::abs(&report(Suite::Abs, &times), 1)?;
     assert!(["with avx2", "speed-up over onnxruntime", "3.25x"].iter().all(|text| plot.contains(text)), "{plot}");
     Ok(())
+}
+
+#[test]
+fn a_software_adapter_is_never_shown_as_a_gpu() {
+    let times = [("product_128", Engine::Axlane, &[3.0][..]), ("product_128", Engine::AxlaneGpu, &[1.5])];
+    for is_software in [false, true] {
+        let report = Report { adapter: Some(("Adapter".into(), is_software)), ..report(Suite::Gpu, &times) };
+        for shown in [table::markdown(&report), size_plot::gpu(&report).unwrap()] {
+            assert!(shown.contains("2.00x") && shown.contains("not a GPU") == is_software, "{shown}");
+        }
+    }
 }

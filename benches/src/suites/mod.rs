@@ -6,6 +6,7 @@ mod conv;
 mod decode;
 mod finetune;
 mod gguf;
+mod gpu;
 mod gradient;
 mod models;
 mod operators;
@@ -15,7 +16,7 @@ mod train;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::abs::confirm_kernel;
+pub(crate) use self::{abs::confirm_kernel, gpu::PRODUCTS};
 use crate::{Result, Settings, engine::Engine, python::Python, workload::Workload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
@@ -33,6 +34,8 @@ pub(crate) enum Suite {
     Finetune,
     /// Prompts and decoding with GGUF files.
     Gguf,
+    /// Products of growing size and MiniLM on a GPU; only if it is named.
+    Gpu,
     /// Backward products at each SIMD level, and the gradient of a small network.
     Gradient,
     /// Whole networks.
@@ -67,6 +70,7 @@ impl Suite {
             Self::Decode => decode::cases(settings)?,
             Self::Finetune => finetune::cases(settings)?,
             Self::Gguf => gguf::cases(settings)?,
+            Self::Gpu => gpu::cases(&models::zoo(settings, python)?, settings.quick)?,
             Self::Gradient => gradient::cases(settings.quick),
             Self::Models => models::cases(&models::zoo(settings, python)?, settings.quick),
             Self::Operators => operators::cases(python)?,
@@ -78,6 +82,7 @@ impl Suite {
                 _ if settings.without.contains(&engine) => false,
                 Engine::AxlanePortable => python.is_none() || self == Self::Abs,
                 Engine::Llama | Engine::LlamaFlash => settings.llama_bench.is_some(),
+                Engine::TorchCuda => python.is_some_and(Python::has_cuda),
                 _ => python.is_some() || !engine.is_peer(),
             });
         }

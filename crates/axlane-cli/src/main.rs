@@ -23,7 +23,7 @@ use clap::Parser;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Runs and fine-tunes neural networks on the CPU.
+/// Runs and fine-tunes neural networks.
 #[derive(Parser)]
 #[command(name = "axlane", version)]
 struct Arguments {

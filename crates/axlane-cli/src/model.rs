@@ -81,6 +81,11 @@ impl ComputeFlags {
     }
 }
 
+/// `cpu`, or the adapter.
+pub(crate) fn device(session: &Session) -> &str {
+    session.options().chosen_device().map_or("cpu", |device| device.description())
+}
+
 pub(crate) fn find(model: &OsStr) -> Result<ModelSource> {
     Ok(Loader::default().hub(hub()).find(model)?)
 }

@@ -151,10 +151,12 @@ impl Gpu {
             let _ = self.loss.set("its driver failed".into());
         }
         self.check()?;
-        match errors.first() {
-            Some(wgpu::Error::OutOfMemory { .. }) => Err(Error::new(format_args!("the GPU {self} is out of memory"))),
-            Some(error) => Err(self.failure(error)),
-            None => outcome.unwrap_or_else(|_| unreachable!("a panic counts as a loss")),
+        match (errors.first(), outcome.unwrap_or_else(|_| unreachable!("a panic counts as a loss"))) {
+            (Some(wgpu::Error::OutOfMemory { .. }), _) => {
+                Err(Error::new(format_args!("the GPU {self} is out of memory")))
+            }
+            (Some(error), Ok(_)) => Err(self.failure(error)),
+            (_, outcome) => outcome,
         }
     }
 

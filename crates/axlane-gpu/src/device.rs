@@ -74,10 +74,15 @@ impl Gpu {
             let groups =
                 wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(&layout)], immediate_size: 0 };
             let source = wgpu::ShaderSource::Wgsl(source.text.as_str().into());
+            let module = &device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source });
+            let mut notes = pollster::block_on(module.get_compilation_info()).messages.into_iter();
+            if let Some(fault) = notes.find(|note| note.message_type == wgpu::CompilationMessageType::Error) {
+                return Err(self.failure(fault.message));
+            }
             let compiled = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label,
                 layout: Some(&device.create_pipeline_layout(&groups)),
-                module: &device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source }),
+                module,
                 entry_point: None,
                 compilation_options: wgpu::PipelineCompilationOptions {
                     zero_initialize_workgroup_memory: false,

@@ -32,9 +32,9 @@ impl<'a> Finish<'a> {
         }
         for (number, step) in self.tail.iter().enumerate() {
             let name = |source: &Source| match *source {
-                Source::Head => "head".into(),
-                Source::Term(term) => format!("term{term}"),
-                Source::Step(step) => format!("step{step}"),
+                Source::Head => s.opaque("head"),
+                Source::Term(term) => s.opaque(&format!("term{term}")),
+                Source::Step(step) => s.opaque(&format!("step{step}")),
                 Source::Number(number) => s.float(number),
             };
             let operands: Vec<_> = step.sources.iter().map(name).collect();

@@ -25,8 +25,8 @@ fn smaller(a: f32, b: f32) -> f32 { return select(select(a, b, b < a), not_a_num
 // A GPU's quotient may be 2.5 units off, which would put 6 / 3 below 2.
 fn divide(a: f32, b: f32) -> f32 {
     let rough = a / b;
-    let change = fma(-rough, b, a) / b;
-    return select(rough, rough + change, is_finite(change) & !is_zero(change) & (abs(change) < 4e-7 * abs(rough)));
+    let whole = round(rough);
+    return select(rough, whole, (whole * b == a) & (abs(whole - rough) < 4e-7 * abs(rough)));
 }
 
 fn from_half(bits: u32) -> f32 {
@@ -61,7 +61,8 @@ fn expm1_near_zero(x: f32) -> f32 {
 fn exponential(x: f32) -> f32 {
     let near = clamp(x, -104.0, 89.0);
     let twos = round(near * 1.442695041);
-    let rest = fma(twos, 2.12194440e-4, fma(twos, -0.693359375, near));
+    // ln 2 is taken off in two parts, of which the first is exact. The clamp keeps a compiler from joining them.
+    let rest = clamp(near - twos * 0.693359375, -1.0, 1.0) + twos * 2.12194440e-4;
     // The power of two is added to the exponent's bits, and in part multiplied in where the result is not normal.
     let aside = select(0, -64, twos < -64.0) + select(0, 64, twos > 64.0);
     let most = bitcast<f32>(bitcast<i32>(1.0 + expm1_near_zero(rest)) + ((i32(twos) - aside) << 23u));

@@ -99,6 +99,11 @@ impl Shader {
         format!("bitcast<f32>({})", self.number(value.to_bits() as usize))
     }
 
+    /// The same `f32`, of which the driver knows nothing. Its compiler takes `x - x` for 0 and `(x + y) - y` for `x`.
+    pub(crate) fn opaque(&mut self, value: &str) -> String {
+        format!("bitcast<f32>(bitcast<u32>({value}) ^ {})", self.number(0))
+    }
+
     /// Adds functions.
     pub(crate) fn declare(&mut self, text: &str) {
         self.declarations.push_str(text);
@@ -191,9 +196,9 @@ impl Shader {
         }
         let fields: String = (0..self.numbers.len()).map(|number| format!("n{number}: u32, ")).collect();
         let (subgroup_inputs, subgroup_start) = if self.uses_subgroups {
-            let inputs = ", @builtin(subgroup_id) own: u32, @builtin(num_subgroups) all: u32, \
-                @builtin(subgroup_invocation_id) within: u32";
-            (inputs, "subgroup = own; subgroups = all; subgroup_lane = within;")
+            let inputs = ", @builtin(subgroup_id) subgroup_in: u32, @builtin(num_subgroups) subgroups_in: u32, \
+                @builtin(subgroup_invocation_id) subgroup_lane_in: u32";
+            (inputs, "subgroup = subgroup_in; subgroups = subgroups_in; subgroup_lane = subgroup_lane_in;")
         } else {
             ("", "")
         };

@@ -47,10 +47,9 @@ impl Team {
     /// Neighbouring threads should read neighbouring elements, unless there are too few lines to keep the GPU busy.
     pub(crate) fn for_lines(lines: usize, len: usize, is_contiguous: bool) -> Self {
         Self(match len {
-            ..64 => 1,
-            ..4096 if !is_contiguous && lines >= 1024 => 1,
-            ..4096 => THREADS,
-            _ => 256,
+            4096.. => 256,
+            64..4096 if is_contiguous || lines < 1024 => THREADS,
+            _ => 1,
         })
     }
 

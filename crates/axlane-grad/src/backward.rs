@@ -5,7 +5,7 @@ use std::{
     ops::Range,
 };
 
-use axlane_ir::{Axis, BinaryFn, Binding, BindingKind, Dim, Instruction, Metadata, Op, Program, Value};
+use axlane_ir::{Axis, BinaryFn, BindingKind, Dim, Instruction, Mark, Metadata, Op, Program, Value};
 
 use crate::{
     Result,
@@ -159,7 +159,7 @@ fn new_input(tape: &mut Tape, name: &str, like: Value) -> Result<Value> {
         if is_known { size.clone() } else { tape.new_size().into() }
     });
     let w = &mut tape.writer;
-    let notes: Metadata = w.floating.then(|| (Binding::FLOATING.to_owned(), String::new())).into_iter().collect();
+    let notes: Metadata = w.floating.then(|| Mark::Floating.note()).into_iter().collect();
     let mut input = w.binding(name, declared.clone(), BindingKind::Input, notes)?;
     if declared != ty {
         let [found, expected] = [&declared, &ty].map(|ty| w.apply(Op::Sizes(ty.sizes().cloned().collect()), &[]));

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use axlane_ir::{Assembler, BinaryFn, Binding, Dim, Instruction, Origin, Program, Symbol, Value};
+use axlane_ir::{Assembler, BinaryFn, Dim, Instruction, Mark, Origin, Program, Symbol, Value};
 
 use crate::{Result, activity::Activity, rules, writer::Writer};
 
@@ -50,7 +50,7 @@ impl Tape {
         let sizes = program.bindings().iter().flat_map(|binding| program.type_of(binding.value).sizes());
         sizes.for_each(|size| size.for_each_symbol(note));
         program.instructions().iter().for_each(|instruction| instruction.op.for_each_symbol(note));
-        Self::empty(program.bindings().iter().any(Binding::is_floating), Rc::new(symbols.into()))
+        Self::empty(program.bindings().iter().any(|binding| binding.is(Mark::Floating)), Rc::new(symbols.into()))
     }
 
     /// An empty tape for a body.

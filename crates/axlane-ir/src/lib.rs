@@ -14,6 +14,7 @@ mod infer;
 #[cfg(feature = "json")]
 mod json;
 mod labels;
+mod marks;
 mod op;
 mod parse;
 mod ports;
@@ -39,6 +40,7 @@ pub use error::Error;
 #[cfg(feature = "json")]
 #[doc(hidden)]
 pub use json::node as json_reader;
+pub use marks::Mark;
 pub use op::{
     Attribute, BinaryFn, Cell, Combine, Composite, Contraction, Custom, EmptyRows, NormKind, Op, PoolKind, Real,
     Reduction, TypeRule, UnaryFn, Window,

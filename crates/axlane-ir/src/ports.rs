@@ -39,6 +39,11 @@ impl Structure {
         Self::NAMED.iter().find(|named| named.0 == self).map_or("tensor", |named| named.1)
     }
 
+    /// Whether this key of a program's metadata is one that holds the structure of a port.
+    pub fn is_held_in(key: &str) -> bool {
+        key.starts_with(NOTES)
+    }
+
     /// Whether the value may be absent.
     pub fn is_optional(self) -> bool {
         matches!(self, Self::OptionalTensor | Self::OptionalSequence)

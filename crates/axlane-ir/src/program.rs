@@ -58,19 +58,8 @@ pub struct Binding {
 }
 
 impl Binding {
-    /// The key of the note that marks a bank as [random state](Self::is_random_state), whatever its text.
-    pub const RANDOM_STATE: &str = "random_state";
-
     /// The name of the scalar `bool` bank that switches [dropout](crate::Builder::dropout) on.
     pub const TRAINING: &str = "axlane.training";
-
-    /// Whether it is a `u64[2]` bank that random numbers are drawn from, which a session fills anew for each run.
-    ///
-    /// The first word depends only on the number of earlier runs, and the second on the session's seed too.
-    pub fn is_random_state(&self) -> bool {
-        let fits = |stored: &Constant| stored.dtype() == crate::DType::U64 && stored.shape() == [2];
-        self.metadata.contains_key(Self::RANDOM_STATE) && self.stored().is_some_and(fits)
-    }
 
     /// The stored tensor, if there is one.
     pub fn stored(&self) -> Option<&Constant> {

@@ -1,14 +1,14 @@
 //! Importing a model again, for a run that contradicts what its import took for granted.
 //!
 //! An importer computes sizes, axes and branches from the stored tensors of some banks, and marks those as
-//! [folded](Binding::is_folded). The marks stay through every edit, so another value for such a bank is never ignored:
+//! [folded](crate::Mark::Folded). The marks stay through every edit, so another value for such a bank is never ignored:
 //! it is honoured if the program still has its way back to the model, and refused if not.
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use axlane_tensor::TensorView;
 
-use crate::{Binding, BindingKind, Constant, Dim, Error, Program, Sizes, Source, error::Result};
+use crate::{Binding, BindingKind, Constant, Dim, Error, Mark, Program, Sizes, Source, error::Result};
 
 /// What an import may take for granted about one binding.
 #[derive(Clone, Debug)]
@@ -52,27 +52,6 @@ impl Eq for Reimport {}
 impl fmt::Debug for Reimport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Reimport").field("conditions", &self.conditions).finish_non_exhaustive()
-    }
-}
-
-impl Binding {
-    /// The key of the note that marks a bank as [folded](Self::is_folded), whatever its text.
-    pub const FOLDED: &str = "axlane.folded";
-
-    /// The key of the note that marks a bank as a [default](Self::is_default), whatever its text.
-    pub const DEFAULT: &str = "axlane.default";
-
-    /// The key of the note that marks an input whose rank the model leaves open, whatever its text.
-    pub const UNRANKED: &str = "axlane.unranked";
-
-    /// Whether the program was made from this bank's stored tensor, and is wrong for any other.
-    pub fn is_folded(&self) -> bool {
-        self.metadata.contains_key(Self::FOLDED)
-    }
-
-    /// Whether the model declares this bank as an input, of which the stored tensor is only the default.
-    pub fn is_default(&self) -> bool {
-        self.metadata.contains_key(Self::DEFAULT)
     }
 }
 
@@ -152,7 +131,7 @@ impl Program {
             };
             let fits = |(size, &found): (&Dim, &usize)| size.as_size().is_none_or(|size| size == found);
             let has_shape = ty.rank() == x.shape().len() && ty.sizes().zip(x.shape()).all(fits);
-            if ty.dtype != x.dtype() || !(has_shape || binding.metadata.contains_key(Binding::UNRANKED)) {
+            if ty.dtype != x.dtype() || !(has_shape || binding.is(Mark::Unranked)) {
                 Sizes::default().bind(&[(name, ty, x.dtype(), x.shape())])?;
             }
         }
@@ -167,7 +146,7 @@ impl Program {
     /// The model imported again, to [suit](Self::suits) these inputs and as many like them as can be.
     pub fn revised_for(&self, inputs: &Inputs<'_>) -> Result<Self> {
         self.check_each(inputs)?;
-        self.bind(inputs, &|binding| !binding.is_default() && binding.stored().is_some())?;
+        self.bind(inputs, &|binding| !binding.is(Mark::Default) && binding.stored().is_some())?;
         let (banks, required): (Vec<(&str, TensorView<'_>)>, Vec<_>) =
             inputs.iter().partition(|(name, _)| self.binding(name).and_then(Binding::stored).is_some());
         type Assume<'a> = &'a dyn Fn(&TensorView<'_>) -> Result<Assumption>;
@@ -196,11 +175,11 @@ impl Program {
         })
     }
 
-    /// The same model with none of its [defaults](Binding::is_default) folded: slower, but right for any values of
+    /// The same model with none of its [defaults](crate::Mark::Default) folded: slower, but right for any values of
     /// them. `None` if none is folded, or if the model cannot be imported that way.
     pub fn unfolded(&self) -> Option<Self> {
-        let defaults = || self.bindings.iter().filter(|binding| binding.is_default());
-        defaults().find(|bank| bank.is_folded())?;
+        let defaults = || self.bindings.iter().filter(|binding| binding.is(Mark::Default));
+        defaults().find(|bank| bank.is(Mark::Folded))?;
         let open = |bank: &Binding| Some((bank.name.clone(), Assumption::Shape(bank.stored()?.shape().to_vec())));
         let mut unfolded = self.imported_again(defaults().filter_map(open).collect()).ok()?;
         unfolded.check_is_whole().ok()?;
@@ -229,7 +208,7 @@ impl Program {
         let (bank, found) = (&self.bindings[index], crate::Type::fixed(tensor.dtype(), tensor.shape()));
         let ty = self.type_of(bank.value);
         ensure!(found.dtype == ty.dtype && found.same_sizes(ty), "bank {name:?} is {ty}, but the tensor is {found}");
-        if bank.is_folded() && bank.stored() != Some(&tensor) {
+        if bank.is(Mark::Folded) && bank.stored() != Some(&tensor) {
             let revised = self.imported_again([(name.to_owned(), Assumption::Value(tensor))].into());
             return revised.map_err(|error| error.at(format_args!("bank {name:?} cannot change")));
         }
@@ -240,7 +219,7 @@ impl Program {
     /// Refuses an edit that would put something else in the place of a folded bank.
     pub(crate) fn check_not_folded(&self, value: crate::Value) -> Result<()> {
         match self.source(value) {
-            Source::Binding(index) if self.bindings[index].is_folded() => {
+            Source::Binding(index) if self.bindings[index].is(Mark::Folded) => {
                 bail!("bank {:?} was read at import, so no edit can stand in for it", self.bindings[index].name)
             }
             _ => Ok(()),
@@ -268,8 +247,8 @@ impl Program {
     fn contradicted_bank<'a>(&self, inputs: &Inputs<'a>) -> Option<&'a str> {
         let differs = |bank: &Binding, x: &TensorView<'_>| match bank.stored() {
             Some(stored) if stored.dtype() != x.dtype() => false,
-            Some(stored) if stored.shape() != x.shape() => bank.is_default() && self.reimport.import.is_some(),
-            Some(stored) => bank.is_folded() && stored.bytes()[..] != *x.bytes(),
+            Some(stored) if stored.shape() != x.shape() => bank.is(Mark::Default) && self.reimport.import.is_some(),
+            Some(stored) => bank.is(Mark::Folded) && stored.bytes()[..] != *x.bytes(),
             None => false,
         };
         inputs.iter().find(|(name, x)| self.binding(name).is_some_and(|bank| differs(bank, x))).map(|input| input.0)

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use axlane_ir::Program;
-use axlane_ir::{Assembler, Copies};
+use axlane_ir::{Assembler, Copies, Mark};
 
 use crate::{Allowance, Options, Result, narrow, rewriter::Rewriter, rules, select};
 
@@ -39,7 +39,7 @@ pub fn canonicalize(program: &Program) -> Result<Program> {
 pub fn canonical_for<'a>(program: &'a Program, wrt: &[&str], outputs: &[&str]) -> Result<Cow<'a, Program>> {
     let can_lose_names = wrt.iter().all(|&name| program.bindings().iter().any(|binding| binding.name == name))
         && outputs.iter().all(|&name| program.outputs().iter().any(|output| output.name == name));
-    if !can_lose_names || program.bindings().iter().any(axlane_ir::Binding::is_floating) {
+    if !can_lose_names || program.bindings().iter().any(|binding| binding.is(Mark::Floating)) {
         return Ok(Cow::Borrowed(program));
     }
     program.derive(canonicalize).map(Cow::Owned)

@@ -39,3 +39,12 @@ def test_the_manual(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     [after_silu] = names["original"].node(names["layer"] + "/intermediate_act_fn/Mul_1").outputs
     before, after = edited.run([names["before_gelu"], after_silu], feeds)
     assert_close(after, before / (1 + np.exp(-before)))
+
+
+@pytest.mark.network
+def test_the_readme_of_the_package(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
+    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    [example] = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    exec(example, {})
+    assert all(link.startswith("https://") for link in re.findall(r"\]\((.*?)\)", readme))

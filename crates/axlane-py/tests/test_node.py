@@ -5,15 +5,13 @@ import json
 import subprocess
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import onnx
 import pytest
-import torch
-import torchvision
 
 import axlane
-from models import CASES, noise
+from models import CASES
+from networks import convnet, minilm
 
 ROOT = Path(__file__).parents[3]
 TYPES = {"float32": "f32", "float64": "f64", "float16": "f16", "bool": "bool"}
@@ -51,24 +49,11 @@ def assert_as_native(module, folder, model, feeds):
 
 
 def test_minilm(module, tmp_path):
-    ids = np.array([[101, 7592, 2088, 102], [101, 4937, 102, 0]])
-    feeds = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": np.zeros_like(ids)}
-    model = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    assert_as_native(module, tmp_path, model, feeds)
+    assert_as_native(module, tmp_path, *minilm())
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_mobilenet(module, tmp_path):
-    torch.manual_seed(0)
-    network, image = torchvision.models.mobilenet_v2(), noise(2, 3, 224, 224)
-    # Statistics of real activations keep a random network's values from fading away.
-    for layer in network.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = 1.0
-    network(torch.from_numpy(image))
-    model = tmp_path / "model.onnx"
-    torch.onnx.export(network.eval(), (torch.from_numpy(image[:1]),), model, input_names=["x"], dynamo=False)
-    assert_as_native(module, tmp_path, model, {"x": image[:1]})
+    assert_as_native(module, tmp_path, *convnet("mobilenet_v2", tmp_path))
 
 
 @pytest.mark.parametrize("case", sorted(path.parent.name for path in CASES.glob("*/model.onnx")))

@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-/// The count of a session's runs that had [random banks](axlane_ir::Binding::is_random_state).
+/// The count of a session's runs that had [random banks](axlane_ir::Mark::RandomState).
 pub(crate) struct Draws {
     seed: Option<u64>,
     runs: AtomicU64,

@@ -66,7 +66,7 @@ impl Session {
     /// Computes the program's outputs, in order. They are leased from the [I/O arena](Self::io_arena).
     ///
     /// Inputs are borrowed, and may come in any order. Naming a bank replaces its stored tensor for this run. If
-    /// the importer [read](axlane_ir::Binding::is_folded) that tensor, the first such run imports the model again.
+    /// the importer [read](axlane_ir::Mark::Folded) that tensor, the first such run imports the model again.
     pub fn run(&self, inputs: &[(&str, TensorView<'_>)]) -> Result<Vec<Tensor>, Error> {
         self.run_with(&RunOptions::default(), inputs, &mut [])
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use axlane_ir::{Binding, Program};
+use axlane_ir::{Mark, Program};
 use axlane_tensor::TensorView;
 use once_cell::sync::OnceCell;
 
@@ -22,7 +22,7 @@ pub(crate) struct Variant {
     pub(crate) program: Arc<Program>,
     /// The bindings that every run must supply.
     pub(crate) required: Names,
-    /// The banks that each run fills with [random state](Binding::is_random_state).
+    /// The banks that each run fills with [random state](axlane_ir::Mark::RandomState).
     pub(crate) random_banks: Vec<String>,
     /// Whether a run may choose the float type of some binding.
     pub(crate) has_floating: bool,
@@ -40,11 +40,11 @@ pub(crate) struct Compiler<'a> {
 
 impl Variant {
     pub(crate) fn new(program: Arc<Program>) -> Self {
-        let random = program.bindings().iter().filter(|binding| binding.is_random_state());
+        let random = program.bindings().iter().filter(|binding| binding.is(Mark::RandomState));
         Self {
             required: Names::of_inputs(&program),
             random_banks: random.map(|bank| bank.name.clone()).collect(),
-            has_floating: program.bindings().iter().any(Binding::is_floating),
+            has_floating: program.bindings().iter().any(|binding| binding.is(Mark::Floating)),
             usual: OnceCell::new(),
             others: Recent::default(),
             program,

@@ -10,7 +10,7 @@ mod windows;
 
 use std::collections::HashMap;
 
-use axlane_ir::{Axis, Binding, Composite, Dim, Instruction, Op, Program, Type, Value};
+use axlane_ir::{Axis, Binding, Composite, Dim, Instruction, Mark, Op, Program, Type, Value};
 pub(crate) use graph::Setting;
 use graph::{Graph, Id};
 
@@ -111,7 +111,7 @@ impl Lowering<'_> {
 
     fn binding(&mut self, binding: &Binding) -> Result<Id> {
         let declared = self.program.type_of(binding.value);
-        let floats = binding.is_floating() && declared.dtype.is_float();
+        let floats = binding.is(Mark::Floating) && declared.dtype.is_float();
         let element = if floats { Element::FLOATING } else { Element::of(declared.dtype)? };
         for dim in declared.sizes() {
             dim.as_symbol().map(|symbol| self.define(dim, &tidied(symbol.name(), ""))).transpose()?;

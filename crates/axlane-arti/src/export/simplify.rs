@@ -7,7 +7,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 use axlane_ir::{
     Assembler,
     BinaryFn::{self, *},
-    Contraction, Copies, DType, Dim, Op, Program, Reduction, Sizes,
+    Contraction, Copies, DType, Dim, Mark, Op, Program, Reduction, Sizes,
     UnaryFn::{self, *},
     Value,
 };
@@ -20,7 +20,7 @@ pub(super) fn program(source: &Program) -> Result<Program> {
     for binding in source.bindings() {
         match binding.stored() {
             // Under its name, another tensor could be bound to it, and the formula would not follow.
-            Some(stored) if binding.is_folded() => copies.set(binding.value, asm.literal(stored.clone())?),
+            Some(stored) if binding.is(Mark::Folded) => copies.set(binding.value, asm.literal(stored.clone())?),
             _ => copies.binding(&mut asm, binding)?,
         }
     }

@@ -1,5 +1,5 @@
 use axlane_arti::Formula;
-use axlane_ir::{DType, Program};
+use axlane_ir::{DType, Mark, Program};
 use axlane_tensor::Tensor;
 
 use crate::{Case, assert_close, run};
@@ -16,7 +16,7 @@ fn floating_computes_what_the_bound_type_would() {
             let text = case.text().replace("\"dtype\":\"float32\"", &format!("\"dtype\":\"{dtype}\""));
             Formula::from_json(text.as_bytes()).ok()?.to_program().ok()
         };
-        let is_floating = |program: &Program| program.bindings().iter().any(|binding| binding.is_floating());
+        let is_floating = |program: &Program| program.bindings().iter().any(|binding| binding.is(Mark::Floating));
         let Some(floating) = declared("floating").filter(|program| is_floating(program) && *program != case.program)
         else {
             continue;

@@ -45,7 +45,7 @@ impl Bench {
             let shapes = inputs.0.iter().map(|(name, tensor)| (name.clone(), json!(tensor.shape())));
             return terminal::print_json(&json!({
                 "model": source.to_string(), "inputs": serde_json::Map::from_iter(shapes),
-                "threads": session.threads(), "simd": session.simd_level().name(),
+                "device": model::device(&session), "threads": session.threads(), "simd": session.simd_level().name(),
                 "load_ms": load, "first_run_ms": first, "runs": times.len(),
                 "median_ms": median, "min_ms": min, "max_ms": max, "spread": spread,
             }));
@@ -53,6 +53,7 @@ impl Bench {
         let rows = [
             ("Model", source.to_string()),
             ("Inputs", inputs.describe()),
+            ("Device", model::device(&session).into()),
             ("Machine", format!("{}, {}", plural(session.threads(), "thread"), session.simd_level())),
             ("Load", time(load)),
             ("First run", time(first)),

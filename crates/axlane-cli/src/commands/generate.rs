@@ -127,6 +127,7 @@ impl Generate {
         let milliseconds = |time: std::time::Duration| time.as_secs_f64() * 1e3;
         json!({
             "model": self.model.to_string_lossy(), "threads": session.threads(), "simd": session.simd_level().to_string(),
+            "device": model::device(session),
             "text": generation.text, "tokens": generation.tokens, "prompt_tokens": prompt, "stop": generation.stop.name(),
             "first_token_ms": milliseconds(generation.first_token),
             "tokens_per_second": decoding.and_then(|times| times.tokens_per_second),

@@ -73,6 +73,7 @@ impl Profile {
         let mut profile = session.profiles(&source.to_string())?.into_iter().next().ok_or("no run was recorded")?;
         let notes = [
             ("inputs", inputs.describe()),
+            ("device", model::device(&session).into()),
             ("simd", session.simd_level().to_string()),
             ("threads", session.threads().to_string()),
         ];

@@ -39,6 +39,9 @@ impl Tune {
             bail!("cannot write the tuning file {path:?}: it must be a file in a folder that exists");
         }
         let (source, session) = model::open(&self.model, self.compute.options()?)?;
+        if session.options().chosen_device().is_some() {
+            bail!("tuning chooses among the CPU's kernels: leave out --device gpu");
+        }
         let inputs = self.inputs.gather(&source, session.program())?;
         Output::new(path).map_err(|cause| format!("cannot write the tuning file {path:?}: {cause}"))?;
         let mut tuner = Tuner::new(&session, &inputs.views(), self.budget)?;

@@ -43,6 +43,7 @@ impl Tile {
     fn choose(product: Product, shared_bytes: usize) -> Self {
         let large = Self { threads: [16, 16], quads: 2 };
         match product.sides.into() {
+            (..=8, 128..) => Self { threads: [2, 32], quads: 1 },
             (..=16, _) => Self { threads: [4, 16], quads: 1 },
             (_, ..=16) => Self { threads: [16, 4], quads: 1 },
             (96.., 96..) if large.count(product) >= ENOUGH_GROUPS / 2 && shared_bytes >= 2 * STEP * 33 * 16 => large,
@@ -139,7 +140,7 @@ fn tiled(s: &mut Shader, product: Product, tile: Tile, [parts, piece]: [usize; 2
             }}"
         ));
         let vectors = tile.vectors(side);
-        for turn in 0..vectors * STEP / threads {
+        for turn in 0..(vectors * STEP).div_ceil(threads) {
             let slot = format!("(lane + {}u)", turn * threads);
             let (k, vector) = match product.along_depth[side] {
                 true => (format!("{slot} % {STEP}u"), format!("{slot} / {STEP}u")),
@@ -147,7 +148,9 @@ fn tiled(s: &mut Shader, product: Product, tile: Tile, [parts, piece]: [usize; 2
             };
             start += &format!("var {name}{turn}: vec4f;");
             fetch += &format!("{name}{turn} = {name}_quad(b, corner[{side}] + {vector} * 4u, next + {k}, end);\n");
-            publish += &format!("{name}_tile[{k} * {}u + {vector}] = {name}{turn};\n", pitch[side]);
+            let (slots, place) = (vectors * STEP, format!("{name}_tile[{k} * {}u + {vector}]", pitch[side]));
+            let guard = if slots < threads { format!("if lane < {slots}u") } else { String::new() };
+            publish += &format!("{guard} {{ {place} = {name}{turn}; }}\n");
         }
     }
     let sums = Vec::from_iter((0..4 * quads * quads).map(|sum| format!("sum{sum}")));

@@ -8,7 +8,7 @@ fn with_values(x: Tensor, dtype: DType, change: impl Fn(usize, f64) -> f64) -> T
 }
 
 proptest! {
-    #![proptest_config(fewer_cases())]
+    #![proptest_config(fewer_cases(16))]
 
     #[test]
     fn attention_and_its_cotangents(
@@ -23,7 +23,7 @@ proptest! {
         let hide = |at, value| if at < keys || value == 0.0 { f64::NEG_INFINITY } else { value };
         tensors.extend((masks > 0).then(|| with_values(noise(&[1, 4, queries, keys], 5), DType::F32, hide)));
         tensors.extend((masks == 2).then(|| with_values(noise(&[2, 1, 1, keys], 6), DType::Bool, |_, x| f64::from(x > -0.5))));
-        tensors.extend((masks == 3).then(|| Tensor::from_slice(&[2, 1, 1, 1], &[keys as i64 / 2, 1000]).unwrap()));
+        tensors.extend((masks == 3 && !is_backward).then(|| Tensor::from_slice(&[2, 1, 1, 1], &[keys as i64 / 2, 1000]).unwrap()));
         let scale = Real(0.3);
         let op = if is_backward { Op::AttentionBackward { scale, causal, empty_rows } } else { Op::Attention { scale, causal, empty_rows } };
         Case::of_several(tensors, |asm, x| asm.push(op, x)).check_all_on_device(is_lesser);

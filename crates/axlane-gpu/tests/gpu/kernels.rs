@@ -32,11 +32,11 @@ fn encoded(encoding: Encoding, shape: [usize; 2]) -> Constant {
 }
 
 proptest! {
-    #![proptest_config(fewer_cases())]
+    #![proptest_config(fewer_cases(16))]
 
     #[test]
     fn products_with_a_bias_and_an_activation(
-        [rows, columns] in [sizes(&[0, 1, 3, 4, 16, 17, 63, 65]), sizes(&[1, 4, 15, 17, 64, 70])],
+        [rows, columns] in [sizes(&[0, 1, 3, 4, 8, 16, 17, 63, 65]), sizes(&[1, 4, 15, 17, 64, 70, 130])],
         depth in sizes(&[0, 1, 15, 16, 17, 64, 513, 1100]),
         (lhs, rhs) in (select(&["bmk", "bkm"][..]), select(&["kn", "nk", "bnk"][..])),
         is_lesser: bool,
@@ -133,7 +133,9 @@ proptest! {
 }
 
 #[test]
-fn a_large_product_takes_the_largest_tiles() {
-    let case = Case::new([noise(&[1030, 19], 1), noise(&[900, 19], 2)], |asm, x| matmul(asm, x[0], x[1]));
-    case.check_all_on_device(false);
+fn the_largest_and_the_flattest_tiles() {
+    for [rows, columns] in [[1030, 900], [7, 131]] {
+        let operands = [noise(&[rows, 19], 1), noise(&[columns, 19], 2)];
+        Case::new(operands, |asm, x| matmul(asm, x[0], x[1])).check_all_on_device(false);
+    }
 }

@@ -33,10 +33,10 @@ fn on(gpu: Arc<Gpu>) -> Options {
     Options::default().threads(1).device(gpu)
 }
 
-/// Most cases compile a shader, so there are an eighth as many as elsewhere.
-fn fewer_cases() -> ProptestConfig {
+/// Most cases compile shaders, so there are fewer than elsewhere, by this factor.
+fn fewer_cases(factor: u32) -> ProptestConfig {
     let usual = ProptestConfig::default();
-    ProptestConfig { cases: usual.cases.div_ceil(8), max_shrink_iters: 64, ..usual }
+    ProptestConfig { cases: usual.cases.div_ceil(factor), max_shrink_iters: 64, ..usual }
 }
 
 /// Values in `-1..1`, with zeros, whole numbers and outliers among them.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axlane_grad::{Gradient, gradient};
 use axlane_ir::{
-    Assembler, BinaryFn, Binding, BindingKind, Builder, Contraction, Custom, DType, Op, Origin, Program, Type, UnaryFn,
+    Assembler, BinaryFn, BindingKind, Builder, Contraction, Custom, DType, Mark, Op, Origin, Program, Type, UnaryFn,
 };
 use axlane_tensor::Tensor;
 
@@ -136,7 +136,7 @@ fn a_tighter_budget_recomputes_more_and_changes_no_bit() {
 #[test]
 fn floating_bindings_still_take_any_float_type() {
     let mut asm = Assembler::new();
-    let notes = [(Binding::FLOATING.to_owned(), String::new())].into();
+    let notes = [Mark::Floating.note()].into();
     let x = asm.binding("x", Type::fixed(DType::F32, &[2]), BindingKind::Input, notes).unwrap();
     let y = asm.unary(UnaryFn::Erf, x).unwrap();
     let loss = asm.reduce_keeping(axlane_ir::Reduction::Mean, y, &[0]).unwrap();

@@ -4,7 +4,7 @@ use axlane_tensor::Tensor;
 
 use super::{Builder, Comparison, Over, Var, axes};
 use crate::{
-    Axis, BinaryFn, Binding, BindingKind, DType, Dim, EmptyRows, Metadata, Op, Pages, Real, Reduction, Type,
+    Axis, BinaryFn, Binding, BindingKind, DType, Dim, EmptyRows, Mark, Metadata, Op, Pages, Real, Reduction, Type,
     error::Result, random_word,
 };
 
@@ -145,7 +145,7 @@ impl Builder {
                 let ty = Type::fixed(tensor.dtype(), tensor.shape());
                 b.value(name).or_else(|_| b.declare(name, ty, BindingKind::Bank(Some(tensor.into())), notes))
             };
-            let notes = Metadata::from([(Binding::RANDOM_STATE.to_owned(), String::new())]);
+            let notes = Metadata::from([Mark::RandomState.note()]);
             let state = shared("axlane.random_state", Tensor::zeros(DType::U64, &[2])?, notes)?;
             let training = shared(Binding::TRAINING, Tensor::zeros(DType::Bool, &[])?, Metadata::new())?;
             let seed = b.state().seed;

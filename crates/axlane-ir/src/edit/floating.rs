@@ -6,18 +6,8 @@ use axlane_tensor::TensorView;
 
 use super::copy::Named;
 use crate::{
-    Assembler, Binding, BindingKind, Composite, DType, Instruction, Op, Program, Source, Value, error::Result,
+    Assembler, Binding, BindingKind, Composite, DType, Instruction, Mark, Op, Program, Source, Value, error::Result,
 };
-
-impl Binding {
-    /// The key of the note that makes a binding [floating](Self::is_floating), whatever its text.
-    pub const FLOATING: &str = "floating";
-
-    /// Whether a run may give it any float type in place of the declared one.
-    pub fn is_floating(&self) -> bool {
-        self.metadata.contains_key(Self::FLOATING)
-    }
-}
 
 impl Program {
     /// The floating bindings to which `inputs` gives another float type than the declared one, in binding order.
@@ -27,7 +17,7 @@ impl Program {
             let declared = self.type_of(binding.value).dtype;
             (given != declared && given.is_float() && declared.is_float()).then_some((binding.name.as_str(), given))
         };
-        self.bindings.iter().filter(|binding| binding.is_floating()).filter_map(changed).collect()
+        self.bindings.iter().filter(|binding| binding.is(Mark::Floating)).filter_map(changed).collect()
     }
 
     /// A copy in which these bindings have these float types and no stored tensor, and all types are inferred anew.

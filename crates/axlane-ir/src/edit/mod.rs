@@ -55,7 +55,7 @@ impl Program {
         rewrite.apply(self, name, Box::new(rule))
     }
 
-    /// A copy in which the bank `name` holds `tensor`. For a [folded](Binding::is_folded) bank, the model is imported
+    /// A copy in which the bank `name` holds `tensor`. For a [folded](crate::Mark::Folded) bank, the model is imported
     /// again.
     pub fn with_bank(&self, name: &str, tensor: impl Into<Constant>) -> Result<Self> {
         self.clone().holding(name, tensor.into())

@@ -224,7 +224,7 @@ pub enum Op {
     /// broadcasts to its operand.
     IntegerContract(Contraction),
     /// `(x, like)`: `x` in the element type of `like`, whose values play no part. Unlike a [`Cast`](Self::Cast), it
-    /// follows the types that [floating](crate::Binding::is_floating) bindings are given, and a session
+    /// follows the types that [floating](crate::Mark::Floating) bindings are given, and a session
     /// need not round an `f32` to 16 bits for it.
     CastLike {
         /// Whether any type but `f64` gives `f32`.

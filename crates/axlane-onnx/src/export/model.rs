@@ -5,7 +5,7 @@ use std::{
     ops::RangeInclusive,
 };
 
-use axlane_ir::{Binding, DType, Dim, Metadata, Op, Port, Program, Structure};
+use axlane_ir::{DType, Dim, Mark, Metadata, Op, Port, Program, Structure};
 use axlane_tensor::SharedBytes;
 
 use super::{
@@ -34,7 +34,8 @@ pub(super) fn build(program: &Program, opset: Option<i64>) -> std::result::Resul
     // Whoever loads the model folds its defaults again.
     let unfolded = program.unfolded();
     let program = unfolded.as_ref().unwrap_or(program);
-    let usual = if program.bindings().iter().any(Binding::is_random_state) { RANDOM_OPSET } else { USUAL_OPSET };
+    let usual =
+        if program.bindings().iter().any(|binding| binding.is(Mark::RandomState)) { RANDOM_OPSET } else { USUAL_OPSET };
     let opset = opset.unwrap_or_else(|| least_opset(program).max(usual));
     if !OPSETS.contains(&opset) {
         let (first, last) = OPSETS.into_inner();
@@ -101,7 +102,7 @@ fn describes_header(key: &str) -> bool {
         "domain",
         "model_version",
     ];
-    key.starts_with("axlane.structure.")
+    axlane_ir::Structure::is_held_in(key)
         || key
             .strip_prefix("onnx.")
             .is_some_and(|key| fields.contains(&key) || key.starts_with("opset.") || key.starts_with("dim_param."))
@@ -143,19 +144,19 @@ fn interface(writer: &Writer, program: &Program) -> Result<(Vec<proto::ValueInfo
                 binding.name.clone()
             }
             Some(_) if !read.contains(&binding.value) => continue,
-            Some(_) if binding.is_random_state() => random_state(writer)?,
+            Some(_) if binding.is(Mark::RandomState) => random_state(writer)?,
             Some(stored) => {
                 // An output by that name is the values, which an encoded initializer is not.
                 let own = own && (stored.simple_encoding().is_none() || !returned.contains(&binding.value));
                 let name = if own { binding.name.clone() } else { writer.fresh_value(&binding.name) };
-                if own && binding.is_default() && !binding.is_folded() {
+                if own && binding.is(Mark::Default) && !binding.is(Mark::Folded) {
                     defaults.push(value_info(&name, ty, &|_, _| None)?);
                 }
                 writer.weight(&name, binding_notes(&binding.metadata), stored).map_err(at_binding)?
             }
         };
         writer.check_type(ty).map_err(at_binding)?;
-        let constant = binding.stored().filter(|_| !binding.is_random_state()).cloned();
+        let constant = binding.stored().filter(|_| !binding.is(Mark::RandomState)).cloned();
         let wire = Wire { name, ty: ty.clone(), constant };
         writer.learn_sizes(&wire, &|_| true);
         wires[binding.value.index()] = Some(wire);
@@ -204,7 +205,7 @@ fn size_name(size: &Dim) -> String {
 
 /// An ONNX value has one element type, so none is floating. A default is listed among the inputs.
 fn binding_notes(notes: &Metadata) -> Vec<proto::Entry> {
-    entries(notes.iter().filter(|(key, _)| ![Binding::FLOATING, Binding::DEFAULT].contains(&key.as_str())))
+    entries(notes.iter().filter(|(key, _)| ![Mark::Floating, Mark::Default].map(Mark::key).contains(&key.as_str())))
 }
 
 /// Two words that change from run to run, the first in the same way in every session.

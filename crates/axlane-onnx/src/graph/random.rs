@@ -1,6 +1,6 @@
 //! The state that random numbers are drawn from: a bank of the program, which its bodies capture.
 
-use axlane_ir::{Binding, BindingKind, DType, Metadata, Type};
+use axlane_ir::{BindingKind, DType, Mark, Metadata, Type};
 use axlane_tensor::Tensor;
 
 use super::{Graph, Val};
@@ -14,7 +14,7 @@ const SPREAD: [u64; 2] = [0xbf58_476d_1ce4_e5b9, 0x9e37_79b9_7f4a_7c15];
 impl Graph {
     /// The bank is empty until the graph is finished, so that nothing is computed from it at import.
     pub(crate) fn declare_random_state(&self) -> Result<()> {
-        let notes = Metadata::from([(Binding::RANDOM_STATE.to_owned(), String::new())]);
+        let notes = Metadata::from([Mark::RandomState.note()]);
         let state =
             self.edit(|asm| asm.binding(NAME, Type::fixed(DType::U64, &[2]), BindingKind::Bank(None), notes))?;
         self.random_state.set(Some(state));

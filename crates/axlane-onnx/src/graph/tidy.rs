@@ -1,6 +1,6 @@
 //! The last step of an import: leaving out what folding made unnecessary.
 
-use axlane_ir::{Assembler, Binding, BindingKind, Copies, Program, Value};
+use axlane_ir::{Assembler, BindingKind, Copies, Mark, Program, Value};
 use axlane_tensor::Tensor;
 
 use super::Graph;
@@ -18,7 +18,7 @@ impl Graph {
         let kept = || draft.instructions().iter().zip(&needed).filter_map(|(step, &needed)| needed.then_some(step));
         for mut binding in draft.bindings().iter().cloned() {
             if binding.stored().is_some() && read.contains(&binding.value) {
-                binding.metadata.insert(Binding::FOLDED.to_owned(), String::new());
+                binding.metadata.extend([Mark::Folded.note()]);
             }
             if binding.kind == BindingKind::Bank(None) && self.random_state.get() == Some(binding.value) {
                 if !kept().any(|instruction| instruction.operands.contains(&binding.value)) {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use axlane_ir::{Assumption, Assumptions, Binding, BindingKind, Constant, Dim, Metadata, Structure, Type, Value};
+use axlane_ir::{Assumption, Assumptions, BindingKind, Constant, Dim, Mark, Metadata, Structure, Type, Value};
 
 use super::{dimensions, ports, scope::Scope};
 use crate::{error::Result, file::proto, graph::Graph};
@@ -40,7 +40,7 @@ fn input(graph: &Graph, info: &proto::ValueInfo, assumption: Option<&Assumption>
         Some(Assumption::Like(shape)) => (sizes_like(graph, info, shape), true),
         _ => (declared_sizes(graph, info), dimensions(info).is_some()),
     };
-    notes.extend((!has_rank).then(|| (Binding::UNRANKED.to_owned(), String::new())));
+    notes.extend((!has_rank).then(|| Mark::Unranked.note()));
     let value = graph.edit(|asm| asm.binding(&info.name, Type::new(dtype, sizes), BindingKind::Input, notes))?;
     Ok(has_rank.then_some(value))
 }
@@ -101,10 +101,10 @@ impl Weight<'_> {
         };
         // An exported program says which of its weights the import before it read.
         ensure!(
-            !self.notes.contains_key(Binding::FOLDED) || tensor.as_ref() == Some(&self.stored),
+            !Mark::Folded.is_in(&self.notes) || tensor.as_ref() == Some(&self.stored),
             "the model was exported for this tensor, and is wrong for any other"
         );
-        self.notes.extend(self.declared.map(|_| (Binding::DEFAULT.to_owned(), String::new())));
+        self.notes.extend(self.declared.map(|_| Mark::Default.note()));
         graph.edit(|asm| asm.binding(self.name, ty, BindingKind::Bank(tensor), self.notes))
     }
 

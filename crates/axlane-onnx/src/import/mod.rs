@@ -17,7 +17,7 @@ use std::{
 };
 
 pub(crate) use attributes::{Attributes, required};
-use axlane_ir::{Assumptions, Binding, Metadata, Program};
+use axlane_ir::{Assumptions, Binding, Mark, Metadata, Program};
 use axlane_tensor::SharedBytes;
 pub(crate) use node::{Node, axes, axis};
 pub(crate) use ports::declared_form;
@@ -74,7 +74,7 @@ fn import(source: &Source, assumptions: &Assumptions) -> Result<Program, Error> 
     scope.add_nodes(&main.node);
     let mut outputs = Vec::new();
     let (mut listed, mut awaits_inputs) =
-        (HashSet::new(), graph.program().bindings().iter().any(|input| input.metadata.contains_key(Binding::UNRANKED)));
+        (HashSet::new(), graph.program().bindings().iter().any(|input| input.is(Mark::Unranked)));
     for output in main.output.iter().filter(|output| listed.insert(&output.name)) {
         let (edge, has_failed) = (importer.edges.get(&output.name), !importer.problems.borrow().is_empty());
         let parts = scope.find(&output.name).and_then(|found| {
@@ -99,7 +99,8 @@ fn import(source: &Source, assumptions: &Assumptions) -> Result<Program, Error> 
         problems if problems.is_empty() => graph.finish(&outputs, &names).map_err(Error::new)?,
         problems => return Err(Error::listing(problems)),
     };
-    let (conditions, is_assumed) = (graph.conditions(), |bank: &Binding| bank.is_folded() || bank.is_default());
+    let (conditions, is_assumed) =
+        (graph.conditions(), |bank: &Binding| bank.is(Mark::Folded) || bank.is(Mark::Default));
     let mut named = HashSet::new();
     let sizes = program.inputs().flat_map(|input| program.type_of(input.value).sizes());
     let repeats_names = !sizes.filter_map(axlane_ir::Dim::as_symbol).all(|symbol| named.insert(symbol));

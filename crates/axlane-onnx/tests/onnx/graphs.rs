@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axlane_ir::{Attribute, Op, Program};
+use axlane_ir::{Attribute, Mark, Op, Program};
 use axlane_onnx::Options;
 use axlane_tensor::{SharedBytes, TensorView};
 
@@ -69,7 +69,8 @@ fn only_the_weights_that_import_reads_are_folded() {
     ];
     let weights = [integers("three", &[3]), integers("offset", &[1])];
     let program = model(graph(&[input("data", INT64, "1")], &nodes, "y").each(5, weights)).import().unwrap();
-    let folded: Vec<_> = program.bindings().iter().filter(|bank| bank.is_folded()).map(|bank| &bank.name).collect();
+    let folded: Vec<_> =
+        program.bindings().iter().filter(|bank| bank.is(Mark::Folded)).map(|bank| &bank.name).collect();
     assert_eq!(folded, ["three"]);
 }
 

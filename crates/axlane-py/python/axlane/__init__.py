@@ -1,4 +1,4 @@
-"""A CPU tensor runtime: load a model, or write one, and run it.
+"""A tensor runtime: load a model, or write one, and run it.
 
 session = axlane.Session("model.onnx", threads=2)
 outputs = session.run(None, {"X": array})

@@ -145,7 +145,9 @@ def _rows(data: Data, format: str | None, columns: Mapping[str, str] | None) -> 
     return None, "\n".join(json.dumps(dict(row), default=lambda x: x.tolist()) for row in data), "json", names
 
 
-def _job(model: FilePath, rows: tuple[object, ...], length: int | None, compute: tuple[int | None, str]) -> dict[str, Any]:
+def _job(
+    model: FilePath, rows: tuple[object, ...], length: int | None, compute: tuple[int | None, str]
+) -> dict[str, Any]:
     name = os.fsdecode(model)
     return {"model": name, "data": rows, "length": length, "compute": compute, "progress": DownloadProgress()}
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from . import _native
 from ._adapter import Adapter, native_adapter
@@ -55,7 +55,12 @@ class Generator:
     """
 
     def __init__(
-        self, model: FilePath | Program, *, adapter: Adapter | FilePath | None = None, threads: int | None = None, device: Literal["cpu", "gpu"] = "cpu"
+        self,
+        model: FilePath | Program,
+        *,
+        adapter: Adapter | FilePath | None = None,
+        threads: int | None = None,
+        device: Literal["cpu", "gpu"] = "cpu",
     ) -> None:
         attached = native_adapter(adapter)
         if isinstance(model, Program):

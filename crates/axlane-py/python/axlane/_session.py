@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal, Any
+from typing import Any, Literal
 
 from . import _native
 from ._arena import Arena

@@ -97,7 +97,9 @@ class Reranker:
         max_length: int | None = None,
     ) -> None:
         program = load(model, adapter=adapter)
-        self._native = _native.Reranker(program._native, program._files(), (threads, device), {"max_length": max_length})
+        self._native = _native.Reranker(
+            program._native, program._files(), (threads, device), {"max_length": max_length}
+        )
 
     def score(self, query: str, texts: str | Iterable[str]) -> NDArray[np.float32]:
         """The score of each text, in order. Higher is better."""
