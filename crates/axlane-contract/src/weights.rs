@@ -119,31 +119,6 @@ impl PackedWeights {
         release: &dyn Fn(),
     ) -> Result<Self, Error> {
         let depth_block = even_size(depth.min(isize::MAX as usize), MAX_DEPTH_BLOCK, 16);
-        Self::new(isa, depth, depth_block, sources, pool, release)
-    }
-
-    /// As [`pack`](Self::pack), with blocks of `depth_block` rows. With `depth` or more, each panel is contiguous.
-    ///
-    /// # Errors
-    /// As for `pack`.
-    pub fn pack_blocked(
-        isa: Isa,
-        depth: usize,
-        depth_block: usize,
-        sources: &[WeightSource<'_>],
-        pool: &Pool,
-    ) -> Result<Self, Error> {
-        Self::new(isa, depth, depth_block, sources, pool, &|| {})
-    }
-
-    fn new(
-        isa: Isa,
-        depth: usize,
-        depth_block: usize,
-        sources: &[WeightSource<'_>],
-        pool: &Pool,
-        release: &dyn Fn(),
-    ) -> Result<Self, Error> {
         let element = sources.first().map_or(WeightType::F32, |source| source.element);
         let mut cols = 0usize;
         for (index, source) in sources.iter().enumerate() {

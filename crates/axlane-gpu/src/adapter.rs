@@ -51,6 +51,7 @@ pub(crate) struct Abilities {
     pub(crate) buffer_bytes: usize,
     pub(crate) bindings: usize,
     pub(crate) shared_bytes: usize,
+    pub(crate) threads: usize,
     /// The turns of loops that one thread may take.
     pub(crate) turns: usize,
 }
@@ -123,6 +124,7 @@ impl Gpu {
             buffer_bytes: least(limits.max_buffer_size, restrictions.buffer_bytes) / ALIGNMENT * ALIGNMENT,
             bindings: limits.max_storage_buffers_per_shader_stage as usize,
             shared_bytes: limits.max_compute_workgroup_storage_size as usize,
+            threads: limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x) as usize,
             turns: if is_software { SOFTWARE_TURNS } else { usize::MAX },
         };
         Ok(Arc::new(Self { device, queue, abilities, description, is_software, pipelines: Mutex::default(), loss }))

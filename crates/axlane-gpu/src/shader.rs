@@ -191,7 +191,7 @@ impl Shader {
             text += &storage.declare(buffer, abilities, &mut bindings);
         }
         let fits = bindings.len() <= abilities.bindings && self.shared_bytes <= abilities.shared_bytes;
-        if !fits || turns > abilities.turns || down > MOST_GROUPS_ACROSS {
+        if !fits || threads > abilities.threads || turns > abilities.turns || down > MOST_GROUPS_ACROSS {
             return None;
         }
         let fields: String = (0..self.numbers.len()).map(|number| format!("n{number}: u32, ")).collect();

@@ -113,6 +113,7 @@ impl Team {
                 format!("{} = x; workgroupBarrier();\n{tree}let all = {};", part("lane"), part("0"))
             }
         };
-        s.declare(&format!("fn {name}(x: {ty}) -> {ty} {{ {gather} workgroupBarrier(); return all; }}"));
+        // The barrier brings a subgroup's threads together again, and waits for the last call's readers.
+        s.declare(&format!("fn {name}(x: {ty}) -> {ty} {{ workgroupBarrier(); {gather} return all; }}"));
     }
 }

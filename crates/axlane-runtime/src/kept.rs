@@ -44,8 +44,8 @@ pub(crate) struct Remote {
 /// What one plan finds on its device, and leaves there.
 #[derive(Default)]
 pub(crate) struct Residents {
-    /// By position. The run adds the donated ones that it uploads.
-    pub(crate) inputs: BTreeMap<usize, Memory>,
+    /// The kept ones, by position. The run fills in those that it uploads.
+    pub(crate) inputs: BTreeMap<usize, Option<Memory>>,
     /// Those that need not be downloaded, and where the run has left them.
     pub(crate) outputs: BTreeMap<usize, Option<Memory>>,
 }
@@ -190,7 +190,7 @@ impl Donated<'_> {
             Twin::Zeros if plan.reads_on_device(input) => Some(device.allocate(self.tensor.bytes().len())?),
             _ => None,
         };
-        residents.inputs.extend(memory.map(|memory| (input, memory)));
+        residents.inputs.insert(input, memory);
         residents.outputs.insert(output, None);
         Ok(())
     }
@@ -208,7 +208,7 @@ impl Donated<'_> {
         if !is_unchanged {
             let left = residents.outputs.remove(&output).flatten().and_then(remote);
             *twin = left.map_or(Twin::None, |remote| Twin::Newer(remote, OnceCell::new()));
-        } else if let Some(remote) = residents.inputs.remove(&input).and_then(remote)
+        } else if let Some(remote) = residents.inputs.remove(&input).flatten().and_then(remote)
             && !matches!(twin, Twin::Newer(..))
         {
             *twin = Twin::Same(remote);

@@ -29,7 +29,7 @@ proptest! {
         let rows = 1 + rows % kernels.mr();
         let (a, b, mut c) = (values(200, 1), values(taps * depth * cols, 2), values(rows * cols, 3));
         let source = WeightSource::f32(&b, cols, Strides::row_major(cols));
-        let weights = PackedWeights::pack_blocked(isa, taps * depth, usize::MAX, &[source], Pool::serial()).unwrap();
+        let weights = PackedWeights::pack(isa, taps * depth, &[source], Pool::serial()).unwrap();
         let start =
             |row: usize, tap: usize| if indirect { (row * 37 + tap * 91) % 150 + 2 } else { row * 7 + tap * 40 };
         let pointers: Vec<_> =

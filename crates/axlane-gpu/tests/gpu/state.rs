@@ -83,3 +83,19 @@ fn kept_state_is_not_downloaded_but_a_plain_tensor_is() {
     assert_eq!(kept.outline().as_slice::<f32>().unwrap(), [0.0; 2]);
     assert_eq!(kept.tensor().unwrap(), &plain);
 }
+
+#[test]
+fn a_loop_carries_values_that_are_replaced_updated_in_place_or_left_alone() {
+    let tensors = || [1, 2, 3].map(|seed| noise(&[5, 5], seed));
+    let counter = Tensor::from_slice(&[], &[4i64]).unwrap();
+    let body = Case::of_several([counter.clone()].into_iter().chain(tensors()), |asm, x| {
+        let (replaced, halved) = (matmul(asm, x[1], x[3])?, asm.with_scalar(BinaryFn::Mul, x[2], 0.5)?);
+        Ok(vec![asm.scalar(DType::Bool, 1.0)?, asm.unary(UnaryFn::Tanh, replaced)?, halved, x[3]])
+    });
+    let case = Case::of_several([counter].into_iter().chain(tensors()), |asm, x| {
+        let (results, proceed) = (vec![Type::fixed(DType::F32, &[5, 5]); 3], asm.scalar(DType::Bool, 1.0)?);
+        let op = Op::Loop { body: body.program.into(), carried: 3, results, defines: Vec::new() };
+        asm.push(op, &[&[x[0], proceed], &x[1..]].concat())
+    });
+    assert!(case.check_on(adapter(false)).contains(&"contract_f32_gpu".into()));
+}

@@ -2,7 +2,8 @@
 {
   const all = (selector) => [...document.querySelectorAll(selector)];
   const press = (text) => all("button").find((button) => button.textContent === text).click();
-  const names = (rows = "#rows tr") => all(`${rows} td:nth-child(2)`).map((cell) => cell.childNodes[1].textContent);
+  const name = (cell) => [...cell.querySelectorAll(":scope > .part")].map((part) => part.textContent).join("");
+  const names = (rows = "#rows tr") => all(`${rows} td:nth-child(2)`).map(name);
   const point = (target, type, clientX) => target?.dispatchEvent(new PointerEvent(type, { bubbles: true, clientX }));
   const broken = () => all("svg *").filter((node) => /NaN|Infinity|undefined/.test(node.outerHTML)).map((node) => node.outerHTML);
   const seen = { errors: broken(), heading: all("h1")[0].textContent, atFirst: names() };

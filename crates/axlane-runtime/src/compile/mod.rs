@@ -134,15 +134,14 @@ impl<'a> Graph<'a> {
         let first = steps.find(|step| !is_minor(&step.op)).unwrap_or(self.instruction(instructions[0]));
         let is_chain = instructions.len() > 1 && is_minor(&first.op);
         let operands = instructions.iter().flat_map(|&index| &self.instruction(index).operands);
-        let weights = operands.filter(|x| !inputs.contains(x)).filter_map(|&x| self.program.constant(x));
+        let is_joined = |x| self.program.producer(x).is_some_and(|made| matches!(made.op, Op::Concat(_)));
+        let is_stored = |&&x: &&Value| !inputs.contains(&x) && (self.program.constant(x).is_some() || is_joined(x));
+        let weights = operands.filter(is_stored).filter_map(|&x| self.type_of(x).shape());
         let label = Label {
             operation: if is_chain { "elementwise" } else { first.op.name() }.to_owned(),
             origins: instructions.iter().filter_map(|&index| self.instruction(index).origin.clone()).collect(),
             description: first.describe(),
-            weights: weights
-                .map(|weights| weights.shape().to_vec())
-                .filter(|shape| shape.iter().filter(|&&size| size > 1).count() > 1)
-                .collect(),
+            weights: weights.filter(|shape| shape.iter().filter(|&&size| size > 1).count() > 1).collect(),
         };
         let outputs = self.instruction(instructions[instructions.len() - 1]).results.clone();
         Node { instructions, inputs, outputs, role, may_overwrite: None, label: label.into() }

@@ -45,10 +45,11 @@ impl Plan {
                     (blocks[blocks.len() - 1].1.clone(), false)
                 }
                 Slot::Weights(ref memory) => (memory.clone(), false),
-                Slot::Donated { input, .. } if run.residents.inputs.contains_key(&input) => {
-                    (run.residents.inputs[&input].clone(), true)
-                }
-                Slot::Donated { bytes, .. } | Slot::Replacement(bytes) => (device.allocate(bytes)?, false),
+                Slot::Donated { input, bytes } => match run.residents.inputs.get(&input) {
+                    Some(Some(memory)) => (memory.clone(), true),
+                    _ => (device.allocate(bytes)?, false),
+                },
+                Slot::Replacement(bytes) => (device.allocate(bytes)?, false),
             });
         }
         // The device's times come later than the host's, so all are given to the trace at the end.
@@ -108,7 +109,7 @@ impl Submitter<'_, '_> {
         self.submit(run)?;
         for (slot, (memory, _)) in self.plan.remote.slots.iter().zip(&self.slots) {
             if let Slot::Donated { input, .. } = slot {
-                run.residents.inputs.insert(*input, memory.clone());
+                run.residents.inputs.entry(*input).and_modify(|kept| *kept = Some(memory.clone()));
             }
         }
         Ok(())

@@ -41,6 +41,7 @@ fn a_merged_product_is_credited_to_all_its_projections() {
     for (program, inputs) in [(program(&[128], attention), &inputs[..1]), (in_a_branch, &inputs[..])] {
         let steps = session(program).steps(inputs).unwrap();
         assert_eq!(steps[0].nodes.join(" "), "query/MatMul query/Add key/MatMul key/Add value/MatMul value/Add");
+        assert_eq!(steps[0].weights, [[128, 384]]);
         assert_eq!((&steps[1].operator[..], steps[1].nodes.join(" ")), ("attention", "mix scores softmax".into()));
     }
 }
