@@ -13,7 +13,7 @@
 //!
 //! // Two taps of one channel each, for one output pixel with one output channel.
 //! let filter = [WeightSource::f32(&[10.0, 100.0], 1, Strides::row_major(1))];
-//! let filter = PackedWeights::pack_blocked(Isa::best(), 2, 2, &filter, Pool::serial())?;
+//! let filter = PackedWeights::pack(Isa::best(), 2, &filter, Pool::serial())?;
 //! let (image, mut out) = ([1.0, 2.0, 3.0], [0.0]);
 //! let pointers = [&raw const image[0], &raw const image[2]];
 //!
