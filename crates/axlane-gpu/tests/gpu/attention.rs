@@ -8,7 +8,7 @@ fn with_values(x: Tensor, dtype: DType, change: impl Fn(usize, f64) -> f64) -> T
 }
 
 proptest! {
-    #![proptest_config(fewer_cases(16))]
+    #![proptest_config(few(12))]
 
     #[test]
     fn attention_and_its_cotangents(

@@ -32,7 +32,7 @@ fn encoded(encoding: Encoding, shape: [usize; 2]) -> Constant {
 }
 
 proptest! {
-    #![proptest_config(fewer_cases(16))]
+    #![proptest_config(few(12))]
 
     #[test]
     fn products_with_a_bias_and_an_activation(

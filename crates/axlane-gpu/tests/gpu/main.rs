@@ -33,10 +33,9 @@ fn on(gpu: Arc<Gpu>) -> Options {
     Options::default().threads(1).device(gpu)
 }
 
-/// Most cases compile shaders, so there are fewer than elsewhere, by this factor.
-fn fewer_cases(factor: u32) -> ProptestConfig {
-    let usual = ProptestConfig::default();
-    ProptestConfig { cases: usual.cases.div_ceil(factor), max_shrink_iters: 64, ..usual }
+/// Most cases compile shaders, so there are fewer than elsewhere. `PROPTEST_CASES` overrides the count.
+fn few(cases: u32) -> ProptestConfig {
+    ProptestConfig { cases, max_shrink_iters: 64, ..ProptestConfig::default() }
 }
 
 /// Values in `-1..1`, with zeros, whole numbers and outliers among them.

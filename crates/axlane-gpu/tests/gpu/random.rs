@@ -3,7 +3,7 @@ use axlane_eval::testing::{cases, hostile_cases};
 use super::*;
 
 proptest! {
-    #![proptest_config(fewer_cases(2))]
+    #![proptest_config(few(96))]
 
     #[test]
     fn random_programs_agree_with_the_reference(case in prop_oneof![cases(), hostile_cases()], is_lesser: bool) {

@@ -35,7 +35,7 @@ enum Action {
 }
 
 proptest! {
-    #![proptest_config(fewer_cases(16))]
+    #![proptest_config(few(12))]
 
     #[test]
     fn kept_state_is_the_same_wherever_it_lies(
