@@ -40,6 +40,11 @@ impl Names {
     }
 
     #[inline]
+    pub(crate) fn are_in_order(&self, given: &[(&str, TensorView<'_>)]) -> bool {
+        given.len() == self.len() && self.names.iter().zip(given).all(|(own, (name, _))| own == name)
+    }
+
+    #[inline]
     pub(crate) fn includes_all(&self, given: &[(&str, TensorView<'_>)]) -> bool {
         given.iter().zip(0..).all(|((name, _), likely)| self.position(name, likely).is_some())
     }

@@ -149,7 +149,14 @@ impl Request {
         if !state.is_empty() {
             return self.update(context, inputs, state, run);
         }
-        let outputs = self.executable.run(context, &self.arrange(inputs)?, run);
+        // A list of views is large, so the usual case fills one where it lies.
+        let mut arranged = Few::new();
+        if self.inputs.are_in_order(inputs) {
+            inputs.iter().for_each(|input| arranged.push(input.1));
+        } else {
+            arranged = self.arrange(inputs)?;
+        }
+        let outputs = self.executable.run(context, &arranged, run);
         self.checked(outputs.map_err(|error| run.classify(error))?)
     }
 
