@@ -264,8 +264,7 @@ impl Trainer {
             gradients.len()
         );
         for sum in &mut self.sums {
-            sum.tensor.clear();
-            sum.tensor.tensor_mut()?.bytes_mut().copy_from_slice(given[&*sum.variable].bytes());
+            sum.tensor = given[&*sum.variable].to_tensor()?.into();
         }
         self.has_gradient = true;
         Ok(())

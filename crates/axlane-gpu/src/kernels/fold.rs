@@ -66,12 +66,7 @@ pub(super) fn fold(passes: &mut Passes, lines: Lines, term: Define<'_>, done: De
 /// Combines each row of a matrix.
 pub(super) fn fold_parts(passes: &mut Passes, kind: Fold, parts: &Operand, done: Define<'_>) {
     let lines = Lines { fold: kind, count: parts.shape[0], len: parts.shape[1], is_contiguous: parts.strides[1] == 1 };
-    let term = |s: &mut Shader| {
-        let at = s.at(parts, &["line", "k"]);
-        let value = s.load(parts, &at);
-        s.declare(&format!("fn term(line: u32, k: u32) -> f32 {{ return {value}; }}"));
-    };
-    fold(passes, lines, &term, done);
+    fold(passes, lines, &|s| define_line(s, "term", parts, &parts.shape, [&[0], &[1]]), done);
 }
 
 /// Defines `name(line, k)`, for the elements of `x` in lines along `reduced`. It may broadcast to `shape`.
